@@ -1,0 +1,39 @@
+"""Public functions take NumPy arrays and tensors alike; these helpers convert and check them."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike, NDArray
+
+from conceptlight.errors import InputError
+
+Array: TypeAlias = NDArray[Any]
+ArrayOrTensor: TypeAlias = Array | torch.Tensor
+
+
+def to_numpy(values: ArrayOrTensor, dtype: DTypeLike | None = None) -> Array:
+    if isinstance(values, torch.Tensor):
+        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    return np.asarray(values, dtype=dtype)
+
+
+def checked(name: str, values: ArrayOrTensor, shape: tuple[int | None, ...], dtype: DTypeLike | None = None) -> Array:
+    """`values` as a finite array of `shape`, where None admits any length."""
+    array = to_numpy(values, dtype)
+    if array.ndim != len(shape) or any(n not in (None, found) for n, found in zip(shape, array.shape, strict=True)):
+        expected = ", ".join("any" if n is None else str(n) for n in shape)
+        raise InputError(f"{name} must have shape [{expected}], not {list(array.shape)}.")
+    # The extremes show any NaN or infinity without a temporary array of the input's size.
+    if array.size and not np.isfinite([array.min(), array.max()]).all():
+        raise InputError(f"{name} holds NaN or infinite values.")
+    return array
+
+
+def checked_labels(name: str, values: ArrayOrTensor, n_images: int, n_classes: int) -> Array:
+    """`values` as [n_images] class indices."""
+    labels = checked(name, values, (n_images,))
+    indices = labels.astype(np.int64)
+    if np.any((indices != labels) | (indices < 0) | (indices >= n_classes)):
+        raise InputError(f"{name} must be whole numbers from 0 to {n_classes - 1}.")
+    return indices
