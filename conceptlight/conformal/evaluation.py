@@ -1,0 +1,82 @@
+"""How valid and how efficient a model is as a conformal predictor."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from conceptlight.arrays import Array, ArrayOrTensor, checked, checked_labels
+from conceptlight.conformal.calibration import Calibration
+from conceptlight.conformal.nonconformity import scores
+from conceptlight.errors import InputError
+
+_SCORES_AT_ONCE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Means over the test images.
+
+    Attributes:
+        coverage: The share of sets that hold the true class.
+        set_size: The number of classes in a set.
+        fuzziness: The sum of the wrong classes' p-values (equation 4). It does not depend on alpha.
+        ace: How far the true classes' p-values are from uniform (equation 18), as a fraction.
+    """
+
+    coverage: float
+    set_size: float
+    fuzziness: float
+    ace: float
+
+
+def evaluate(
+    calibration_logits: ArrayOrTensor,
+    calibration_labels: ArrayOrTensor,
+    logits: ArrayOrTensor,
+    labels: ArrayOrTensor,
+    score: str = "aps",
+    alpha: float = 0.1,
+    seed: int = 0,
+) -> Evaluation:
+    """Calibrate on [n, C] logits with [n] labels, then measure the paper's sets, which may be empty, on [N, C] and [N].
+
+    `score` is as in `scores`. The noise depends on `seed` and the image counts alone, so models that are compared on
+    the same images get the same draws.
+    """
+    logits = checked("logits", logits, (None, None))
+    n_images, n_classes = logits.shape
+    if not n_images:
+        raise InputError("There is no test image to evaluate on.")
+    labels = checked_labels("labels", labels, n_images, n_classes)
+    calibration_logits = checked("calibration_logits", calibration_logits, (None, n_classes))
+    calibration_labels = checked_labels("calibration_labels", calibration_labels, len(calibration_logits), n_classes)
+    rng = np.random.default_rng(seed)
+
+    true_scores = np.empty(len(calibration_labels))
+    for rows, chunk in _scores_in_chunks(calibration_logits, score, rng):
+        true_scores[rows] = chunk[np.arange(len(chunk)), calibration_labels[rows]]
+    calibration = Calibration(true_scores)
+    threshold = calibration.threshold(alpha)
+
+    true_scores = np.empty(n_images)
+    total_size, total_p = 0, 0.0
+    for rows, chunk in _scores_in_chunks(logits, score, rng):
+        true_scores[rows] = chunk[np.arange(len(chunk)), labels[rows]]
+        total_size += int((chunk <= threshold).sum())
+        total_p += calibration.p_values(chunk).sum()
+    true_p = calibration.p_values(true_scores)
+    return Evaluation(
+        coverage=float((true_scores <= threshold).mean()),
+        set_size=total_size / n_images,
+        fuzziness=float((total_p - true_p.sum()) / n_images),
+        ace=float(np.abs(np.sort(true_p) - np.linspace(0, 1, n_images)).mean()),
+    )
+
+
+def _scores_in_chunks(logits: Array, score: str, rng: np.random.Generator) -> Iterator[tuple[slice, Array]]:
+    noise = rng.random(len(logits))
+    step = max(1, _SCORES_AT_ONCE // logits.shape[1])
+    for start in range(0, len(logits), step):
+        rows = slice(start, start + step)
+        yield rows, scores(logits[rows], score, noise[rows])

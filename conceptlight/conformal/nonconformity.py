@@ -1,0 +1,59 @@
+"""Nonconformity scores (equation 3): the higher the score, the worse the class fits the image.
+
+Sets and p-values depend only on the order of scores. So each score here is an increasing function of the paper's,
+chosen so that it does not round to a constant when the softmax is confident.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from conceptlight.arrays import Array, ArrayOrTensor, checked
+from conceptlight.errors import InputError
+
+
+def _thr(logits: Tensor, noise: Tensor) -> Tensor:
+    """-log p, where the paper has -p."""
+    top, index = logits.max(dim=1, keepdim=True)
+    others = (logits - top).exp().scatter(1, index, 0.0).sum(dim=1, keepdim=True)
+    return top - logits + others.log1p()
+
+
+def _aps(logits: Tensor, noise: Tensor) -> Tensor:
+    """The mass of the likelier classes + noise x the class's own, less 1: the small remainder keeps its digits."""
+    probabilities, mass_up_to = _mass_of_less_likely(logits, with_equals=True)
+    return noise[:, None] * probabilities - mass_up_to
+
+
+def _aps_plain(logits: Tensor, noise: Tensor) -> Tensor:
+    """The mass of all classes that are at least as likely, less 1."""
+    return -_mass_of_less_likely(logits, with_equals=False)[1]
+
+
+def _mass_of_less_likely(logits: Tensor, with_equals: bool) -> tuple[Tensor, Tensor]:
+    probabilities = logits.softmax(dim=1)
+    ascending = probabilities.sort(dim=1).values
+    cumulative = torch.nn.functional.pad(ascending.cumsum(dim=1), (1, 0))
+    return probabilities, cumulative.gather(1, torch.searchsorted(ascending, probabilities, right=with_equals))
+
+
+_SCORES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"thr": _thr, "aps": _aps, "aps_plain": _aps_plain}
+
+
+def scores(logits: ArrayOrTensor, score: str = "aps", noise: ArrayOrTensor | None = None) -> Array:
+    """The float64 score [N, C] of every class for every image.
+
+    Args:
+        logits: [N, C].
+        score: "thr", "aps" (randomised, as in the published figures) or "aps_plain" (as equation 3 prints it).
+        noise: [N] uniform draws from [0, 1), one an image. "aps" needs them.
+    """
+    if score not in _SCORES:
+        raise InputError(f"score must be one of {', '.join(_SCORES)}, not {score!r}.")
+    if noise is None and score == "aps":
+        raise InputError('The "aps" score is randomised: pass noise, one uniform draw an image, or use "aps_plain".')
+    values = checked("logits", logits, (None, None)).astype(np.float64, order="C")
+    draws = np.zeros(len(values)) if noise is None else checked("noise", noise, (len(values),)).astype(np.float64)
+    return _SCORES[score](torch.from_numpy(values), torch.from_numpy(draws)).numpy()
