@@ -1,0 +1,89 @@
+"""The default solver: restarts of an iterated swap search. A heuristic, whose constraints hold exactly."""
+
+import itertools
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from conceptlight.arrays import Array, ArrayOrTensor
+from conceptlight.errors import InputError, require_at_least
+from conceptlight.progress import progress_bar
+from conceptlight.qp.problem import Problem, Solution
+from conceptlight.qp.swaps import SwapSearch
+
+_KICKS = 30
+_LARGEST_KICK = 6
+
+
+def solve(
+    affinity: ArrayOrTensor,
+    redundancy: ArrayOrTensor,
+    bias: ArrayOrTensor,
+    n_features: int = 50,
+    n_per_class: int = 5,
+    time_limit: float | None = None,
+    seed: int = 0,
+    *,
+    restarts: int = 8,
+    progress: bool = False,
+) -> Solution:
+    """Select `n_features` features and give each class its own `n_per_class` of them.
+
+    Args:
+        affinity: [F, C].
+        redundancy: Symmetric [F, F]. The diagonal is not used.
+        bias: [F].
+        time_limit: Seconds to spend, in place of a fixed number of restarts. The result then depends on the machine.
+        seed: Decides the result, unless there is a time limit.
+        restarts: How many independent searches run when there is no time limit.
+        progress: Show a progress bar.
+    """
+    require_at_least(0, time_limit=time_limit, seed=seed)
+    require_at_least(1, restarts=restarts)
+    if time_limit == math.inf:
+        raise InputError("time_limit is a budget that the search spends, so it must be finite. Pass None for none.")
+    deadline = math.inf if time_limit is None else time.monotonic() + time_limit
+    problem = Problem.from_arrays(affinity, redundancy, bias, n_features, n_per_class)
+    if n_features == len(problem.bias):
+        only = SwapSearch(problem, deadline).complete(np.arange(n_features))
+        return replace(only, optimal=True, history=(only.objective,))
+
+    best, history = None, []
+    numbers = range(restarts) if time_limit is None else itertools.count()
+    # The products are too small to gain from threads, and one thread sums in one order on any number of cores.
+    with threadpool_limits(1), progress_bar("solver", numbers, show=progress, unit="restart") as bar:
+        for number in bar:
+            search = SwapSearch(problem, deadline)
+            found = _restart(problem, search, np.random.default_rng([seed, number]))
+            best = found if best is None or found.objective > best.objective else best
+            history.append(best.objective)
+            bar.set_postfix(objective=f"{best.objective:.2f}", refresh=False)
+            if search.out_of_time():
+                break
+    assert best is not None
+    return replace(best, history=tuple(history))
+
+
+def _restart(problem: Problem, search: SwapSearch, rng: np.random.Generator) -> Solution:
+    n_dense = len(problem.bias)
+    best = search.climb(search.relaxed_climb(rng.choice(n_dense, problem.n_features, replace=False)))
+    for kick in range(_KICKS):
+        if search.out_of_time():
+            break
+        selected = _kicked(best.selected, n_dense, rng)
+        # Where many classes want the same features the relaxed objective misleads, so some kicks do without it.
+        candidate = search.climb(search.relaxed_climb(selected) if kick % 3 else selected)
+        best = candidate if candidate.objective > best.objective else best
+    return best
+
+
+def _kicked(selected: Array, n_dense: int, rng: np.random.Generator) -> Array:
+    """The selection with a few features replaced by random ones."""
+    others = np.setdiff1d(np.arange(n_dense), selected)
+    size = min(int(rng.integers(2, _LARGEST_KICK + 1)), len(selected), len(others))
+    result = selected.copy()
+    result[rng.choice(len(selected), size, replace=False)] = rng.choice(others, size, replace=False)
+    return result
