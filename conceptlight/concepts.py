@@ -1,0 +1,72 @@
+"""A QPM whose features are split into concepts, and the logits that follow from it."""
+
+from dataclasses import dataclass, field
+from typing import Self, overload
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from conceptlight.arrays import Array, ArrayOrTensor, to_numpy
+from conceptlight.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class ConceptSplit:
+    """Which class owns which concept of which feature. C classes, K features.
+
+    Attributes:
+        concept_assignment: bool [C, n_concepts].
+        concept_feature: [n_concepts], the feature that each concept is a part of.
+        inactive_value: [K], each feature's training minimum, which stands in for a concept that is absent.
+        left_whole: The features that could not be examined, each with the reason.
+    """
+
+    concept_assignment: Array
+    concept_feature: Array
+    inactive_value: Array
+    left_whole: dict[int, str] = field(default_factory=dict)
+
+    @classmethod
+    def unsplit(cls, assignment: ArrayOrTensor) -> Self:
+        """The QPM itself: each feature is one concept, and so never inactive."""
+        assignment = to_numpy(assignment, bool)
+        n_features = assignment.shape[1]
+        return cls(assignment, np.arange(n_features), np.zeros(n_features, np.float32))
+
+    @property
+    def assignment(self) -> Array:
+        """bool [C, K]: the QPM's assignment, in which a class has a feature if it owns any concept of it."""
+        return self.concept_assignment @ (self.concept_feature[:, None] == np.arange(len(self.inactive_value)))
+
+    @overload
+    def logits(self, features: Tensor) -> Tensor: ...
+    @overload
+    def logits(self, features: Array) -> Array: ...
+
+    def logits(self, features: ArrayOrTensor) -> ArrayOrTensor:
+        """Equations 8 and 9: standardised features [N, K] to logits [N, C], a tensor if a tensor was given.
+
+        Of each feature, the concepts owned by its highest-scoring class are active. A class that owns none of them
+        gets the inactive value in place of the feature's. That is computed as a deduction from the QPM's logit, which
+        is exactly 0 for the predicted class, so not even rounding can change the top-1.
+        """
+        if not isinstance(features, Tensor):
+            return self.logits(torch.from_numpy(np.array(features))).numpy()
+        if features.ndim != 2 or features.shape[1] != len(self.inactive_value):
+            raise InputError(f"features must have shape [any, {len(self.inactive_value)}], not {list(features.shape)}.")
+        features = features.to(torch.promote_types(features.dtype, torch.float32))
+        assignment = self.assignment
+        qpm_logits = features @ features.new_tensor(assignment).T
+        # An image under the training minimum keeps its own value, so that no logit rises.
+        excess = (features - features.new_tensor(self.inactive_value)).clamp_min(0)
+
+        logits = qpm_logits.clone()
+        for feature in np.flatnonzero(assignment.any(axis=0)):
+            classes = np.flatnonzero(assignment[:, feature])
+            owns = features.new_tensor(self.concept_assignment[classes][:, self.concept_feature == feature])
+            scores = qpm_logits[:, classes.tolist()]
+            leading = (scores == scores.amax(dim=1, keepdim=True)).to(owns.dtype)
+            owns_no_active_concept = leading @ owns @ owns.T == 0
+            logits[:, classes.tolist()] -= excess[:, feature, None] * owns_no_active_concept
+        return logits

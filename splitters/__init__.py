@@ -1,0 +1,7 @@
+"""Ways to split a QPM's features into concepts. They run on plain arrays, without Lightning or W&B."""
+
+from conceptlight.concepts import ConceptSplit
+from splitters.base import Splitter
+from splitters.monoqpm import MonoQPMSplitter
+
+__all__ = ["ConceptSplit", "MonoQPMSplitter", "Splitter"]
