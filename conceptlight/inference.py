@@ -1,0 +1,85 @@
+"""Passes over a split in eval mode and fp32, with every image counted once however many ranks share the work.
+
+A loader given to these functions yields this rank's `distributed.share` of the split, in order.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+from conceptlight import distributed
+from conceptlight.errors import InputError
+from conceptlight.models.classifiers import Classifier
+from conceptlight.models.codes import recording_codes
+from conceptlight.progress import progress_bar
+from conceptlight.qp.statistics import FeatureStatistics
+
+Batches: TypeAlias = Iterable[tuple[Tensor, Tensor]]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A model's answers on a whole split, on the CPU."""
+
+    logits: Tensor
+    """[N, C]"""
+    features: Tensor
+    """[N, F]"""
+    labels: Tensor
+    """[N]"""
+    codes: tuple[Tensor, ...] = ()
+    """One block [N, channels] for each activation call, if they were asked for."""
+
+
+def predict(model: Classifier, batches: Batches, progress: str | None = None, *, codes: bool = False) -> Predictions:
+    """Run `model` over a split that is not empty. Every rank receives all of the result."""
+    rows = []
+    with _evaluating(model), recording_codes(model.backbone) if codes else nullcontext([]) as blocks:
+        for images, labels in _on_device_of(model, batches, progress):
+            output = model(images)
+            rows.append([column.cpu() for column in (output.logits, output.features, labels, *blocks)])
+            blocks.clear()
+    rows = [row for part in distributed.gather(rows) for row in part]
+    logits, features, labels, *all_blocks = (torch.cat(column) for column in zip(*rows, strict=True))
+    if not logits.isfinite().all():
+        raise InputError("Training has diverged: the model's logits are not finite. Lower this stage's lr.")
+    return Predictions(logits, features, labels, tuple(all_blocks))
+
+
+def feature_statistics(model: Classifier, batches: Batches, progress: str | None = None) -> FeatureStatistics:
+    """What the quadratic program needs to know of the model's features. Every rank receives the total."""
+    n_classes, n_features = model.class_weights.shape
+    statistics = FeatureStatistics(n_features, n_classes)
+    with _evaluating(model):
+        for images, labels in _on_device_of(model, batches, progress):
+            statistics.update(model(images).maps, labels)
+    total, *others = distributed.gather(statistics)
+    for other in others:
+        total.merge(other)
+    return total
+
+
+def _on_device_of(model: nn.Module, batches: Batches, progress: str | None) -> Batches:
+    device = next(model.parameters()).device
+    show = progress is not None and distributed.rank() == 0
+    for images, labels in progress_bar(progress or "", batches, show=show, unit="batch"):
+        yield images.to(device, non_blocking=True), labels
+
+
+@contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    """The coverage guarantee needs calibration and prediction to see one function, whatever precision trained it."""
+    distributed.adopt_first_ranks_buffers(model)
+    was_training, used_tf32 = model.training, torch.backends.cudnn.allow_tf32
+    model.eval()
+    torch.backends.cudnn.allow_tf32 = False
+    try:
+        with torch.no_grad(), torch.autocast(next(model.parameters()).device.type, enabled=False):
+            yield
+    finally:
+        model.train(was_training)
+        torch.backends.cudnn.allow_tf32 = used_tf32

@@ -1,0 +1,85 @@
+"""The dense model and the QPM: two heads over the spatial means of a backbone's maps."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from conceptlight.models.backbone import Backbone
+
+
+class Output(NamedTuple):
+    logits: Tensor
+    """[B, C]"""
+    features: Tensor
+    """[B, F], as the last layer receives them."""
+    maps: Tensor
+    """[B, F, H, W]"""
+
+
+class DenseModel(nn.Module):
+    """The black box: every class weighs every feature."""
+
+    def __init__(self, backbone: Backbone, n_classes: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.dropout = nn.Dropout(dropout)
+        self.linear = nn.Linear(backbone.n_features, n_classes)
+
+    @property
+    def class_weights(self) -> Tensor:
+        """[C, F]"""
+        return self.linear.weight
+
+    def forward(self, images: Tensor) -> Output:
+        maps = self.backbone(images)
+        features = self.dropout(maps.mean(dim=(2, 3)))
+        return Output(self.linear(features), features, maps)
+
+
+class QPM(nn.Module):
+    """Each class is the plain sum of a few standardised features. Only the backbone has parameters.
+
+    Args:
+        selected: [K] channels of the backbone that are kept.
+        assignment: bool [C, K].
+        feature_mean: [K], from the dense model on the training images.
+        feature_std: [K], likewise.
+    """
+
+    selected: Tensor
+    assignment: Tensor
+    feature_mean: Tensor
+    feature_std: Tensor
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        selected: Tensor,
+        assignment: Tensor,
+        feature_mean: Tensor,
+        feature_std: Tensor,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.dropout = nn.Dropout(dropout)
+        self.register_buffer("selected", selected.long())
+        self.register_buffer("assignment", assignment.bool())
+        self.register_buffer("feature_mean", feature_mean.float())
+        self.register_buffer("feature_std", feature_std.float())
+
+    @property
+    def class_weights(self) -> Tensor:
+        """[C, K]"""
+        return self.assignment.float()
+
+    def forward(self, images: Tensor) -> Output:
+        maps = self.backbone(images).index_select(1, self.selected).float()
+        features = (self.dropout(maps.mean(dim=(2, 3))) - self.feature_mean) / self.feature_std
+        # Classes differ by one term of the sum, which half precision would round coarsely.
+        with torch.autocast(images.device.type, enabled=False):
+            return Output(features @ self.class_weights.T, features, maps)
+
+
+Classifier = DenseModel | QPM
