@@ -1,0 +1,182 @@
+"""What all datasets share: class subsets, splits, preprocessing and loaders."""
+
+import logging
+import os
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from lightning import LightningDataModule
+from lightning.pytorch.utilities import suggested_max_num_workers
+from torch.utils.data import DataLoader
+
+from conceptlight import distributed
+from conceptlight.errors import InputError, did_you_mean, require_at_least, require_share, some_of
+from conceptlight.images import Preprocessing
+from datamodules import splits
+from datamodules.augmentation import Augmentation
+from datamodules.catalog import Catalog, Split
+from datamodules.checks import check_classes, check_held_out
+from datamodules.loading import AugmentedImages, EpochDraws, EvaluationImages, SharedBatches
+
+log = logging.getLogger("conceptlight")
+
+_MOST_WORKERS = 8
+
+
+@dataclass(kw_only=True, eq=False)
+class ImageDataModule(LightningDataModule, ABC):
+    """Labelled images in a training, a calibration, a test and perhaps a validation split.
+
+    Args:
+        classes: The names of the classes to use, or how many of the first. By default, all that have images.
+        class_step: Use every n-th class: 2 takes the 1st, 3rd, 5th and so on. It acts before a count of classes.
+        image_size: One side, or a height and a width. The whole image is resized to it.
+        batch_size: Images a step, over all devices together.
+        augmentation: Random changes to training images.
+        validation_share: Take this share of each class's training images to choose the best epoch on.
+        calibration_share: The random share of the held-out images that calibrates. The rest are the test images.
+        calibration_per_class: Calibrate on this many images a class instead, as the paper does. For balanced data.
+        num_workers: Loader processes for each device. By default it follows the hardware.
+        seed: Decides the splits. By default it is seed_everything.
+    """
+
+    classes: int | list[str] | None = None
+    class_step: int = 1
+    image_size: int | tuple[int, int] = 128
+    batch_size: int = 32
+    augmentation: Augmentation = field(default_factory=Augmentation)
+    validation_share: float = 0.0
+    calibration_share: float = 0.33
+    calibration_per_class: int | None = None
+    num_workers: int | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__init__()
+        self._key = "data"  # Where this dataset's settings stand in the config, for messages.
+        self._catalog: Catalog | None = None
+        require_at_least(8, **{"data.image_size": min(self._height_and_width)})
+        require_at_least(2, **{"data.batch_size": self.batch_size})
+        require_at_least(0, **{"data.num_workers": self.num_workers, "data.seed": self.seed})
+        require_share(allow_zero=True, **{"data.validation_share": self.validation_share})
+        if self.calibration_per_class is not None and self.calibration_per_class < 1:
+            raise InputError("data.calibration_per_class leaves no images to calibrate on. Set it to 1 or more.")
+        require_share(**{"data.calibration_share": self.calibration_share})
+
+    @abstractmethod
+    def _read(self, seed: int) -> Catalog:
+        """List the dataset, with every image marked "train", "validation" or "held_out"."""
+
+    def _check_root(self) -> None:
+        """Refuse a dataset that is not where the user said. This is quick, and runs before any download."""
+
+    def prepare_data(self) -> None:
+        self._check_root()
+
+    def setup(self, stage: str | None = None) -> None:
+        """List and split the images. Later calls change nothing, so every stage sees the same splits."""
+        if self._catalog is not None:
+            return
+        self._check_root()
+        seed = self.seed if self.seed is not None else _run_seed()
+        catalog = self._chosen_classes(self._read(seed))
+        check_classes(catalog)
+        check_held_out(catalog, self.calibration_per_class)
+        if self.validation_share:
+            if catalog.of("validation"):
+                raise InputError("The data has a validation split of its own. Set data.validation_share to 0.")
+            how_many = splits.share_of(self.validation_share)
+            catalog = splits.move_within_classes(catalog, "train", "validation", how_many, seed)
+        if (per_class := self.calibration_per_class) is not None:
+            catalog = splits.move_within_classes(catalog, "held_out", "calibration", lambda n: per_class, seed)
+        else:
+            catalog = splits.move(catalog, "held_out", "calibration", splits.share_of(self.calibration_share), seed)
+        self._catalog = splits.move(catalog, "held_out", "test", lambda n: n, seed)
+
+    @property
+    def catalog(self) -> Catalog:
+        self.setup()
+        assert self._catalog is not None
+        return self._catalog
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        box_crops = any(file.box is not None for file in self.catalog.files())
+        return Preprocessing(*self._height_and_width, box_crops=box_crops)
+
+    def keep_at_most(self, n_per_class: int) -> None:
+        """Cut each split down to a few images a class, for a trial run."""
+        seen: Counter[tuple[int, Split]] = Counter()
+        kept = []
+        for sample in self.catalog.samples:
+            seen[sample.label, sample.split] += 1
+            if seen[sample.label, sample.split] <= n_per_class:
+                kept.append(sample)
+        self._catalog = replace(self.catalog, samples=kept)
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        samples = self.catalog.of("train")
+        augment = self.augmentation.transform(*self._height_and_width)
+        images = AugmentedImages(EvaluationImages(samples, self.preprocessing), augment)
+        draws = EpochDraws(len(samples), _run_seed(), self.trainer.current_epoch if self.trainer else 0)
+        # A small last batch would upset batch norm, and could leave a rank empty. Other images fall in it each epoch.
+        batches = SharedBatches(draws, min(self.batch_size, len(samples)), drop_last=True)  # type: ignore[arg-type]
+        options = self._loader_options()
+        return DataLoader(images, batch_sampler=batches, persistent_workers=options["num_workers"] > 0, **options)
+
+    def evaluation_loader(self, split: Split, device: torch.device | None = None) -> DataLoader[Any]:
+        """This rank's share of a split, in order, with no augmentation and no padding.
+
+        `device` is where the images will go. By default it is the attached Trainer's.
+        """
+        samples = self.catalog.of(split)
+        images = EvaluationImages([samples[index] for index in distributed.share(len(samples))], self.preprocessing)
+        batch_size = max(self.batch_size // distributed.world_size(), 1)
+        return DataLoader(images, batch_size=batch_size, **self._loader_options(device))
+
+    @property
+    def _height_and_width(self) -> tuple[int, int]:
+        height, width = (self.image_size,) * 2 if isinstance(self.image_size, int) else self.image_size
+        return height, width
+
+    def _loader_options(self, device: torch.device | None = None) -> dict[str, Any]:
+        kind = (device or (self.trainer.strategy.root_device if self.trainer else torch.device("cpu"))).type
+        workers = self.num_workers
+        if workers is None:
+            # On a CPU the network needs the cores more than the loader does.
+            spare = suggested_max_num_workers(self.trainer.num_devices if self.trainer else 1)
+            workers = min(spare // 8 if kind == "cpu" else spare, _MOST_WORKERS)
+        # Without a generator of its own, every pass would draw from the one that dropout uses.
+        return {"num_workers": workers, "pin_memory": kind == "cuda", "generator": torch.Generator()}
+
+    def _chosen_classes(self, catalog: Catalog) -> Catalog:
+        require_at_least(1, **{f"{self._key}.class_step": self.class_step})
+        present = {catalog.class_names[label]: label for label in sorted({sample.label for sample in catalog.samples})}
+        if not present:
+            raise InputError(f"The dataset lists no image. Check {self._key}.root.")
+        if self.classes is None or isinstance(self.classes, int):
+            if empty := [name for name in catalog.class_names if name not in present]:
+                log.info("Dropped %d listed classes that have no image: %s.", len(empty), some_of(empty, 3))
+            labels = list(present.values())[:: self.class_step]
+            if self.classes is not None and not 1 <= self.classes <= len(labels):
+                raise InputError(f"{self._key}.classes must be from 1 to {len(labels)}, not {self.classes}.")
+            return catalog.select(labels[: self.classes])
+        return catalog.select(self._labels_of(self.classes, present)[:: self.class_step])
+
+    def _labels_of(self, names: Sequence[str], present: dict[str, int]) -> list[int]:
+        if not names:
+            raise InputError(f"{self._key}.classes is empty. Name some classes, or set it to null for all.")
+        for name in names:
+            if name not in present:
+                hint = did_you_mean(name, present) or f" The classes are {some_of(list(present))}."
+                raise InputError(f"{self._key}.classes: no class with images is named {name!r}.{hint}")
+        return sorted({present[name] for name in names})
+
+
+def _run_seed() -> int:
+    """What `seed_everything` was last given. Lightning's own samplers read it the same way."""
+    return int(os.environ.get("PL_GLOBAL_SEED", 0))

@@ -1,0 +1,101 @@
+"""What a dataset holds, before any image is decoded."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol, Self
+
+import numpy as np
+from PIL import Image
+
+from conceptlight.arrays import Array
+from conceptlight.images import Box, open_image
+
+Split = Literal["train", "validation", "held_out", "calibration", "test"]
+"""A reader marks images "held_out"; the base then deals those to "calibration" and "test"."""
+
+
+class Picture(Protocol):
+    def open(self) -> Image.Image:
+        """The RGB image."""
+
+    def identity(self) -> str:
+        """Changes when the picture does, but not when its dataset is moved."""
+
+
+@dataclass(frozen=True, slots=True)
+class ImageFile:
+    path: Path
+    box: Box | None = None
+
+    def open(self) -> Image.Image:
+        return open_image(self.path, self.box)
+
+    def identity(self) -> str:
+        return f"{self.path.name} {self.path.stat().st_size} {self.box}"
+
+
+class Sample(NamedTuple):
+    picture: Picture
+    label: int
+    split: Split
+
+
+@dataclass(frozen=True, eq=False)
+class Catalog:
+    """Classes, samples, and whatever ground truth the dataset has about its classes.
+
+    Attributes:
+        origins: [C], the dataset or family that each class comes from.
+        attributes: [C, A], from 0 to 1: how far each class has each of `attribute_names`.
+    """
+
+    class_names: list[str]
+    samples: list[Sample]
+    origins: Array | None = None
+    attributes: Array | None = None
+    attribute_names: Sequence[str] = ()
+
+    def select(self, labels: Sequence[int]) -> Self:
+        """Only these classes, numbered in this order."""
+        renumbered = {old: new for new, old in enumerate(labels)}
+        return replace(
+            self,
+            class_names=[self.class_names[label] for label in labels],
+            samples=[
+                sample._replace(label=renumbered[sample.label]) for sample in self.samples if sample.label in renumbered
+            ],
+            origins=None if self.origins is None else self.origins[list(labels)],
+            attributes=None if self.attributes is None else self.attributes[list(labels)],
+        )
+
+    def of(self, split: Split) -> list[Sample]:
+        return [sample for sample in self.samples if sample.split == split]
+
+    def counts(self, split: Split) -> Array:
+        """[C], the images of each class in a split."""
+        return np.bincount(np.array([sample.label for sample in self.of(split)], int), minlength=len(self.class_names))
+
+    def files(self) -> list[ImageFile]:
+        return [sample.picture for sample in self.samples if isinstance(sample.picture, ImageFile)]
+
+    def mixed_origins(self) -> Array | None:
+        """`origins`, if there is more than one."""
+        return self.origins if self.origins is not None and len(set(self.origins)) > 1 else None
+
+    def class_similarity(self) -> Array | None:
+        """[C, C] ground truth (MonoQPM, section 6.2): 1 for the same origin, or else the cosine of the attributes."""
+        if (origins := self.mixed_origins()) is not None:
+            return (origins[:, None] == origins).astype(float)
+        if self.attributes is None:
+            return None
+        directions = self.attributes / np.linalg.norm(self.attributes, axis=1, keepdims=True).clip(min=1e-12)
+        return directions @ directions.T
+
+    def fingerprint(self) -> str:
+        """A digest of every image's name, size, class and split."""
+        digest = hashlib.sha256()
+        for picture, label, split in self.samples:
+            digest.update(ascii((picture.identity(), self.class_names[label], split)).encode())
+        return digest.hexdigest()

@@ -1,0 +1,115 @@
+"""CUB-200-2011 (Wah et al., 2011) in its official layout."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from conceptlight.arrays import Array
+from conceptlight.errors import InputError
+from conceptlight.images import Box
+from datamodules.base import ImageDataModule
+from datamodules.catalog import Catalog, ImageFile, Sample, Split
+from datamodules.download import download_and_unpack
+
+T = TypeVar("T")
+
+_URL = "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz"
+_MD5 = "97eceeb196236b17998738112f37df78"
+_DOWNLOAD_FOLDER = Path("data/cub")
+_SPLITS: dict[str, Split] = {"1": "train", "0": "held_out"}
+_RESTORE = "Restore the file from the official archive."
+
+
+@dataclass(kw_only=True, eq=False)
+class CUBDataModule(ImageDataModule):
+    """200 species of birds.
+
+    Args:
+        root: The CUB_200_2011 folder or its parent, which is only ever read. By default, a download in data/cub.
+        crop_to_box: Crop each image to its bird's bounding box, as the papers do.
+    """
+
+    root: Path | None = None
+    crop_to_box: bool = True
+
+    def prepare_data(self) -> None:
+        if self.root is None and not _DOWNLOAD_FOLDER.exists():
+            remedy = f"Try again, or unpack the archive yourself and pass its folder as --{self._key}.root."
+            download_and_unpack(_URL, _MD5, _DOWNLOAD_FOLDER, remedy)
+        self._check_root()
+
+    def _check_root(self) -> None:
+        if self.root is not None:
+            self._folder()
+
+    def _folder(self) -> Path:
+        root = _DOWNLOAD_FOLDER if self.root is None else Path(self.root).expanduser()
+        for folder in (root / "CUB_200_2011", root):
+            if (folder / "images.txt").is_file():
+                return folder
+        download = f"delete {root}" if self.root is None else "leave the option out"
+        raise InputError(
+            f"CUB-200-2011 is not in {root}: there is no images.txt or CUB_200_2011/images.txt. "
+            f"Point --{self._key}.root at the unpacked archive, or {download} to download it."
+        )
+
+    def _read(self, seed: int) -> Catalog:
+        folder = self._folder()
+        names = _read_table(folder / "classes.txt", str)
+        label_of_id = {class_id: label for label, class_id in enumerate(names)}
+        paths = _read_table(folder / "images.txt", str)
+        labels = _read_table(folder / "image_class_labels.txt", lambda text: label_of_id[int(text)], paths)
+        splits = _read_table(folder / "train_test_split.txt", _SPLITS.__getitem__, paths)
+        boxes = _read_table(folder / "bounding_boxes.txt", _parse_box, paths) if self.crop_to_box else {}
+        samples = [
+            Sample(ImageFile(folder / "images" / path, boxes.get(image)), labels[image], splits[image])
+            for image, path in paths.items()
+        ]
+        attribute_list = next(
+            (p for p in (folder / "attributes.txt", folder.parent / "attributes.txt") if p.is_file()), None
+        )
+        return Catalog(
+            list(names.values()),
+            samples,
+            attributes=_read_attributes(folder / "attributes" / "class_attribute_labels_continuous.txt", list(names)),
+            attribute_names=list(_read_table(attribute_list, str).values()) if attribute_list else (),
+        )
+
+
+def _read_table(path: Path, parse: Callable[[str], T], images: dict[int, str] | None = None) -> dict[int, T]:
+    """Lines of an id and a value. If `images` are given, each of them must have a line."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"Cannot read {path} ({error}). {_RESTORE}") from error
+    table = {}
+    for number, line in enumerate(lines, start=1):
+        if line.strip():
+            try:
+                key, value = line.strip().split(maxsplit=1)
+                table[int(key)] = parse(value)
+            except (KeyError, ValueError) as error:
+                raise InputError(f"{path}, line {number}: cannot make sense of {line[:80]!r}. {_RESTORE}") from error
+    if images and (missing := images.keys() - table.keys()):
+        raise InputError(f"{path} has no line for image {min(missing)}, which images.txt lists. {_RESTORE}")
+    return table
+
+
+def _parse_box(text: str) -> Box:
+    left, top, width, height = map(float, text.split())
+    if not min(width, height) >= 1:
+        raise ValueError("empty box")
+    return left, top, left + width, top + height
+
+
+def _read_attributes(path: Path, class_ids: list[int]) -> Array | None:
+    """Row n of the file is class id n, in percent. Mirrors often leave the file out, and QPM trains without it."""
+    if not path.is_file():
+        return None
+    try:
+        return np.loadtxt(path, ndmin=2, encoding="utf-8-sig")[np.array(class_ids) - 1] / 100
+    except (ValueError, IndexError) as error:
+        raise InputError(f"{path} is not a table with a row for each class ({error}). {_RESTORE}") from error

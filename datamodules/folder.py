@@ -1,0 +1,115 @@
+"""The user's own images, in a folder for each class."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image
+
+from conceptlight.errors import InputError, require_share, some_of
+from datamodules import splits
+from datamodules.base import ImageDataModule
+from datamodules.catalog import Catalog, ImageFile, Sample, Split
+
+log = logging.getLogger("conceptlight")
+
+_LAYOUTS = "<class>/ folders, or train/<class>/ and test/<class>/"
+
+
+@dataclass(kw_only=True, eq=False)
+class ImageFolderDataModule(ImageDataModule):
+    """Images as train/<class>/ with test/<class>/ or val/<class>/ or both, or only as <class>/.
+
+    Args:
+        root: The folder that holds them. It is only ever read.
+        held_out_share: With no test or val folder, the share of each class that is kept for calibration and testing.
+    """
+
+    root: Path | None = None
+    held_out_share: float = 0.3
+
+    def _check_root(self) -> None:
+        require_share(**{f"{self._key}.held_out_share": self.held_out_share})
+        if self.root is None:
+            raise InputError(f"No images were given. Pass --{self._key}.root DIR, where DIR holds {_LAYOUTS}.")
+        if not self._root.is_dir():
+            raise InputError(f"There is no folder {self.root}. Point --{self._key}.root at one that holds {_LAYOUTS}.")
+
+    @property
+    def _root(self) -> Path:
+        assert self.root is not None
+        return Path(self.root).expanduser()
+
+    def _read(self, seed: int) -> Catalog:
+        folders = self._split_folders()
+        skipped = (
+            [] if self._root in folders.values() else [e for e in _entries(self._root) if e not in folders.values()]
+        )
+        class_folders: list[tuple[Split, Path]] = []
+        for split, folder in folders.items():
+            for entry in _entries(folder):
+                if entry.is_dir():
+                    class_folders.append((split, entry))
+                else:
+                    skipped.append(entry)
+
+        names = sorted({folder.name for _, folder in class_folders})
+        labels = {name: label for label, name in enumerate(names)}
+        extensions = {extension for extension, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+        samples = []
+        for split, folder in class_folders:
+            for path in _files_under(folder):
+                if path.suffix.lower() in extensions:
+                    samples.append(Sample(ImageFile(path), labels[folder.name], split))
+                else:
+                    skipped.append(path)
+        if not samples:
+            raise InputError(
+                f"{self.root} has no images in class folders. Point --{self._key}.root at a folder with {_LAYOUTS}."
+            )
+        if skipped:
+            log.warning("Skipped, as no image within a class folder: %s.", some_of([str(path) for path in skipped], 3))
+
+        catalog = Catalog(names, samples)
+        if "held_out" in folders:
+            return catalog
+        return splits.move_within_classes(catalog, "train", "held_out", splits.share_of(self.held_out_share), seed)
+
+    def _split_folders(self) -> dict[Split, Path]:
+        found = {entry.name.lower(): entry for entry in _entries(self._root) if entry.is_dir()}
+        test = found.get("test")
+        validation = next((found[name] for name in ("val", "valid", "validation") if name in found), None)
+        if "train" not in found:
+            if (lone := test or validation) and any(entry.is_dir() for entry in _entries(lone)):
+                raise InputError(
+                    f"{self.root} has {lone.name}/ but no train/. Put the training images in train/<class>/."
+                )
+            return {"train": self._root}
+        train = found["train"]
+        if not (test or validation) and len(found) > 1 and not any(entry.is_dir() for entry in _entries(train)):
+            return {"train": self._root}  # Here "train" is a class, beside "bus" and "car".
+        if test and validation:
+            return {"train": train, "validation": validation, "held_out": test}
+        held_out = test or validation
+        return {"train": train, "held_out": held_out} if held_out else {"train": train}
+
+
+def _entries(folder: Path) -> list[Path]:
+    """In one order on every system, and without what file managers leave behind."""
+    litter = ("__MACOSX", "Thumbs.db", "desktop.ini")
+    try:
+        entries = [entry for entry in folder.iterdir() if not entry.name.startswith(".") and entry.name not in litter]
+    except OSError as error:
+        raise InputError(f"Cannot list {folder} ({error.strerror}). Check its permissions.") from error
+    return sorted(entries, key=lambda entry: entry.name)
+
+
+def _files_under(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
+    if (real := folder.resolve()) in ancestors:
+        raise InputError(f"{folder} is a link to a folder that holds it. Remove the link.")
+    for entry in _entries(folder):
+        if entry.is_dir():
+            yield from _files_under(entry, (*ancestors, real))
+        else:
+            yield entry

@@ -1,0 +1,58 @@
+"""Two datasets as one, such as CUBCars."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from conceptlight.errors import InputError
+from datamodules.base import ImageDataModule
+from datamodules.catalog import Catalog
+
+_SETTINGS_OF_A_PART = ("classes", "class_step")
+
+
+@dataclass(kw_only=True, eq=False)
+class UnionDataModule(ImageDataModule):
+    """The classes of two datasets side by side. Each class remembers its origin, as ground truth for concepts.
+
+    A part says where its images are and which classes to take. Size, batches and splits are set on the union.
+
+    Args:
+        first: The dataset whose classes come first.
+        second: The other one.
+        names: What to call the two. A class name that both use gets its origin as a prefix.
+    """
+
+    first: ImageDataModule
+    second: ImageDataModule
+    names: tuple[str, str] = ("first", "second")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.names[0] == self.names[1]:
+            raise InputError(f"data.names must be two different names, not {self.names[0]!r} twice.")
+
+    def _check_root(self) -> None:
+        for name, part in (("first", self.first), ("second", self.second)):
+            part._key = f"{self._key}.{name}"
+            for field in fields(ImageDataModule):
+                default = field.default_factory() if callable(field.default_factory) else field.default
+                if field.name not in _SETTINGS_OF_A_PART and getattr(part, field.name) != default:
+                    raise InputError(f"{part._key}.{field.name} has no effect in a union. Set data.{field.name}.")
+            part._check_root()
+
+    def prepare_data(self) -> None:
+        self._check_root()
+        self.first.prepare_data()
+        self.second.prepare_data()
+
+    def _read(self, seed: int) -> Catalog:
+        first, second = (part._chosen_classes(part._read(seed)) for part in (self.first, self.second))
+        origins = np.repeat(self.names, [len(first.class_names), len(second.class_names)])
+        shared = set(first.class_names) & set(second.class_names)
+        names = [
+            f"{origin}: {name}" if name in shared else name
+            for origin, name in zip(origins, first.class_names + second.class_names, strict=True)
+        ]
+        shifted = [sample._replace(label=sample.label + len(first.class_names)) for sample in second.samples]
+        return Catalog(names, first.samples + shifted, origins)
