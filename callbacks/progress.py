@@ -1,0 +1,95 @@
+"""What a person sees while a stage trains: a bar, a line an epoch, and early on the time to expect."""
+
+import logging
+import time
+from typing import Any
+
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ProgressBar
+
+from callbacks.base import trainee
+from conceptlight.progress import progress_bar
+
+log = logging.getLogger("conceptlight")
+
+_WARM_UP_STEPS = 2
+_TIMED_STEPS = 6
+_EVALUATIONS_PER_STEP = 3  # A forward pass costs about a third of a training step.
+
+
+class EpochProgress(ProgressBar):
+    def __init__(self) -> None:
+        super().__init__()
+        self._enabled = True
+        self._bar: Any = None
+        self._started = 0.0
+
+    def enable(self) -> None:
+        self._enabled = True
+
+    def disable(self) -> None:
+        self._enabled = False
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._started = time.monotonic()
+        self._bar = progress_bar(
+            self._epoch(trainer), total=trainer.num_training_batches, show=self._enabled, unit="step"
+        )
+
+    def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
+        self._bar.update()
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._bar.close()
+        name, metrics = trainee(pl_module).name, trainer.callback_metrics
+        log.info(
+            "  %s  loss %6.3f  training accuracy %5.1f%%  %s",
+            self._epoch(trainer),
+            metrics[f"{name}/train_loss"],
+            100 * metrics[f"{name}/train_accuracy"],
+            duration(time.monotonic() - self._started),
+        )
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    @staticmethod
+    def _epoch(trainer: Trainer) -> str:
+        return f"epoch {trainer.current_epoch + 1:>{len(str(trainer.max_epochs))}}/{trainer.max_epochs}"
+
+
+class TimeEstimate(Callback):
+    """Times the first steps and says, once, how long the rest of the run should take.
+
+    Args:
+        later_epochs: Epochs of the stages after this one.
+        evaluation_batches: Batches that this and later stages evaluate without training on them.
+    """
+
+    def __init__(self, later_epochs: int, evaluation_batches: float) -> None:
+        self.later_epochs = later_epochs
+        self.evaluation_batches = evaluation_batches
+        self._steps = 0
+        self._seconds = 0.0
+        self._last = 0.0
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._last = time.monotonic()
+
+    def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
+        self._steps += 1
+        now = time.monotonic()
+        if self._steps > _WARM_UP_STEPS:
+            self._seconds += now - self._last
+        self._last = now
+        if self._steps == _WARM_UP_STEPS + _TIMED_STEPS:
+            epochs = (trainer.max_epochs or 0) - trainer.current_epoch + self.later_epochs
+            steps = epochs * trainer.num_training_batches + self.evaluation_batches / _EVALUATIONS_PER_STEP
+            log.info("  expect the run to take about %s", duration(steps * self._seconds / _TIMED_STEPS))
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

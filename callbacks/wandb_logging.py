@@ -1,0 +1,74 @@
+"""One W&B run for all the stages of a fit."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from lightning.pytorch.loggers import WandbLogger
+
+from conceptlight.errors import InputError
+
+
+@dataclass(frozen=True)
+class WandbSettings:
+    """Weights & Biases. A setting left at null follows its WANDB_ variable.
+
+    Args:
+        project: By default, conceptlight.
+        entity: The user or team that owns the run.
+        mode: By default, online if you are logged in and otherwise offline.
+    """
+
+    project: str | None = None
+    entity: str | None = None
+    mode: Literal["online", "offline", "disabled"] | None = None
+
+    def resolved_mode(self) -> str:
+        """Decided with no prompt and no request."""
+        if self.mode in ("offline", "disabled"):
+            return self.mode
+        import wandb
+
+        # W&B's own settings know of WANDB_MODE and of `wandb offline`.
+        mode = self.mode or wandb.setup(wandb.Settings(silent=True)).settings.mode
+        if mode != "online" or wandb.login(prompt=False, verify=False):
+            return "offline" if mode == "dryrun" else mode
+        if "online" in (self.mode, os.environ.get("WANDB_MODE")):
+            raise InputError(
+                "W&B is set to online, but you are not logged in. Run `wandb login`, or pass --wandb.mode offline."
+            )
+        return "offline"
+
+
+class StagedWandbLogger(WandbLogger):
+    """Each Trainer counts steps and epochs from 0. This logger continues the steps and gives each stage its own epoch.
+
+    Attributes:
+        step: The highest step logged so far, over all stages.
+    """
+
+    def __init__(self, settings: WandbSettings, mode: str, folder: Path, run_id: str, step: int = 0) -> None:
+        import wandb
+
+        super().__init__(
+            name=os.environ.get("WANDB_NAME") or folder.resolve().name,
+            save_dir=folder,
+            id=run_id,
+            project=settings.project or os.environ.get("WANDB_PROJECT") or "conceptlight",
+            entity=settings.entity,
+            mode=mode,
+            settings=wandb.Settings(silent=True, console="off", x_transaction_log_flush_interval=1),
+        )
+        self.step = step
+        self._stage = ""
+        self._first_step = step
+
+    def begin_stage(self, name: str) -> None:
+        self._stage, self._first_step = name, self.step
+
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        self.step = max(self.step, self._first_step + (step or 0))
+        named = {f"{self._stage}/epoch" if key == "epoch" else key: value for key, value in metrics.items()}
+        super().log_metrics(named, self.step)

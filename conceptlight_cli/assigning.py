@@ -1,0 +1,82 @@
+"""The assign stage: from the dense model's statistics to the QPM's fixed head."""
+
+import logging
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from conceptlight import qp
+from conceptlight.errors import InputError, require_at_least
+from conceptlight.qp.problem import check_feasible
+
+log = logging.getLogger("conceptlight")
+
+
+@dataclass(frozen=True)
+class AssignSettings:
+    """The quadratic program that gives each class its features.
+
+    Args:
+        n_features: K, how many features are kept. By default 3 x the root of the number of classes, and at most 50.
+        n_per_class: m, how many of them each class has. By default 5, or the number of classes if that is less.
+        restarts: Independent searches of the solver.
+        time_limit: Seconds for the solver to spend instead. The result then depends on the machine.
+    """
+
+    n_features: int | None = None
+    n_per_class: int | None = None
+    restarts: int = 8
+    time_limit: float | None = None
+
+    def __post_init__(self) -> None:
+        require_at_least(1, **{"assign.restarts": self.restarts})
+        require_at_least(0, **{"assign.time_limit": self.time_limit})
+        if self.time_limit == math.inf:
+            raise InputError("assign.time_limit is a budget that the solver spends. Make it finite, or null.")
+
+    def sizes(self, n_dense: int, n_classes: int) -> tuple[int, int]:
+        """K and m, or an error if no assignment of that size exists."""
+        n_features = min(50, math.ceil(3 * math.sqrt(n_classes))) if self.n_features is None else self.n_features
+        n_per_class = min(5, n_classes) if self.n_per_class is None else self.n_per_class
+        check_feasible(n_dense, n_classes, n_features, n_per_class, prefix="assign.")
+        return n_features, n_per_class
+
+
+def solve(statistics: qp.FeatureStatistics, settings: AssignSettings, seed: int, progress: bool) -> qp.Solution:
+    affinity = statistics.affinity()
+    n_features, n_per_class = settings.sizes(*affinity.shape)
+    redundancy = qp.redundancy(affinity, n_features)
+    return qp.solve(
+        affinity,
+        redundancy,
+        statistics.bias(),
+        n_features,
+        n_per_class,
+        settings.time_limit,
+        seed,
+        restarts=settings.restarts,
+        progress=progress,
+    )
+
+
+def qpm_head(statistics: qp.FeatureStatistics, solution: qp.Solution) -> dict[str, torch.Tensor]:
+    """The QPM's buffers. A selected feature that no class takes would explain nothing, and is dropped."""
+    taken = solution.assignment.any(axis=0)
+    selected = solution.selected[taken]
+    std = statistics.std()[selected]
+    log.info(
+        "  each class has %d of %d features%s, objective %.2f",
+        solution.assignment[0].sum(),
+        len(selected),
+        "" if taken.all() else f" ({(~taken).sum()} more were selected, but no class took them)",
+        solution.objective,
+    )
+    head = {
+        "selected": selected,
+        "assignment": solution.assignment[:, taken],
+        "feature_mean": statistics.mean()[selected],
+        "feature_std": np.where(std > 0, std, 1),
+    }
+    return {name: torch.from_numpy(values) for name, values in head.items()}

@@ -1,0 +1,107 @@
+"""The settings of `fit`: their parser, and the resolved config that a run stores."""
+
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonargparse import SUPPRESS, ArgumentError, Namespace
+from lightning import Trainer
+from lightning.pytorch.cli import LightningArgumentParser
+
+from callbacks.wandb_logging import WandbSettings
+from conceptlight import __version__
+from conceptlight.errors import InputError
+from conceptlight_cli import qpm_pipeline
+from conceptlight_cli.config_files import shipped_configs, take_configs
+from datamodules import ImageDataModule
+
+_PACKAGES = ("torch", "torchvision", "lightning", "timm", "numpy", "scipy", "scikit-learn", "pillow", "wandb")
+
+_DECIDED_ELSEWHERE = {
+    "ckpt_path": "A run continues from its folder: repeat the command, or pass --run_dir RUN.",
+    "trainer.default_root_dir": "Use --run_dir.",
+    "trainer.logger": "Logging goes to W&B. To turn it off, pass --wandb.mode disabled.",
+    "trainer.use_distributed_sampler": "The datamodule deals images to the devices itself, without padding.",
+    "trainer.overfit_batches": "Use --trainer.limit_train_batches or --data.classes.",
+    "trainer.barebones": "Pass --wandb.mode disabled and --trainer.enable_progress_bar false.",
+}
+
+
+class Config:
+    """Parsed settings. Every other part of `fit` gets typed objects from `build`."""
+
+    def __init__(self, args: Sequence[str]) -> None:
+        files, overrides = take_configs(args)
+        self.name = files[-1].stem if files else "qpm"
+        self._parser = _make_parser()
+        try:
+            self._values = self._parser.parse_args([*(f"--config={file}" for file in files), *overrides])
+        except ArgumentError as error:
+            raise InputError(self._explain(error, files)) from error
+        if not 0 <= self._values.seed_everything < 2**32:
+            raise InputError(f"seed_everything must be from 0 to {2**32 - 1}, not {self._values.seed_everything}.")
+
+    def build(self) -> Namespace:
+        """New objects for every group. `trainer` stays a namespace of arguments, which each stage takes afresh."""
+        try:
+            return self._parser.instantiate(self._values)
+        except (ValueError, TypeError) as error:
+            raise InputError(str(error)) from error
+
+    def resolved(self, run_dir: Path | None = None) -> dict[str, Any]:
+        """As plain data that `--config` reads back from any working folder."""
+        values = _with_absolute_roots(yaml.safe_load(self._parser.dump(self._values, skip_none=False)))
+        versions = {"conceptlight": __version__, "python": platform.python_version()}
+        values["versions"] = versions | {package: version(package) for package in _PACKAGES}
+        if run_dir is not None:
+            values["run_dir"] = str(run_dir.absolute())
+        return values
+
+    def _explain(self, error: ArgumentError, files: list[Path]) -> str:
+        return str(error)
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value under the key by which the command line sets it."""
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, prefix if key == "init_args" else f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _with_absolute_roots(values: dict[str, Any]) -> dict[str, Any]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            _with_absolute_roots(value)
+        elif key == "root" and isinstance(value, str):
+            values[key] = str(Path(value).expanduser().absolute())
+    return values
+
+
+def _make_parser() -> LightningArgumentParser:
+    parser = LightningArgumentParser(
+        prog="conceptlight fit",
+        usage="%(prog)s --config CONFIG [--data.root DIR] [--run_dir RUN] [--KEY VALUE ...]",
+        description="Run every stage: dense model, quadratic program, fine-tuning, splitting, conformal evaluation.",
+        epilog="For a dataset's options: conceptlight fit --data.help ImageFolderDataModule",
+        exit_on_error=False,
+        allow_abbrev=False,
+    )
+    shipped = ", ".join(shipped_configs())
+    parser.add_argument("-c", "--config", action="config", help=f"A YAML file, or one of {shipped}. Later ones win.")
+    parser.add_argument("--seed_everything", type=int, default=0, help="Decides splits, weights, batches and solver.")
+    parser.add_argument(
+        "--run_dir", type=Path | None, help="By default runs/<config name>-<hash of settings and data>."
+    )
+    parser.add_argument("--versions", type=dict[str, str] | None, help=SUPPRESS)  # A run's config.yaml records them.
+    parser.add_subclass_arguments(ImageDataModule, "data", default={"class_path": "datamodules.ImageFolderDataModule"})
+    qpm_pipeline.add_arguments(parser)
+    parser.add_class_arguments(WandbSettings, "wandb")
+    ours = {key.removeprefix("trainer.") for key in _DECIDED_ELSEWHERE}
+    parser.add_class_arguments(Trainer, "trainer", skip=ours, instantiate=False)
+    parser.set_defaults({"trainer.sync_batchnorm": True, "trainer.enable_model_summary": False})
+    return parser

@@ -1,0 +1,38 @@
+"""Finding the files that `--config` names."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+from conceptlight.errors import InputError, did_you_mean
+
+
+def shipped_configs() -> dict[str, Path]:
+    checkout = Path(__file__).parent.parent / "configs"
+    # `configs/` becomes `conceptlight_cli.configs` on installation; `python train.py` must also work without one.
+    in_checkout = (checkout.parent / "train.py").is_file() and (checkout / "demo_qpm.yaml").is_file()
+    folder = checkout if in_checkout else Path(str(files("conceptlight_cli.configs")))
+    return {path.name: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def take_configs(args: Sequence[str]) -> tuple[list[Path], list[str]]:
+    """The config files and the other arguments, apart, so that an override wins wherever it was typed."""
+    configs, others = [], []
+    remaining = iter(args)
+    for arg in remaining:
+        option, has_value, value = arg.partition("=")
+        if option in ("--config", "-c"):
+            configs.append(_find(value if has_value else next(remaining, "")))
+        else:
+            others.append(arg)
+    return configs, others
+
+
+def _find(name: str) -> Path:
+    if (path := Path(name).expanduser()).is_file():
+        return path
+    shipped = shipped_configs()
+    if name in shipped:
+        return shipped[name]
+    hint = did_you_mean(name, shipped) or f" Give a path, or one of: {', '.join(shipped)}."
+    raise InputError(f"--config: there is no file {name!r}, here or among the shipped configs.{hint}")

@@ -1,0 +1,49 @@
+"""What reaches the terminal: our own lines, once however many ranks there are, and no routine chatter."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+log = logging.getLogger("conceptlight")
+
+_ROUTINE_WARNINGS = (
+    r".*does not have many workers",  # chosen from the hardware
+    r".*smaller than the logging interval",  # each epoch is logged in any case
+    r".*`resume` will be ignored",  # offline, the parts of a run are joined when they are synced
+    r"alpha .* needs at least",  # said once, before training
+    r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # between Lightning and torch
+)
+
+
+class _Lines(logging.Handler):
+    """Results go to standard output, and warnings to standard error."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        is_warning = record.levelno >= logging.WARNING
+        print("warning: " * is_warning + record.getMessage(), file=sys.stderr if is_warning else sys.stdout, flush=True)
+
+
+@contextmanager
+def console() -> Iterator[None]:
+    handler, level = _Lines(), log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+def quieten_libraries() -> None:
+    """Call it after Lightning is imported, since the import sets Lightning's log level."""
+    for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    for message in _ROUTINE_WARNINGS:
+        warnings.filterwarnings("ignore", message=message)
+
+
+def leave_the_talking_to_first_rank() -> None:
+    log.setLevel(logging.ERROR)

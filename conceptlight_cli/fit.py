@@ -1,0 +1,120 @@
+"""The `fit` command: check everything that can be checked, then run the stages."""
+
+import logging
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from lightning import seed_everything
+
+from conceptlight import distributed
+from conceptlight.conformal.calibration import images_needed
+from conceptlight.errors import InputError
+from conceptlight_cli import console, run_folder
+from conceptlight_cli.config import Config, flatten
+from conceptlight_cli.qpm_pipeline import QPMPipeline
+from conceptlight_cli.run_folder import RunFolder
+from conceptlight_cli.stages import StageRunner
+from conceptlight_cli.summary import summary
+from conceptlight_cli.tracking import tracking
+from conceptlight_cli.trainers import Trainers
+from datamodules.checks import check_readable
+
+log = logging.getLogger("conceptlight")
+
+
+def run(args: Sequence[str]) -> None:
+    console.quieten_libraries()
+    Fit(Config(args)).run()
+
+
+class Fit:
+    """Every rank runs this. Lightning starts the others only after rank 0's checks, so an error shows once."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.settings = config.build()
+        self.trainers = Trainers(lambda: dict(vars(config.build().trainer)))
+        self.pipeline = QPMPipeline(self.settings)
+        self.data = self.pipeline.data
+
+    def run(self) -> None:
+        if not self.trainers.is_first_rank:
+            console.leave_the_talking_to_first_rank()
+        seed_everything(self.settings.seed_everything, verbose=False)
+        self.data.prepare_data()
+        self.data.setup()
+        self.pipeline.check()
+        if self.trainers.is_trial:
+            self.pipeline.shorten()
+        self._check_sizes()
+        with ExitStack() as stack:
+            prepared = self._prepare(stack) if self.trainers.is_first_rank else None
+
+            def on_every_rank() -> None:
+                shared = distributed.on_first_rank(lambda: prepared)
+                assert shared is not None
+                self._run_stages(*shared)
+
+            self.trainers.launch(on_every_rank)
+
+    def _check_sizes(self) -> None:
+        catalog, alpha, n_devices = self.data.catalog, self.settings.conformal.alpha, self.trainers.world_size
+        n_train, n_calibration = len(catalog.of("train")), len(catalog.of("calibration"))
+        if (batch_size := min(self.data.batch_size, n_train)) < n_devices:
+            raise InputError(
+                f"A batch of {batch_size} images cannot be divided among {n_devices} devices. "
+                "Raise data.batch_size, or lower trainer.devices."
+            )
+        if n_calibration < images_needed(alpha) and not self.trainers.is_trial:
+            log.warning(
+                "conformal.alpha %s needs %d calibration images and there are %d, so every prediction set will hold "
+                "every class. Add images, or raise data.calibration_share or conformal.alpha.",
+                *(alpha, images_needed(alpha), n_calibration),
+            )
+
+    def _prepare(self, stack: ExitStack) -> tuple[RunFolder, str]:
+        """Rank 0's work before the launch. Returns the run folder, held until `stack` closes, and W&B's mode."""
+        catalog, trainers = self.data.catalog, self.trainers
+        check_readable(catalog)
+        wandb_mode = "disabled" if trainers.is_trial else self.settings.wandb.resolved_mode()
+        identity = run_folder.settings_that_matter(dict(flatten(self.config.resolved())), catalog.fingerprint())
+        if trainers.is_trial:
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="conceptlight-trial-")))
+        else:
+            path = (self.settings.run_dir or run_folder.default_path(self.config.name, identity)).expanduser()
+        if not (path / "checkpoints").exists():
+            self.pipeline.fetch_weights()
+        run = stack.enter_context(RunFolder.claim(path, identity))
+        if not self._is_finished(run):
+            run.write_config(self.config.resolved(path))
+
+        counts = {split: len(catalog.of(split)) for split in ("train", "validation", "calibration", "test")}
+        described = ", ".join(f"{count:,} {split}" for split, count in counts.items() if count)
+        log.info("Data: %d classes; %s images", len(catalog.class_names), described)
+        log.info("Devices: %d x %s, precision %s", trainers.world_size, trainers.device.type, trainers.precision)
+        return run, "disabled" if self._is_finished(run) else wandb_mode
+
+    def _is_finished(self, run: RunFolder) -> bool:
+        return all(stage.name in run.state.stages for stage in self.pipeline.stages)
+
+    def _run_stages(self, run: RunFolder, wandb_mode: str) -> None:
+        with tracking(self.settings.wandb, wandb_mode, run, self.config.resolved(run.path)) as logger:
+            runner = StageRunner(run, self.data, self.trainers, logger, self.settings.seed_everything)
+            try:
+                runner.run_all(self.pipeline.stages)
+            except (KeyboardInterrupt, SystemExit) as stop:
+                # Lightning turns Ctrl-C into SystemExit, and SIGTERM into one with status 0, which would mean success.
+                log.info("Interrupted. The same command goes on from the last finished epoch in %s", run.path)
+                raise KeyboardInterrupt from stop
+            if self.trainers.is_first_rank:
+                run.write_metrics()
+                if logger:
+                    logger.experiment.summary.update(run.metrics)
+                log.info("\n%s\n", summary(run.metrics, self.settings.conformal.alpha))
+        log.info(
+            "This was a trial on a few images; nothing was kept."
+            if self.trainers.is_trial
+            else f"Run folder: {run.path}"
+        )

@@ -1,0 +1,159 @@
+"""The stages that make a calibrated MonoQPM, and their groups of settings."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from jsonargparse import ArgumentParser, Namespace
+from jsonargparse.typing import NonNegativeInt
+from safetensors.torch import load_file
+
+from callbacks.conformal import ConformalEvaluation, ConformalSettings
+from callbacks.progress import TimeEstimate
+from callbacks.splitting import FeatureSplitting
+from conceptlight import distributed, inference
+from conceptlight.files import write_tensors
+from conceptlight.model_folder import StoredModel, write_model
+from conceptlight.models.backbone import Backbone, BackboneSettings
+from conceptlight.models.classifiers import DenseModel
+from conceptlight_cli import assigning
+from conceptlight_cli.assigning import AssignSettings
+from conceptlight_cli.run_folder import RunFolder
+from conceptlight_cli.stages import Stage, StageRunner
+from datamodules import ImageDataModule
+from lightning_modules.dense import DenseModule
+from lightning_modules.qpm import QPMModule
+from lightning_modules.settings import DenseSettings, FinetuneSettings
+from splitters import MonoQPMSplitter
+
+log = logging.getLogger("conceptlight")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_class_arguments(BackboneSettings, "backbone")
+    parser.add_class_arguments(DenseSettings, "dense")
+    parser.add_class_arguments(AssignSettings, "assign")
+    parser.add_class_arguments(FinetuneSettings, "finetune")
+    parser.add_argument(
+        "--split.every_n_epochs",
+        type=NonNegativeInt,
+        default=4,
+        help="Epochs between two splits during fine-tuning; 0 for none. The final model is always split.",
+    )
+    parser.add_class_arguments(MonoQPMSplitter, "split.monoqpm")
+    parser.add_class_arguments(ConformalSettings, "conformal")
+
+
+class QPMPipeline:
+    """dense -> assign -> finetune, whose callbacks split and calibrate."""
+
+    def __init__(self, settings: Namespace) -> None:
+        self.data: ImageDataModule = settings.data
+        self.backbone: BackboneSettings = settings.backbone
+        self.dense: DenseSettings = settings.dense
+        self.assign: AssignSettings = settings.assign
+        self.finetune: FinetuneSettings = settings.finetune
+        self.splitter: MonoQPMSplitter = settings.split.monoqpm
+        self.split_every_n_epochs: int = settings.split.every_n_epochs
+        self.conformal: ConformalSettings = settings.conformal
+        self.stages = [
+            Stage("dense", "Training the dense model", self._train_dense),
+            Stage("assign", "Choosing each class's features", self._assign),
+            Stage("finetune", "Fine-tuning the QPM and splitting its features", self._finetune),
+        ]
+
+    def check(self) -> None:
+        """Refuse settings that a later stage would fail on."""
+        self.assign.sizes(self._untrained_backbone().n_features, self._n_classes)
+
+    def fetch_weights(self) -> None:
+        """Fill the hub's cache once, before several ranks ask for it."""
+        Backbone(self.backbone)
+
+    def shorten(self) -> None:
+        """Make the work outside the training loops brief too, for a trial run."""
+        self.data.keep_at_most(2)
+        self.assign = replace(self.assign, time_limit=0)
+
+    def _train_dense(self, runner: StageRunner) -> dict[str, float]:
+        module = DenseModule(Backbone(self.backbone), self._n_classes, self.dense)
+        evaluation = ConformalEvaluation(self.conformal, runner.seed)
+        runner.train(module, self.dense.epochs, [evaluation, self._time_estimate(runner)])
+        distributed.on_first_rank(lambda: write_tensors(_dense_file(runner.run), module.model.state_dict()))
+        return evaluation.metrics
+
+    def _assign(self, runner: StageRunner) -> dict[str, float]:
+        model = self._trained_dense_model(runner.run).to(runner.trainers.device)
+        progress = runner.trainers.shows_progress
+        loader = self.data.evaluation_loader("train", runner.trainers.device)
+        statistics = inference.feature_statistics(model, loader, "train images" if progress else None)
+
+        def solve_and_store() -> None:
+            solution = assigning.solve(statistics, self.assign, runner.seed, progress)
+            write_tensors(_head_file(runner.run), assigning.qpm_head(statistics, solution))
+            if runner.logger:
+                for restart, objective in enumerate(solution.history, start=1):
+                    runner.logger.log_metrics({"assign/objective": objective, "assign/restart": restart}, step=restart)
+
+        distributed.on_first_rank(solve_and_store)
+        return {}
+
+    def _finetune(self, runner: StageRunner) -> dict[str, float]:
+        catalog = self.data.catalog
+        backbone = self._trained_dense_model(runner.run).backbone
+        module = QPMModule(backbone, load_file(_head_file(runner.run)), self.finetune)
+        splitting = FeatureSplitting(
+            self.splitter, self.split_every_n_epochs, catalog.class_similarity(), catalog.mixed_origins()
+        )
+        evaluation = ConformalEvaluation(self.conformal, runner.seed, splitting)
+        runner.train(module, self.finetune.epochs, [splitting, evaluation])
+
+        concepts, calibration = splitting.split, evaluation.calibration
+        assert concepts is not None
+        assert calibration is not None
+        for reason in sorted(set(concepts.left_whole.values())):
+            features = [str(feature) for feature, why in concepts.left_whole.items() if why == reason]
+            log.info("  a feature is left whole if %s: feature %s", reason, ", ".join(features))
+        model = StoredModel(
+            module.model,
+            concepts,
+            catalog.class_names,
+            self.data.preprocessing,
+            calibration.features,
+            calibration.labels,
+        )
+        distributed.on_first_rank(lambda: write_model(runner.run.model, model))
+        return splitting.metrics | evaluation.metrics
+
+    @property
+    def _n_classes(self) -> int:
+        return len(self.data.catalog.class_names)
+
+    def _untrained_backbone(self) -> Backbone:
+        return Backbone(replace(self.backbone, pretrained=False))
+
+    def _trained_dense_model(self, run: RunFolder) -> DenseModel:
+        model = DenseModel(self._untrained_backbone(), self._n_classes)
+        model.load_state_dict(load_file(_dense_file(run)))
+        return model
+
+    def _time_estimate(self, runner: StageRunner) -> TimeEstimate:
+        def passes(epochs: int, every: int) -> int:
+            return 1 + ((epochs - 1) // every if every else 0)
+
+        dense, finetune = runner.trainers.epochs(self.dense.epochs), runner.trainers.epochs(self.finetune.epochs)
+        of, every = self.data.catalog.of, self.conformal.every_n_epochs
+        images = (
+            len(of("train")) * (1 + passes(finetune, self.split_every_n_epochs))
+            + len(of("calibration") + of("test")) * (passes(dense, every) + passes(finetune, every))
+            + len(of("validation")) * (dense + finetune)
+        )
+        return TimeEstimate(later_epochs=finetune, evaluation_batches=images / self.data.batch_size)
+
+
+def _dense_file(run: RunFolder) -> Path:
+    return run.stage_folder("dense") / "weights.safetensors"
+
+
+def _head_file(run: RunFolder) -> Path:
+    return run.stage_folder("assign") / "head.safetensors"

@@ -1,0 +1,138 @@
+"""The run folder: where things are in it, which stages are done, and whether a command may continue it."""
+
+import hashlib
+import json
+import re
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from filelock import FileLock, Timeout
+
+from conceptlight.errors import InputError, some_of
+from conceptlight.files import write_json, write_text
+
+FORMAT_VERSION = 1
+
+# A root may move, because the data is recognised by its fingerprint.
+_HARMLESS = re.compile(r"run_dir|versions\..*|wandb\..*|data\..*(root|num_workers)|.*\.every_n_epochs|trainer\..*")
+_TRAINER_KEYS_THAT_MATTER = re.compile(
+    r"trainer\.((max|min)_(epochs|steps)|max_time|precision|limit_train_batches|accumulate_grad_batches|gradient_clip_.*|callbacks)"
+)
+
+
+def settings_that_matter(settings: Mapping[str, Any], data_fingerprint: str) -> dict[str, Any]:
+    """Of flat settings, those that decide the result."""
+    kept = {k: v for k, v in settings.items() if not _HARMLESS.fullmatch(k) or _TRAINER_KEYS_THAT_MATTER.fullmatch(k)}
+    return kept | {"images": data_fingerprint}
+
+
+def default_path(config_name: str, settings: Mapping[str, Any]) -> Path:
+    # Unset keys are left out, so that a release which adds one does not lose sight of the runs before it.
+    text = json.dumps({key: value for key, value in settings.items() if value is not None}, sort_keys=True)
+    return Path("runs", f"{config_name}-{hashlib.sha256(text.encode()).hexdigest()[:8]}")
+
+
+@dataclass
+class RunState:
+    """The contents of `state.json`.
+
+    Attributes:
+        settings: What the run was started with, from `settings_that_matter`.
+        stages: The metrics of each finished stage.
+        step: The last step that a finished stage logged.
+    """
+
+    settings: dict[str, Any]
+    stages: dict[str, dict[str, float]] = field(default_factory=dict)
+    step: int = 0
+    wandb_id: str = field(default_factory=lambda: secrets.token_hex(4))
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass
+class RunFolder:
+    """Every rank holds one, and rank 0 alone calls the methods that write."""
+
+    path: Path
+    state: RunState
+
+    @classmethod
+    @contextmanager
+    def claim(cls, path: Path, settings: dict[str, Any]) -> Iterator[Self]:
+        """Start a run at `path` or continue the one there, and keep other jobs out meanwhile."""
+        if not (path / "state.json").exists() and any(
+            (path / name).exists() for name in ("config.yaml", "metrics.json", "model", "checkpoints")
+        ):
+            raise InputError(
+                f"{path} is not a run folder, and holds files that a run would overwrite. Pass another --run_dir."
+            )
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(path / ".lock").acquire(blocking=False)
+        except Timeout as error:
+            raise InputError(f"Another job is writing to {path}. Let it finish, or pass another --run_dir.") from error
+        except OSError as error:
+            raise InputError(f"Cannot write to {path} ({error.strerror}). Pass another --run_dir.") from error
+        with lock:
+            run = cls(path, _read_state(path, settings) if (path / "state.json").exists() else RunState(settings))
+            run._write_state()
+            yield run
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return {key: value for metrics in self.state.stages.values() for key, value in metrics.items()}
+
+    def stage_folder(self, stage: str) -> Path:
+        """Lightning resumes from any SLURM checkpoint in a Trainer's root folder, so no two stages share one."""
+        return self.checkpoints / stage
+
+    def epoch_checkpoint(self, stage: str) -> Path:
+        return self.stage_folder(stage) / "last.ckpt"
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        write_text(self.path / "config.yaml", yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
+
+    def write_metrics(self) -> None:
+        write_json(self.path / "metrics.json", dict(sorted(self.metrics.items())))
+
+    def finish_stage(self, stage: str, metrics: dict[str, float], step: int) -> None:
+        self.state.stages[stage], self.state.step = metrics, step
+        self._write_state()
+        self.epoch_checkpoint(stage).unlink(missing_ok=True)
+
+    def _write_state(self) -> None:
+        write_json(self.path / "state.json", asdict(self.state))
+
+
+def _read_state(path: Path, settings: dict[str, Any]) -> RunState:
+    try:
+        content = json.loads((path / "state.json").read_text(encoding="utf-8"))
+        state = RunState(**content) if content["format_version"] <= FORMAT_VERSION else None
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path / 'state.json'} is damaged, so that run cannot go on. Pass another --run_dir."
+        ) from error
+    if state is None:
+        raise InputError(f"{path} was written by a newer conceptlight. Upgrade, or pass another --run_dir.")
+    before = state.settings
+    changed = [key for key in sorted({*before, *settings}) if before.get(key) != settings.get(key)]
+    if changed:
+        described = [f"{key} was {before.get(key)} and is {settings.get(key)}" for key in changed if key != "images"]
+        raise InputError(
+            f"{path} holds a run with other settings: {some_of(described) or 'the images or their labels differ'}. "
+            "Restore them to continue it, or pass another --run_dir."
+        )
+    return state

@@ -1,0 +1,66 @@
+"""Running a list of stages, which hand over to each other through the run folder."""
+
+import logging
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from lightning import Callback, LightningModule, seed_everything
+
+from callbacks.validation import KeepBestEpoch
+from callbacks.wandb_logging import StagedWandbLogger
+from conceptlight import distributed
+from conceptlight_cli.run_folder import RunFolder
+from conceptlight_cli.trainers import Trainers
+from datamodules import ImageDataModule
+
+log = logging.getLogger("conceptlight")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`work` runs on every rank, leaves its results in the run folder, and returns its part of `metrics.json`."""
+
+    name: str
+    title: str
+    work: Callable[["StageRunner"], dict[str, float]]
+
+
+class StageRunner:
+    """Runs the stages that are not yet done, and lends them the run folder, the logger and a Trainer."""
+
+    def __init__(
+        self, run: RunFolder, data: ImageDataModule, trainers: Trainers, logger: StagedWandbLogger | None, seed: int
+    ) -> None:
+        self.run = run
+        self.data = data
+        self.trainers = trainers
+        self.logger = logger
+        self.seed = seed
+        self._stage = ""
+
+    def run_all(self, stages: Sequence[Stage]) -> None:
+        for number, stage in enumerate(stages, start=1):
+            done = stage.name in self.run.state.stages
+            log.info("[%d/%d] %s%s", number, len(stages), stage.title, ": done before" if done else "")
+            if not done:
+                self._run(stage)
+
+    def _run(self, stage: Stage) -> None:
+        self._stage = stage.name
+        # A seed for each stage makes it the same whether or not the stages before it ran in this process.
+        seed_everything(zlib.crc32(f"{self.seed} {stage.name}".encode()), verbose=False)
+        if self.logger:
+            self.logger.begin_stage(stage.name)
+        metrics = stage.work(self)
+        step = self.logger.step if self.logger else 0
+        distributed.on_first_rank(lambda: self.run.finish_stage(stage.name, metrics, step))
+
+    def train(self, module: LightningModule, epochs: int, callbacks: Sequence[Callback]) -> None:
+        """Fit `module`, going on from the stage's last finished epoch if there is one."""
+        if self.data.catalog.of("validation"):
+            callbacks = [KeepBestEpoch(), *callbacks]
+        checkpoint = self.run.epoch_checkpoint(self._stage)
+        resumes = distributed.on_first_rank(checkpoint.exists)
+        trainer = self.trainers.new(epochs, callbacks, self.logger, checkpoint)
+        trainer.fit(module, datamodule=self.data, ckpt_path=checkpoint if resumes else None, weights_only=True)

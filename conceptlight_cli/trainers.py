@@ -1,0 +1,100 @@
+"""A new Trainer for each stage, all in one group of processes."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
+
+from callbacks.checkpoints import AtomicCheckpointIO, EpochCheckpoint
+from callbacks.progress import EpochProgress
+from conceptlight.errors import InputError, require_at_least
+from conceptlight_cli.hardware import native_precision
+
+
+class Trainers:
+    """Turns the `trainer` group into Trainers.
+
+    Args:
+        arguments: Gives that group with new objects at each call, since a strategy or callback serves one Trainer.
+    """
+
+    def __init__(self, arguments: Callable[[], dict[str, Any]]) -> None:
+        self._arguments = arguments
+        given = arguments()
+        self.is_trial = bool(given["fast_dev_run"])
+        self.shows_progress = given["enable_progress_bar"] is not False
+        self._max_epochs = None if given["max_epochs"] == -1 else given["max_epochs"]
+        require_at_least(1, **{"trainer.max_epochs": self._max_epochs})
+        if 0 in (given["max_steps"], given["limit_train_batches"]):
+            raise InputError("trainer.max_steps and trainer.limit_train_batches cannot be 0: every stage must train.")
+        try:
+            self._launcher = Trainer(**given | {"logger": False, "sync_batchnorm": False})
+        except (MisconfigurationException, ValueError, TypeError, RuntimeError, ImportError) as error:
+            raise InputError(f"The trainer settings do not work here: {error}") from error
+        _check_supported(self._launcher)
+        self.device: torch.device = self._launcher.strategy.root_device
+        self.world_size = self._launcher.world_size
+        self.is_first_rank = self._launcher.is_global_zero
+        self.precision = self._launcher.precision if given["precision"] else native_precision(self.device)
+
+    def launch(self, work: Callable[[], None]) -> None:
+        """Do `work` on every rank, with the process group up: a stage with no Trainer may be the first to need it."""
+        strategy = self._launcher.strategy
+
+        def connected() -> None:
+            strategy.setup_environment()
+            work()
+
+        if strategy.launcher is None:
+            connected()
+        else:
+            strategy.launcher.launch(connected, trainer=self._launcher)
+
+    def epochs(self, wanted: int) -> int:
+        """A stage's epochs, under the cap of `trainer.max_epochs`."""
+        return 1 if self.is_trial else min(wanted, self._max_epochs or wanted)
+
+    def new(self, epochs: int, callbacks: Sequence[Callback], logger: Logger | None, checkpoint: Path) -> Trainer:
+        arguments = self._arguments()
+        callbacks = [*callbacks, *_as_list(arguments["callbacks"])]
+        if self.shows_progress and not any(isinstance(callback, ProgressBar) for callback in callbacks):
+            callbacks.insert(0, EpochProgress())
+        if arguments["enable_checkpointing"] is not False:
+            callbacks.append(EpochCheckpoint(checkpoint))
+        arguments.update(
+            max_epochs=self.epochs(epochs),
+            precision=self.precision,
+            callbacks=callbacks,
+            logger=logger or False,
+            plugins=[AtomicCheckpointIO(), *_as_list(arguments["plugins"])],
+            default_root_dir=checkpoint.parent,
+            use_distributed_sampler=False,
+            sync_batchnorm=arguments["sync_batchnorm"] and self.device.type == "cuda" and self.world_size > 1,
+        )
+        return Trainer(**arguments)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _check_supported(trainer: Trainer) -> None:
+    strategy = trainer.strategy
+    # Spawned and forked ranks end with their Trainer, and take with them what the next stage needs.
+    is_ddp = isinstance(strategy, DDPStrategy) and strategy._start_method == "popen"
+    if not (is_ddp or isinstance(strategy, SingleDeviceStrategy)):
+        raise InputError(
+            "trainer.strategy: the stages need ranks that outlive one Trainer, which ddp_spawn, ddp_fork and the "
+            "sharded strategies do not give. Use --trainer.strategy ddp, or in a notebook --trainer.devices 1."
+        )
+    if trainer.precision not in ("32-true", "bf16-mixed", "16-mixed"):
+        raise InputError(
+            f"trainer.precision is {trainer.precision}, but calibration needs fp32 weights. "
+            "Use 32-true, bf16-mixed or 16-mixed, or leave it out to follow the hardware."
+        )

@@ -1,0 +1,1 @@
+"""The shipped configs. They are installed as `conceptlight_cli.configs`."""

@@ -1,0 +1,20 @@
+"""The first stage: an ordinary classifier, whose features the quadratic program chooses from."""
+
+from typing import Any
+
+from conceptlight.models.backbone import Backbone
+from conceptlight.models.classifiers import DenseModel
+from lightning_modules.classifier import ClassifierModule
+from lightning_modules.settings import DenseSettings
+
+
+class DenseModule(ClassifierModule):
+    name = "dense"
+    model: DenseModel
+    settings: DenseSettings
+
+    def __init__(self, backbone: Backbone, n_classes: int, settings: DenseSettings) -> None:
+        super().__init__(DenseModel(backbone, n_classes, settings.dropout), settings)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [*super().parameter_groups(), {"params": self.model.linear.parameters(), "lr": self.settings.head_lr}]
