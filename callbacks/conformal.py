@@ -28,8 +28,8 @@ class ConformalSettings:
     every_n_epochs: int = 4
 
     def __post_init__(self) -> None:
-        require_share(**{"conformal.alpha": self.alpha})
-        require_at_least(0, **{"conformal.every_n_epochs": self.every_n_epochs})
+        require_share({"conformal.alpha": self.alpha})
+        require_at_least(0, {"conformal.every_n_epochs": self.every_n_epochs})
 
 
 class ConformalEvaluation(PeriodicEvaluation):

@@ -14,6 +14,7 @@ log = logging.getLogger("conceptlight")
 
 _WARM_UP_STEPS = 2
 _TIMED_STEPS = 6
+_TIMED_SECONDS = 20  # Slow steps need not be waited for.
 _EVALUATIONS_PER_STEP = 3  # A forward pass costs about a third of a training step.
 
 
@@ -73,6 +74,7 @@ class TimeEstimate(Callback):
         self._steps = 0
         self._seconds = 0.0
         self._last = 0.0
+        self._said = False
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._last = time.monotonic()
@@ -83,10 +85,12 @@ class TimeEstimate(Callback):
         if self._steps > _WARM_UP_STEPS:
             self._seconds += now - self._last
         self._last = now
-        if self._steps == _WARM_UP_STEPS + _TIMED_STEPS:
+        timed = self._steps - _WARM_UP_STEPS
+        if not self._said and (timed >= _TIMED_STEPS or self._seconds >= _TIMED_SECONDS):
+            self._said = True
             epochs = (trainer.max_epochs or 0) - trainer.current_epoch + self.later_epochs
             steps = epochs * trainer.num_training_batches + self.evaluation_batches / _EVALUATIONS_PER_STEP
-            log.info("  expect the run to take about %s", duration(steps * self._seconds / _TIMED_STEPS))
+            log.info("  expect the run to take about %s", duration(steps * self._seconds / timed))
 
 
 def duration(seconds: float) -> str:

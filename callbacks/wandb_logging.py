@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.utilities import rank_zero_only
 
 from conceptlight.errors import InputError
+from conceptlight.files import write_text
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,12 @@ class StagedWandbLogger(WandbLogger):
         step: The highest step logged so far, over all stages.
     """
 
-    def __init__(self, settings: WandbSettings, mode: str, folder: Path, run_id: str, step: int = 0) -> None:
+    def __init__(self, settings: WandbSettings, mode: str, folder: Path, run_id: str) -> None:
         import wandb
 
+        folder = folder.resolve()  # W&B writes from a process of its own, with another working folder.
         super().__init__(
-            name=os.environ.get("WANDB_NAME") or folder.resolve().name,
+            name=os.environ.get("WANDB_NAME") or folder.name,
             save_dir=folder,
             id=run_id,
             project=settings.project or os.environ.get("WANDB_PROJECT") or "conceptlight",
@@ -61,14 +64,17 @@ class StagedWandbLogger(WandbLogger):
             mode=mode,
             settings=wandb.Settings(silent=True, console="off", x_transaction_log_flush_interval=1),
         )
-        self.step = step
-        self._stage = ""
-        self._first_step = step
+        # A resumed run repeats part of an epoch, whose steps the log already has.
+        self._step_file = folder / "wandb" / "last-step.txt"
+        self.step = int(self._step_file.read_text()) if self._step_file.exists() else 0
+        self._stage, self._first_step = "", 0
 
-    def begin_stage(self, name: str) -> None:
-        self._stage, self._first_step = name, self.step
+    def begin_stage(self, name: str, first_step: int) -> None:
+        self._stage, self._first_step = name, first_step
 
+    @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         self.step = max(self.step, self._first_step + (step or 0))
+        write_text(self._step_file, str(self.step))
         named = {f"{self._stage}/epoch" if key == "epoch" else key: value for key, value in metrics.items()}
         super().log_metrics(named, self.step)

@@ -1,6 +1,6 @@
 """The error for a user's mistake, and helpers that keep its messages short."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
 
@@ -8,14 +8,14 @@ class InputError(ValueError):
     """Bad input. The message names the file or key and the remedy; the command line shows it with no traceback."""
 
 
-def require_at_least(minimum: float, **values: float | None) -> None:
+def require_at_least(minimum: float, values: Mapping[str, float | None]) -> None:
     """Refuse any of the named values that lies under `minimum`. None stands for "not set" and passes."""
     for name, value in values.items():
         if value is not None and not value >= minimum:
             raise InputError(f"{name} must be at least {minimum}, not {value}.")
 
 
-def require_share(*, allow_zero: bool = False, **values: float) -> None:
+def require_share(values: Mapping[str, float], *, allow_zero: bool = False) -> None:
     """Refuse any of the named values outside (0, 1), or outside [0, 1) with `allow_zero`."""
     for name, value in values.items():
         if not (0 < value < 1 or (allow_zero and value == 0)):

@@ -4,7 +4,7 @@ A loader given to these functions yields this rank's `distributed.share` of the 
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -38,13 +38,14 @@ class Predictions:
 def predict(model: Classifier, batches: Batches, progress: str | None = None, *, codes: bool = False) -> Predictions:
     """Run `model` over a split that is not empty. Every rank receives all of the result."""
     rows = []
-    with _evaluating(model), recording_codes(model.backbone) if codes else nullcontext([]) as blocks:
+    with _evaluating(model), ExitStack() as stack:
+        blocks = stack.enter_context(recording_codes(model.backbone)) if codes else []
         for images, labels in _on_device_of(model, batches, progress):
             output = model(images)
             rows.append([column.cpu() for column in (output.logits, output.features, labels, *blocks)])
             blocks.clear()
-    rows = [row for part in distributed.gather(rows) for row in part]
-    logits, features, labels, *all_blocks = (torch.cat(column) for column in zip(*rows, strict=True))
+        rows = [row for part in distributed.gather(rows) for row in part]
+        logits, features, labels, *all_blocks = (torch.cat(column) for column in zip(*rows, strict=True))
     if not logits.isfinite().all():
         raise InputError("Training has diverged: the model's logits are not finite. Lower this stage's lr.")
     return Predictions(logits, features, labels, tuple(all_blocks))

@@ -31,8 +31,8 @@ class AssignSettings:
     time_limit: float | None = None
 
     def __post_init__(self) -> None:
-        require_at_least(1, **{"assign.restarts": self.restarts})
-        require_at_least(0, **{"assign.time_limit": self.time_limit})
+        require_at_least(1, {"assign.restarts": self.restarts})
+        require_at_least(0, {"assign.time_limit": self.time_limit})
         if self.time_limit == math.inf:
             raise InputError("assign.time_limit is a budget that the solver spends. Make it finite, or null.")
 

@@ -15,6 +15,7 @@ from callbacks.wandb_logging import WandbSettings
 from conceptlight import __version__
 from conceptlight.errors import InputError
 from conceptlight_cli import qpm_pipeline
+from conceptlight_cli.config_errors import retell
 from conceptlight_cli.config_files import shipped_configs, take_configs
 from datamodules import ImageDataModule
 
@@ -38,9 +39,11 @@ class Config:
         self.name = files[-1].stem if files else "qpm"
         self._parser = _make_parser()
         try:
-            self._values = self._parser.parse_args([*(f"--config={file}" for file in files), *overrides])
+            self._values = self._parse(files, overrides)
         except ArgumentError as error:
-            raise InputError(self._explain(error, files)) from error
+            known_keys = list(self._parser.get_defaults().keys())
+            message = retell(str(error), known_keys, _DECIDED_ELSEWHERE)
+            raise InputError(self._file_at_fault(files, error) + message) from error
         if not 0 <= self._values.seed_everything < 2**32:
             raise InputError(f"seed_everything must be from 0 to {2**32 - 1}, not {self._values.seed_everything}.")
 
@@ -53,15 +56,25 @@ class Config:
 
     def resolved(self, run_dir: Path | None = None) -> dict[str, Any]:
         """As plain data that `--config` reads back from any working folder."""
-        values = _with_absolute_roots(yaml.safe_load(self._parser.dump(self._values, skip_none=False)))
+        values = _with_absolute_roots(yaml.safe_load(self._parser.dump(self._values, skip_unset=False)))
         versions = {"conceptlight": __version__, "python": platform.python_version()}
         values["versions"] = versions | {package: version(package) for package in _PACKAGES}
         if run_dir is not None:
             values["run_dir"] = str(run_dir.absolute())
         return values
 
-    def _explain(self, error: ArgumentError, files: list[Path]) -> str:
-        return str(error)
+    def _parse(self, files: Sequence[Path], overrides: Sequence[str] = ()) -> Namespace:
+        return self._parser.parse_args([*(f"--config={file}" for file in files), *overrides])
+
+    def _file_at_fault(self, files: Sequence[Path], error: ArgumentError) -> str:
+        """The parser does not say which file it complains of, so they are added one by one until it does again."""
+        for count, file in enumerate(files, start=1):
+            try:
+                self._parse(files[:count])
+            except ArgumentError as again:
+                if str(again) == str(error):
+                    return f"{file}: "
+        return ""
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -30,6 +30,10 @@ def take_configs(args: Sequence[str]) -> tuple[list[Path], list[str]]:
 
 def _find(name: str) -> Path:
     if (path := Path(name).expanduser()).is_file():
+        try:
+            path.read_text(encoding="utf-8")
+        except (OSError, UnicodeDecodeError) as error:
+            raise InputError(f"{path}: cannot read it as UTF-8 text ({error}). Save it as UTF-8.") from error
         return path
     shipped = shipped_configs()
     if name in shipped:

@@ -51,9 +51,9 @@ class StageRunner:
         # A seed for each stage makes it the same whether or not the stages before it ran in this process.
         seed_everything(zlib.crc32(f"{self.seed} {stage.name}".encode()), verbose=False)
         if self.logger:
-            self.logger.begin_stage(stage.name)
+            self.logger.begin_stage(stage.name, self.run.state.step)
         metrics = stage.work(self)
-        step = self.logger.step if self.logger else 0
+        step = self.logger.step if self.logger else self.run.state.step
         distributed.on_first_rank(lambda: self.run.finish_stage(stage.name, metrics, step))
 
     def train(self, module: LightningModule, epochs: int, callbacks: Sequence[Callback]) -> None:

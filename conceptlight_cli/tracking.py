@@ -24,7 +24,7 @@ def tracking(
         return
     import wandb
 
-    logger = StagedWandbLogger(settings, mode, run.path, run.state.wandb_id, run.state.step)
+    logger = StagedWandbLogger(settings, mode, run.path, run.state.wandb_id)
     if distributed.rank() != 0:
         yield logger
         return

@@ -30,11 +30,12 @@ class Trainers:
         self.is_trial = bool(given["fast_dev_run"])
         self.shows_progress = given["enable_progress_bar"] is not False
         self._max_epochs = None if given["max_epochs"] == -1 else given["max_epochs"]
-        require_at_least(1, **{"trainer.max_epochs": self._max_epochs})
+        require_at_least(1, {"trainer.max_epochs": self._max_epochs})
         if 0 in (given["max_steps"], given["limit_train_batches"]):
             raise InputError("trainer.max_steps and trainer.limit_train_batches cannot be 0: every stage must train.")
+        given.update(logger=False, sync_batchnorm=False)
         try:
-            self._launcher = Trainer(**given | {"logger": False, "sync_batchnorm": False})
+            self._launcher = Trainer(**given)
         except (MisconfigurationException, ValueError, TypeError, RuntimeError, ImportError) as error:
             raise InputError(f"The trainer settings do not work here: {error}") from error
         _check_supported(self._launcher)

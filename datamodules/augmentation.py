@@ -27,7 +27,7 @@ class Augmentation:
 
     def __post_init__(self) -> None:
         shares = {"data.augmentation.shift": self.shift, "data.augmentation.color_jitter": self.color_jitter}
-        require_share(allow_zero=True, **shares)
+        require_share(shares, allow_zero=True)
 
     def transform(self, height: int, width: int) -> Callable[[Tensor], Tensor]:
         """A function of uint8 images [3, height, width] that draws on torch's global generator."""

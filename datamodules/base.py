@@ -44,7 +44,7 @@ class ImageDataModule(LightningDataModule, ABC):
         seed: Decides the splits. By default it is seed_everything.
     """
 
-    classes: int | list[str] | None = None
+    classes: int | list[str | int] | None = None
     class_step: int = 1
     image_size: int | tuple[int, int] = 128
     batch_size: int = 32
@@ -59,13 +59,13 @@ class ImageDataModule(LightningDataModule, ABC):
         super().__init__()
         self._key = "data"  # Where this dataset's settings stand in the config, for messages.
         self._catalog: Catalog | None = None
-        require_at_least(8, **{"data.image_size": min(self._height_and_width)})
-        require_at_least(2, **{"data.batch_size": self.batch_size})
-        require_at_least(0, **{"data.num_workers": self.num_workers, "data.seed": self.seed})
-        require_share(allow_zero=True, **{"data.validation_share": self.validation_share})
+        require_at_least(8, {"data.image_size": min(self._height_and_width)})
+        require_at_least(2, {"data.batch_size": self.batch_size})
+        require_at_least(0, {"data.num_workers": self.num_workers, "data.seed": self.seed})
+        require_share({"data.validation_share": self.validation_share}, allow_zero=True)
         if self.calibration_per_class is not None and self.calibration_per_class < 1:
             raise InputError("data.calibration_per_class leaves no images to calibrate on. Set it to 1 or more.")
-        require_share(**{"data.calibration_share": self.calibration_share})
+        require_share({"data.calibration_share": self.calibration_share})
 
     @abstractmethod
     def _read(self, seed: int) -> Catalog:
@@ -154,7 +154,7 @@ class ImageDataModule(LightningDataModule, ABC):
         return {"num_workers": workers, "pin_memory": kind == "cuda", "generator": torch.Generator()}
 
     def _chosen_classes(self, catalog: Catalog) -> Catalog:
-        require_at_least(1, **{f"{self._key}.class_step": self.class_step})
+        require_at_least(1, {f"{self._key}.class_step": self.class_step})
         present = {catalog.class_names[label]: label for label in sorted({sample.label for sample in catalog.samples})}
         if not present:
             raise InputError(f"The dataset lists no image. Check {self._key}.root.")
@@ -165,7 +165,7 @@ class ImageDataModule(LightningDataModule, ABC):
             if self.classes is not None and not 1 <= self.classes <= len(labels):
                 raise InputError(f"{self._key}.classes must be from 1 to {len(labels)}, not {self.classes}.")
             return catalog.select(labels[: self.classes])
-        return catalog.select(self._labels_of(self.classes, present)[:: self.class_step])
+        return catalog.select(self._labels_of([str(name) for name in self.classes], present)[:: self.class_step])
 
     def _labels_of(self, names: Sequence[str], present: dict[str, int]) -> list[int]:
         if not names:

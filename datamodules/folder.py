@@ -30,7 +30,7 @@ class ImageFolderDataModule(ImageDataModule):
     held_out_share: float = 0.3
 
     def _check_root(self) -> None:
-        require_share(**{f"{self._key}.held_out_share": self.held_out_share})
+        require_share({f"{self._key}.held_out_share": self.held_out_share})
         if self.root is None:
             raise InputError(f"No images were given. Pass --{self._key}.root DIR, where DIR holds {_LAYOUTS}.")
         if not self._root.is_dir():

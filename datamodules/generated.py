@@ -36,8 +36,8 @@ class GeneratedDataModule(ImageDataModule):
     def _read(self, seed: int) -> Catalog:
         if not 1 <= self.n_classes <= _MOST_CLASSES:
             raise InputError(f"{self._key}.n_classes must be from 2 to {_MOST_CLASSES}, not {self.n_classes}.")
-        require_at_least(1, **{f"{self._key}.train_per_class": self.train_per_class})
-        require_at_least(0, **{f"{self._key}.held_out_per_class": self.held_out_per_class})
+        require_at_least(1, {f"{self._key}.train_per_class": self.train_per_class})
+        require_at_least(0, {f"{self._key}.held_out_per_class": self.held_out_per_class})
         species = _species(self.n_classes)
         samples = [
             Sample(

@@ -37,9 +37,9 @@ class TrainingSettings:
     diversity: float = 0.196
 
     def __post_init__(self) -> None:
-        require_at_least(1, **self._named("epochs", "step_epochs"))
-        require_at_least(0, **self._named("lr", "weight_decay", "step_factor", "diversity"))
-        require_share(allow_zero=True, **self._named("momentum", "dropout"))
+        require_at_least(1, self._named("epochs", "step_epochs"))
+        require_at_least(0, self._named("lr", "weight_decay", "step_factor", "diversity"))
+        require_share(self._named("momentum", "dropout"), allow_zero=True)
 
     def _named(self, *names: str) -> dict[str, float]:
         return {f"{self.key}.{name}": getattr(self, name) for name in names}
@@ -59,7 +59,7 @@ class DenseSettings(TrainingSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_at_least(0, **self._named("head_lr"))
+        require_at_least(0, self._named("head_lr"))
 
 
 @dataclass(frozen=True)

@@ -36,9 +36,9 @@ class MonoQPMSplitter(Splitter):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        require_at_least(1, max_concepts=self.max_concepts)
-        require_at_least(2, depth_images=self.depth_images)
-        require_at_least(0, seed=self.seed)
+        require_at_least(1, {"max_concepts": self.max_concepts})
+        require_at_least(2, {"depth_images": self.depth_images})
+        require_at_least(0, {"seed": self.seed})
         if self.spectrum not in get_args(Spectrum):
             raise InputError(f"spectrum must be {' or '.join(get_args(Spectrum))}, not {self.spectrum!r}.")
 

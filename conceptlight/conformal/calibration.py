@@ -16,7 +16,7 @@ class TooFewImagesWarning(UserWarning):
 
 def _as_typed(alpha: float) -> Fraction:
     """The decimal that the user typed. In floats, 150 x (1 - 0.18) is just above 123 and would round up to 124."""
-    require_share(alpha=alpha)
+    require_share({"alpha": alpha})
     return Fraction(str(to_numpy(alpha)))  # type: ignore[arg-type]
 
 

@@ -32,7 +32,7 @@ class BackboneSettings:
         if not 0 <= self.unstrided_stages <= 3:
             raise InputError(f"backbone.unstrided_stages must be 0, 1, 2 or 3, not {self.unstrided_stages}.")
         if not timm.is_model(self.name):
-            hint = did_you_mean(self.name, timm.list_models(module="resnet"))
+            hint = did_you_mean(self.name, timm.list_models(module="resnet")) or " Try resnet18.a1_in1k."
             raise InputError(f"backbone.name: timm has no model {self.name!r}.{hint}")
 
 
@@ -53,7 +53,7 @@ class Backbone(nn.Module):
         statistics: Any = self.network.pretrained_cfg
         self.register_buffer("pixel_mean", torch.tensor(statistics["mean"]).view(3, 1, 1))
         self.register_buffer("pixel_std", torch.tensor(statistics["std"]).view(3, 1, 1))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Tensor:
         """uint8 images [B, 3, height, width] to maps [B, n_features, H, W]."""

@@ -30,7 +30,7 @@ def solve_exact(
     The variables say which features are selected, which m-subset each class takes, and which pairs are both selected.
     Listing the subsets limits the size, but makes "no two classes alike" one tight constraint for each subset.
     """
-    require_at_least(0, time_limit=time_limit)
+    require_at_least(0, {"time_limit": time_limit})
     problem = Problem.from_arrays(affinity, redundancy, bias, n_features, n_per_class)
     n_dense, n_classes = problem.gain.shape
     if n_classes * math.comb(n_dense, n_per_class) > _MOST_VARIABLES:

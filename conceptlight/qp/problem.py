@@ -34,7 +34,7 @@ class Solution:
 def check_feasible(n_dense: int, n_classes: int, n_features: int, n_per_class: int, prefix: str = "") -> None:
     """Refuse sizes for which no solution exists. `prefix` stands before the argument names in the message."""
     k, m = f"{prefix}n_features", f"{prefix}n_per_class"
-    require_at_least(1, **{k: n_features, m: n_per_class})
+    require_at_least(1, {k: n_features, m: n_per_class})
     if n_features > n_dense:
         raise InputError(f"{k} is {n_features}, but there are only {n_dense} features to choose from. Lower {k}.")
     if n_per_class > n_features:

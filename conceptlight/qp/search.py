@@ -41,8 +41,8 @@ def solve(
         restarts: How many independent searches run when there is no time limit.
         progress: Show a progress bar.
     """
-    require_at_least(0, time_limit=time_limit, seed=seed)
-    require_at_least(1, restarts=restarts)
+    require_at_least(0, {"time_limit": time_limit, "seed": seed})
+    require_at_least(1, {"restarts": restarts})
     if time_limit == math.inf:
         raise InputError("time_limit is a budget that the search spends, so it must be finite. Pass None for none.")
     deadline = math.inf if time_limit is None else time.monotonic() + time_limit

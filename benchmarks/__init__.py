@@ -1,0 +1,1 @@
+"""Measurements on real data. docs/results.md has their commands and figures."""

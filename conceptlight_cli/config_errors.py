@@ -1,0 +1,60 @@
+"""The parser's nested complaints, retold in a line or two with the full key and a remedy."""
+
+import inspect
+import re
+from collections.abc import Collection, Mapping
+from pkgutil import resolve_name
+
+from conceptlight.errors import did_you_mean
+
+_UNKNOWN_KEY = re.compile(
+    r"unrecognized arguments: --(?P<flag>[^\s=]+)"
+    r"|Option '(?P<option>[^']+)' is not accepted"
+    r"|Group '(?P<group>[^']+)' does not accept option '(?P<member>[^']+)'"
+)
+
+
+def retell(complaint: str, known_keys: Collection[str], remedies: Mapping[str, str]) -> str:
+    """`remedies` answers the keys that people expect from Lightning and that are decided otherwise here."""
+    path = re.findall(r'Parser key "([^"]+)"', complaint)
+    if match := _UNKNOWN_KEY.search(complaint):
+        name = match["flag"] or match["option"] or f"{match['group']}.{match['member']}"
+        key = ".".join([*path, name]).replace("init_args.", "")
+        if key in remedies:
+            return f"{key} is not a setting here. {remedies[key]}"
+        if classes := re.findall(r"class_path '([^']+)'", complaint):
+            known_keys = [
+                ".".join([*path, argument]) for argument in inspect.signature(resolve_name(classes[-1])).parameters
+            ]
+            if key == "data.root" and "data.first" in known_keys:
+                return "data.root is not a setting of a union. Pass --data.first.root and --data.second.root."
+            listing = f" `fit --data.help {classes[-1]}` lists them." if path[0] == "data" else ""
+            return f"{key} is not among the settings of {classes[-1]}.{_hint(key, known_keys)}{listing}"
+        return f"{key} is not a setting.{_hint(key, known_keys)} `fit --help` lists them all."
+    if match := re.search(r"unrecognized arguments: (\S+)", complaint):
+        return f"{match[1]!r} follows no option. Settings are given as --KEY VALUE, as in --data.root DIR."
+    if complaint.startswith("Unexpected config"):
+        return "The file must hold settings as `key: value` lines. Start from the output of --print_config."
+    if complaint.startswith("Problems parsing config"):
+        return "This is not valid YAML: " + " ".join(
+            complaint.partition(": ")[2].replace('"<unicode string>",', "").split()
+        )
+    if path and (match := _wrong_type(complaint)):
+        expected = (
+            re.sub(r"<class '([^']+)'>", r"\1", match["type"]).replace("NoneType", "null").replace("typing.Literal", "")
+        )
+        return f"{'.'.join(path)} cannot be {match['value']!r}. It takes: {expected}."
+    details = [line.strip() for line in complaint.splitlines() if line.strip() and "Parser key" not in line]
+    return (f"{'.'.join(path)}: " if path else "") + " ".join(details[:6])
+
+
+def _wrong_type(complaint: str) -> re.Match[str] | None:
+    of_union = re.search(r"Subtypes: \[(?P<type>.*)\]\n(?s:.*)Given value: (?P<value>.*)", complaint)
+    return of_union or re.search(r"Expected a (?P<type>.*)\. Got value: (?P<value>.*)", complaint)
+
+
+def _hint(key: str, known_keys: Collection[str]) -> str:
+    """Within the same group only the last part is compared, or the shared prefix would make anything look close."""
+    group, _, name = key.rpartition(".")
+    siblings = [known.rpartition(".")[2] for known in known_keys if known.rpartition(".")[0] == group]
+    return did_you_mean(name, siblings) if siblings else did_you_mean(key, known_keys)

@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Before W&B is imported: tests reach no host, and never use the developer's account.
+for name in [name for name in os.environ if name.startswith("WANDB_")]:
+    del os.environ[name]
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+if "PYTEST_XDIST_WORKER" in os.environ:  # The workers share the cores.
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def _forget_the_last_seed(monkeypatch):
+    """`seed_everything` leaves its seed in the environment, where the next test's datamodule would find it."""
+    monkeypatch.delenv("PL_GLOBAL_SEED", raising=False)
+
+
+@pytest.fixture(scope="session")
+def real_files():
+    """The folder that holds `data/` and `cases/`; see docs/development.md."""
+    if not (root := os.environ.get("CONCEPTLIGHT_TEST_DATA")):
+        pytest.skip("CONCEPTLIGHT_TEST_DATA is not set")
+    root = Path(root).resolve()
+    return root if (root / "data").is_dir() else root.parent

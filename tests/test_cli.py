@@ -1,0 +1,168 @@
+"""Parsing, and the answers to bad input."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import wandb
+import yaml
+
+from callbacks.wandb_logging import WandbSettings
+from conceptlight import InputError
+from conceptlight_cli.assigning import AssignSettings
+from conceptlight_cli.config import Config
+from conceptlight_cli.config_files import shipped_configs
+from conceptlight_cli.hardware import native_precision
+from tests.helpers import CHECKOUT, SMALL_DEMO, fit, run_program
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--config=folder_qpm.yaml"], "Pass --data.root DIR"),
+        (["--config=folder_qpm.yaml", "--data.root=nowhere"], "no folder nowhere. Point --data.root"),
+        (["--config=cub_qpm.yaml", "--data.root=nowhere"], "CUB-200-2011 is not in nowhere"),
+        (["--config=cubcars_qpm.yaml", "--data.root=x"], "Pass --data.first.root and --data.second.root"),
+        (["--config=cubcars_qpm.yaml", "--data.second.rot=x"], "data.second.rot is not .* Did you mean 'root'"),
+        (["--config=demo.yaml"], "Did you mean 'demo_qpm.yaml'"),
+        ([*SMALL_DEMO, "--dense.epoch=3"], "dense.epoch is not a setting. Did you mean 'epochs'"),
+        ([*SMALL_DEMO, "--data.augmentation.flop=true"], "data.augmentation.flop is not"),
+        ([*SMALL_DEMO, "--dense.epochs=many"], "dense.epochs cannot be 'many'. It takes: int"),
+        ([*SMALL_DEMO, "--data.image_size=64x64"], r"data.image_size cannot be '64x64'. It takes: int, tuple"),
+        ([*SMALL_DEMO, "--finetune.epochs=0"], "finetune.epochs must be at least 1"),
+        ([*SMALL_DEMO, "--conformal.alpha=10"], "conformal.alpha must be above 0 and below 1"),
+        ([*SMALL_DEMO, "--assign.n_features=4"], "at most 4 classes apart.*Raise assign.n_features to at least 5"),
+        ([*SMALL_DEMO, "--assign.n_features=25"], "only 24 features"),
+        ([*SMALL_DEMO, "--data.classes=1"], "only one class"),
+        ([*SMALL_DEMO, "--data.held_out_per_class=0"], "no images to calibrate on"),
+        ([*SMALL_DEMO, "--ckpt_path=last.ckpt"], "--run_dir"),
+        ([*SMALL_DEMO, "--trainer.logger=false"], "--wandb.mode disabled"),
+        ([*SMALL_DEMO, "--trainer.devices=2", "--trainer.strategy=ddp_spawn"], "Use --trainer.strategy ddp"),
+        ([*SMALL_DEMO, "--trainer.devices=2", "--trainer.strategy=ddp_fork"], "Use --trainer.strategy ddp"),
+        ([*SMALL_DEMO, "--trainer.devices=9"], "8 images cannot be divided among 9 devices"),
+        ([*SMALL_DEMO, "--trainer.precision=bf16-true"], "needs fp32 weights"),
+        ([*SMALL_DEMO, "images"], "'images' follows no option"),
+    ],
+)
+def test_a_mistake_gets_a_short_error_before_anything_is_written(arguments, message, capsys, tmp_path):
+    assert fit(*arguments) == 2
+    error = capsys.readouterr().err
+    assert re.search(message, error), error
+    assert len(error.splitlines()) <= 2
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"dense: {epoch: 3}", "dense.epoch is not a setting"),
+        (b"desne: {epochs: 3}", "Did you mean 'dense.epochs'"),
+        (b"data: {init_args: {clases: 3}}", "data.clases is not"),
+        (b"data: [", "not valid YAML"),
+        (b"", "key: value"),
+        (b"# caf\xe9\ndense: {epochs: 3}", "UTF-8"),
+    ],
+)
+def test_a_mistake_in_a_file_names_the_file(content, message, capsys):
+    Path("mine.yaml").write_bytes(content)
+    assert fit("--config=demo_qpm.yaml", "--config=mine.yaml") == 2
+    assert re.match(rf"error: mine\.yaml.*{message}", capsys.readouterr().err)
+
+
+def test_a_folder_that_is_no_run_is_not_overwritten(capsys):
+    Path("config.yaml").write_text("mine")
+    assert fit(*SMALL_DEMO, "--run_dir=.") == 2
+    assert "not a run folder" in capsys.readouterr().err
+    assert Path("config.yaml").read_text() == "mine"
+
+
+def test_an_override_wins_even_before_the_config(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        fit("--dense.epochs", "3", "--data.root", "birds", "--print_config", "--config", "cub_qpm.yaml")
+    printed = yaml.safe_load(capsys.readouterr().out)
+    assert (printed["dense"]["epochs"], printed["finetune"]["epochs"]) == (3, 40)
+    assert printed["data"]["init_args"]["root"] == "birds"
+
+
+def test_a_config_in_the_working_folder_comes_before_a_shipped_one():
+    Path("demo_qpm.yaml").write_text("dense: {epochs: 77}")
+    assert Config(["--config", "demo_qpm.yaml"]).build().dense.epochs == 77
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_every_shipped_config_survives_being_stored(name):
+    resolved = Config(["--config", name]).resolved()
+    Path("stored.yaml").write_text(yaml.safe_dump(resolved))
+    assert Config(["--config", "stored.yaml"]).resolved() == resolved
+
+
+def test_cubcars_has_cubs_settings():
+    cub, cubcars = (Config(["--config", name]).resolved() for name in ("cub_qpm.yaml", "cubcars_qpm.yaml"))
+    cub_data, cubcars_data = cub.pop("data")["init_args"], cubcars.pop("data")["init_args"]
+    assert cub == cubcars
+    assert all(cub_data[key] == cubcars_data[key] for key in cub_data.keys() & cubcars_data.keys())
+
+
+def test_the_default_sizes_suit_any_number_of_classes():
+    sizes = {n_classes: AssignSettings().sizes(512, n_classes) for n_classes in range(2, 1001)}
+    assert [sizes[n_classes] for n_classes in (2, 10, 100, 1000)] == [(5, 2), (10, 5), (30, 5), (50, 5)]
+
+
+@pytest.mark.parametrize(("native", "precision"), [(True, "bf16-mixed"), (False, "32-true")])
+def test_bf16_only_where_it_is_native(monkeypatch, native, precision):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (8, 0) if native else (7, 5))
+    assert native_precision(torch.device("cpu")) == native_precision(torch.device("cuda")) == precision
+
+
+@pytest.mark.parametrize(
+    ("key", "variable", "setting", "expected"),
+    [
+        (None, None, None, "offline"),
+        (40 * "a", None, None, "online"),
+        (40 * "a", "offline", None, "offline"),
+        (40 * "a", "disabled", None, "disabled"),
+        (40 * "a", "online", "offline", "offline"),
+        (None, None, "online", None),
+    ],
+)
+def test_wandb_is_online_only_for_a_user_who_is_logged_in(monkeypatch, tmp_path, key, variable, setting, expected):
+    wandb.teardown()
+    environment = {
+        "WANDB_API_KEY": key,
+        "WANDB_MODE": variable,
+        "WANDB_BASE_URL": "http://127.0.0.1:9",  # No request is due; if one were made, it would stay on this machine.
+        "WANDB_CONFIG_DIR": str(tmp_path),
+        "NETRC": str(tmp_path / "netrc"),
+    }
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value) if value else monkeypatch.delenv(name, raising=False)
+    try:
+        if expected:
+            assert WandbSettings(mode=setting).resolved_mode() == expected
+        else:
+            with pytest.raises(InputError, match="wandb login"):
+                WandbSettings(mode=setting).resolved_mode()
+    finally:
+        wandb.teardown()
+
+
+@pytest.mark.parametrize(
+    ("code", "heavy"),
+    [
+        ("from conceptlight_cli import main; main(['--help'])", ["torch", "lightning"]),
+        ("import splitters, conceptlight; conceptlight.qp.solve, conceptlight.conformal", ["lightning", "wandb"]),
+    ],
+)
+def test_heavy_packages_stay_unimported(code, heavy):
+    report = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); "
+    modules = run_program([sys.executable, "-c", report + code], cwd=CHECKOUT).stdout.splitlines()[-1].split()
+    assert "conceptlight" in modules
+    assert not set(heavy) & set(modules)

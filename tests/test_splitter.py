@@ -1,0 +1,152 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from scipy.linalg import eigh
+from scipy.stats import norm
+
+from conceptlight import InputError
+from splitters import MonoQPMSplitter, mixture, projection
+
+
+def planted(groups, n_per_class=30, seed=0):
+    """Feature 0 serves every class, and its codes cluster by `groups`. Each class also has a feature of its own."""
+    rng = np.random.default_rng(seed)
+    n_classes, widths = len(groups), [10, 20, 40]
+    labels = np.repeat(range(n_classes), n_per_class)
+    centres = rng.random((max(groups) + 1, sum(widths)))
+    codes = centres[np.array(groups)[labels]] + 0.05 * rng.normal(size=(len(labels), sum(widths)))
+    assignment = np.hstack([np.ones((n_classes, 1)), np.eye(n_classes)]).astype(bool)
+    features = assignment[labels] + 0.05 * rng.normal(size=(len(labels), n_classes + 1))
+    return {"codes": codes, "layer_widths": widths, "labels": labels, "features": features, "assignment": assignment}
+
+
+def concepts_of_first_feature(split):
+    return {tuple(np.flatnonzero(classes)) for classes in split.concept_assignment.T[split.concept_feature == 0]}
+
+
+@pytest.mark.parametrize(
+    ("groups", "expected"),
+    [
+        ([0, 0, 0, 0, 0, 0], {(0, 1, 2, 3, 4, 5)}),
+        ([0, 1, 0, 1, 1, 1], {(0, 2), (1, 3, 4, 5)}),
+        ([0, 1, 2, 0, 1, 2], {(0, 3), (1, 4), (2, 5)}),
+    ],
+)
+def test_planted_concepts_are_found(groups, expected):
+    inputs = planted(groups)
+    split = MonoQPMSplitter().split(**inputs)
+    assert concepts_of_first_feature(split) == expected
+    assert (split.assignment == inputs["assignment"]).all()
+    assert (split.inactive_value == inputs["features"].min(axis=0)).all()
+
+
+def test_the_texts_spectrum_finds_clear_concepts_too():
+    split = MonoQPMSplitter(spectrum="eigenvalues").split(**planted([0, 1, 0, 1]))
+    assert concepts_of_first_feature(split) == {(0, 2), (1, 3)}
+
+
+def test_the_sweep_stops_at_half_the_classes_and_at_max_concepts():
+    assert len(concepts_of_first_feature(MonoQPMSplitter().split(**planted([0, 1, 2, 3])))) <= 2
+    assert len(concepts_of_first_feature(MonoQPMSplitter(max_concepts=1).split(**planted([0, 1, 0, 1])))) == 1
+
+
+def test_a_class_whose_images_fall_in_two_concepts_owns_both():
+    inputs = planted([0, 0, 1, 1, 0])
+    inputs["codes"][-15:] = planted([0, 0, 1, 1, 1])["codes"][-15:]
+    assert concepts_of_first_feature(MonoQPMSplitter().split(**inputs)) == {(0, 1, 4), (2, 3, 4)}
+
+
+def test_a_class_with_no_correct_image_owns_every_concept():
+    inputs = planted([0, 0, 1, 1, 1])
+    inputs["features"][inputs["labels"] == 4, 5] = -1
+    assert concepts_of_first_feature(MonoQPMSplitter().split(**inputs)) == {(0, 1, 4), (2, 3, 4)}
+
+
+def test_tensors_and_another_scale_give_the_same_concepts():
+    inputs = planted([0, 1, 0, 1, 1])
+    tensors = {name: torch.as_tensor(values) for name, values in inputs.items()}
+    tensors["codes"] = (200 * tensors["codes"] + 25).clamp(0, 255).to(torch.uint8)
+    splitter = MonoQPMSplitter(depth_images=50)
+    assert (splitter.split(**inputs).concept_assignment == splitter.split(**tensors).concept_assignment).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "reason"),
+    [
+        ("codes", lambda inputs: 0 * inputs["codes"] + 0.3, "constant"),
+        ("codes", lambda inputs: inputs["codes"][30 * inputs["labels"]], "do not vary within any class"),
+        ("features", lambda inputs: 0 * inputs["features"], "fewer than two of its classes"),
+    ],
+)
+def test_a_feature_with_nothing_to_cluster_is_left_whole_and_said_to_be(name, change, reason):
+    inputs = planted([0, 0, 1, 1])
+    split = MonoQPMSplitter().split(**inputs | {name: change(inputs)})
+    assert concepts_of_first_feature(split) == {(0, 1, 2, 3)}
+    assert reason in split.left_whole[0]
+    assert "fewer than three classes" in split.left_whole[1]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_tiny_and_coarse_inputs_never_change_the_top_one(seed):
+    rng = np.random.default_rng(seed)
+    n_images = int(rng.integers(1, 25))
+    assignment = rng.random((6, 4)) < 0.6
+    features = rng.normal(size=(n_images, 4))
+    predicted = (features @ assignment.T).argmax(axis=1)
+    codes = (rng.random((n_images, 5)) < rng.random()).astype(np.uint8)
+    split = MonoQPMSplitter().split(codes, [1, 2, 2], predicted, features, assignment)
+    assert (split.assignment == assignment).all()
+    assert (split.logits(features).argmax(axis=1) == predicted).all()
+
+
+def test_mismatched_codes_are_refused():
+    with pytest.raises(InputError, match=r"codes must have shape \[60, 30\]"):
+        MonoQPMSplitter().split(**planted([0, 1]) | {"layer_widths": [10, 20]})
+
+
+def test_participation_ratio_equals_equation_12():
+    block = np.random.default_rng(0).normal(size=(200, 30)) / np.arange(1, 31) + 5
+    eigenvalues = np.linalg.eigvalsh(np.cov(block.T))
+    assert projection.participation_ratio(block, "eigenvalues") == round(
+        eigenvalues.sum() ** 2 / (eigenvalues**2).sum()
+    )
+    assert projection.participation_ratio(block) == int(np.sqrt(eigenvalues).sum() ** 2 / eigenvalues.sum())
+
+
+def test_the_projection_is_fishers_direction_among_the_principal_components():
+    rng = np.random.default_rng(0)
+    labels = np.repeat(range(3), [20, 30, 40])
+    codes = rng.normal(size=(90, 12)) + rng.normal(size=(3, 12))[labels]
+    components = (codes - codes.mean(axis=0)) @ np.linalg.eigh(np.cov(codes.T))[1][:, -5:]
+    means = np.array([components[labels == label].mean(axis=0) for label in labels])
+    direction = eigh(means.T @ means, (components - means).T @ (components - means))[1][:, -1]
+    assert abs(np.corrcoef(projection.discriminant(codes, labels, 5), components @ direction)[0, 1]) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_jenks_groups_have_the_least_squared_error(seed):
+    values = np.sort(np.random.default_rng(seed).standard_cauchy(12))
+
+    def error(groups):
+        return sum(((group - group.mean()) ** 2).sum() for group in groups)
+
+    best = min(error(np.split(values, cuts)) for cuts in itertools.combinations(range(1, 12), 3))
+    assert error(mixture.jenks_groups(values[::-1], 4)) == pytest.approx(best)
+
+
+def test_the_mixture_is_plain_em_from_the_jenks_groups_and_its_bic_counts_3m_less_1():
+    rng = np.random.default_rng(0)
+    values = np.concatenate([rng.normal(0, 1, 80), rng.normal(3, 0.5, 40)])
+    groups = mixture.jenks_groups(values, 2)
+    weights, means, variances = np.array([(len(group) / 120, group.mean(), group.var()) for group in groups]).T
+    fitted = mixture.fit_mixture(values, 2)
+    for _ in range(fitted.n_iter_):
+        densities = weights * norm.pdf(values[:, None], means, np.sqrt(variances + 1e-6))
+        shares = densities / densities.sum(axis=1, keepdims=True)
+        weights, means = shares.mean(axis=0), values @ shares / shares.sum(axis=0)
+        variances = (shares * (values[:, None] - means) ** 2).sum(axis=0) / shares.sum(axis=0)
+    log_likelihood = np.log(norm.pdf(values[:, None], means, np.sqrt(variances + 1e-6)) @ weights).sum()
+    np.testing.assert_allclose(fitted.means_[:, 0], means)
+    assert fitted.bic(values[:, None]) == pytest.approx(5 * np.log(120) - 2 * log_likelihood)

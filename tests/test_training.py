@@ -1,0 +1,71 @@
+"""The LightningModules and callbacks under a plain Trainer."""
+
+import pytest
+import torch
+from lightning import Callback, Trainer
+from torch.nn.functional import cross_entropy
+
+from callbacks import validation
+from conceptlight.losses import diversity_loss
+from conceptlight.models.backbone import Backbone, BackboneSettings
+from datamodules import GeneratedDataModule
+from lightning_modules.dense import DenseModule
+from lightning_modules.settings import DenseSettings
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*does not have many workers")
+
+
+def train(settings, *callbacks):
+    torch.manual_seed(0)
+    module = DenseModule(Backbone(BackboneSettings("test_resnet", pretrained=False)), 2, settings)
+    data = GeneratedDataModule(n_classes=2, train_per_class=6, image_size=32, batch_size=4, validation_share=0.3)
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "accelerator": "cpu"}
+    Trainer(max_epochs=settings.epochs, callbacks=list(callbacks), **quiet).fit(module, data)
+    return module
+
+
+class Recorder(Callback):
+    def __init__(self):
+        self.rates, self.losses, self.expected_losses, self.weights = [], [], [], []
+
+    def on_train_batch_start(self, trainer, module, batch, batch_idx):
+        self.rates.append([group["lr"] for group in trainer.optimizers[0].param_groups])
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            logits, _, maps = module.model(batch[0])
+            diversity = diversity_loss(maps, module.model.linear.weight[logits.argmax(dim=1)])
+        self.expected_losses.append((cross_entropy(logits, batch[1]) + 0.196 * diversity).item())
+
+    def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
+        self.losses.append(outputs["loss"].item())
+
+    def on_train_epoch_end(self, trainer, module):
+        self.weights.append(module.model.linear.weight.detach().clone())
+
+
+def test_the_published_loss_and_step_schedule():
+    recorder = Recorder()
+    train(DenseSettings(epochs=3, optimizer="sgd", schedule="step", step_epochs=2, lr=0.005, head_lr=0.01), recorder)
+    assert recorder.losses == pytest.approx(recorder.expected_losses, abs=1e-5)
+    torch.testing.assert_close(recorder.rates, 4 * [[0.005, 0.01]] + 2 * [[0.002, 0.004]])
+
+
+def test_one_cycle_peaks_at_each_groups_rate_and_ends_near_zero():
+    recorder = Recorder()
+    train(DenseSettings(epochs=5), recorder)
+    assert max(recorder.rates) == pytest.approx([1e-3, 5e-3])
+    assert max(recorder.rates[-1]) < 1e-6
+
+
+def test_the_best_validation_epoch_is_kept_and_nll_breaks_ties(monkeypatch):
+    results = iter([(0.5, 0.1), (0.9, 0.7), (0.9, 0.6), (0.8, 0.2)])
+    monkeypatch.setattr(
+        validation, "classification_metrics", lambda *_: dict(zip(("accuracy", "nll"), next(results), strict=True))
+    )
+    recorder = Recorder()
+    module = train(DenseSettings(epochs=4), validation.KeepBestEpoch(), recorder)
+    assert [torch.equal(module.model.linear.weight, weights) for weights in recorder.weights] == [
+        False,
+        False,
+        True,
+        False,
+    ]
