@@ -77,7 +77,7 @@ def test_matching_equals_the_assignment_over_all_subsets(seed):
     n_classes = int(rng.integers(1, min(math.comb(k, m), 40) + 1))
     gain = rng.normal(size=k) + rng.choice([0, 0.05, 1]) * rng.normal(size=(n_classes, k))
     gain = gain.round() if seed % 3 == 0 else gain
-    assignment = matching.best_distinct_assignment(gain, m)
+    assignment, _ = matching.best_distinct_assignment(gain, m)
     assert (assignment.sum(axis=1) == m).all()
     assert len(np.unique(assignment, axis=0)) == n_classes
     assert gain[assignment].sum() == pytest.approx(best_total(gain, m))
@@ -99,6 +99,16 @@ def test_all_swaps_scored_at_once_equal_each_scored_alone(seed):
 def test_indistinguishable_classes_still_get_distinct_features():
     problem = (np.zeros((12, 20)), np.zeros((12, 12)), np.zeros(12), 6, 3)
     assert_valid(qp.solve(*problem), *problem)
+
+
+def test_a_restart_stops_when_its_work_is_spent(monkeypatch):
+    problem, calls = instance(1, n_dense=30), []
+    monkeypatch.setattr(swaps, "_MOST_WORK", 1)
+    monkeypatch.setattr(
+        swaps, "best_distinct_assignment", lambda *given: calls.append(1) or matching.best_distinct_assignment(*given)
+    )
+    assert_valid(qp.solve(*problem, restarts=3), *problem)
+    assert len(calls) == 3
 
 
 def test_the_seed_decides_the_result_and_tensors_equal_arrays():

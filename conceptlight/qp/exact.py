@@ -54,7 +54,7 @@ def solve_exact(
     if result.x is None:
         raise InputError(f"HiGHS found no solution ({result.message}). Raise time_limit, or use qp.solve.")
     selected = np.flatnonzero(result.x[:n_dense] > 0.5)
-    assignment = best_distinct_assignment(problem.gain[selected].T, n_per_class)
+    assignment, _ = best_distinct_assignment(problem.gain[selected].T, n_per_class)
     return Solution(selected, assignment, problem.objective(selected, assignment), optimal=result.status == 0)
 
 

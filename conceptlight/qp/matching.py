@@ -18,13 +18,16 @@ _GROWTH = 4
 _CANDIDATES_AT_ONCE = 1 << 22
 
 
-def best_distinct_assignment(gain: Array, n_per_class: int) -> Array:
-    """For gain [C, K], the bool assignment [C, K] of highest total with `n_per_class` a row and no two rows alike."""
+def best_distinct_assignment(gain: Array, n_per_class: int) -> tuple[Array, int]:
+    """For gain [C, K], the bool assignment [C, K] of highest total with `n_per_class` a row and no two rows alike.
+
+    Also returns the work that it took, as the number of offers over all its matchings.
+    """
     n_classes, n_features = gain.shape
     n_subsets = math.comb(n_features, n_per_class)
     owners, values, subsets = np.empty(0, np.intp), np.empty(0), np.empty((0, n_per_class), np.intp)
     stand_in_values = np.full(n_classes, -np.inf)
-    needy, n_offers = np.arange(n_classes), _FIRST_OFFERS
+    needy, n_offers, work = np.arange(n_classes), _FIRST_OFFERS, 0
 
     while len(needy):
         # C offers always suffice, since the other classes can take at most C - 1 of them.
@@ -38,11 +41,12 @@ def best_distinct_assignment(gain: Array, n_per_class: int) -> Array:
         values = np.concatenate([values[keep], new_values.ravel()])
         subsets = np.concatenate([subsets[keep], new_subsets.reshape(-1, n_per_class)])
         taken = _match(owners, values, subsets, stand_in_values)
+        work += len(owners)
         needy, n_offers = np.flatnonzero(taken < 0), n_offers * _GROWTH
 
     assignment = np.zeros(gain.shape, bool)
     np.put_along_axis(assignment, subsets[taken], True, axis=1)
-    return assignment
+    return assignment, work
 
 
 def best_subsets(gain: Array, size: int, count: int) -> tuple[Array, Array]:

@@ -56,12 +56,11 @@ def solve(
     # The products are too small to gain from threads, and one thread sums in one order on any number of cores.
     with threadpool_limits(1), progress_bar("solver", numbers, show=progress, unit="restart") as bar:
         for number in bar:
-            search = SwapSearch(problem, deadline)
-            found = _restart(problem, search, np.random.default_rng([seed, number]))
+            found = _restart(problem, SwapSearch(problem, deadline), np.random.default_rng([seed, number]))
             best = found if best is None or found.objective > best.objective else best
             history.append(best.objective)
             bar.set_postfix(objective=f"{best.objective:.2f}", refresh=False)
-            if search.out_of_time():
+            if time.monotonic() >= deadline:
                 break
     assert best is not None
     return replace(best, history=tuple(history))
@@ -71,7 +70,7 @@ def _restart(problem: Problem, search: SwapSearch, rng: np.random.Generator) -> 
     n_dense = len(problem.bias)
     best = search.climb(search.relaxed_climb(rng.choice(n_dense, problem.n_features, replace=False)))
     for kick in range(_KICKS):
-        if search.out_of_time():
+        if search.exhausted():
             break
         selected = _kicked(best.selected, n_dense, rng)
         # Where many classes want the same features the relaxed objective misleads, so some kicks do without it.

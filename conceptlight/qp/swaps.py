@@ -14,22 +14,26 @@ from conceptlight.qp.problem import Problem, Solution
 
 _TOLERANCE = 1e-7
 _SWAPS_TRIED = 40
+# Where most classes compete for the same features, a matching costs a hundred times the usual. Capping the work, and
+# not the seconds, keeps such a search short and its result reproducible.
+_MOST_WORK = 3_000_000
 
 
 class SwapSearch:
-    """Climbs from a selection to a local optimum, or as far as it gets by `deadline` (on `time.monotonic`)."""
+    """Climbs from a selection to a local optimum, unless its work or its `deadline` (`time.monotonic`) runs out."""
 
     def __init__(self, problem: Problem, deadline: float) -> None:
         self._problem = problem
         self._deadline = deadline
         self._solutions: dict[bytes, Solution] = {}
+        self._work = 0
 
-    def out_of_time(self) -> bool:
-        return time.monotonic() >= self._deadline
+    def exhausted(self) -> bool:
+        return self._work >= _MOST_WORK or time.monotonic() >= self._deadline
 
     def relaxed_climb(self, selected: Array) -> Array:
         """Take the best swap until none raises the relaxed objective."""
-        while not self.out_of_time():
+        while not self.exhausted():
             values, current = self.relaxed_values(selected)
             best = int(values.argmax())
             if values.flat[best] <= current + _TOLERANCE:
@@ -44,7 +48,7 @@ class SwapSearch:
             values = self.relaxed_values(current.selected)[0].ravel()
             hopeful = np.flatnonzero(values > current.objective + _TOLERANCE)
             for swap in hopeful[np.argsort(-values[hopeful], kind="stable")[:_SWAPS_TRIED]]:
-                if self.out_of_time():
+                if self.exhausted():
                     return current
                 candidate = self.complete(_swapped(current.selected, swap))
                 if candidate.objective > current.objective + _TOLERANCE:
@@ -57,7 +61,8 @@ class SwapSearch:
         """The best solution with these features."""
         selected = np.sort(selected)
         if (key := selected.tobytes()) not in self._solutions:
-            assignment = best_distinct_assignment(self._problem.gain[selected].T, self._problem.n_per_class)
+            assignment, work = best_distinct_assignment(self._problem.gain[selected].T, self._problem.n_per_class)
+            self._work += work
             self._solutions[key] = Solution(selected, assignment, self._problem.objective(selected, assignment))
         return self._solutions[key]
 
