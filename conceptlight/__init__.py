@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from conceptlight.errors import InputError
 
 if TYPE_CHECKING:
-    from conceptlight import conformal, qp
+    from conceptlight import conformal, qp, transport
 
-__all__ = ["InputError", "__version__", "conformal", "qp"]
+__all__ = ["InputError", "__version__", "conformal", "qp", "transport"]
 __version__ = "0.1.0"
 
 

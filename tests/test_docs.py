@@ -16,7 +16,15 @@ def test_the_api_pages_examples_run():
 
 @pytest.mark.parametrize(
     "package",
-    ["conceptlight", "conceptlight.qp", "conceptlight.conformal", "splitters", "datamodules", "conceptlight_cli"],
+    [
+        "conceptlight",
+        "conceptlight.qp",
+        "conceptlight.conformal",
+        "conceptlight.transport",
+        "splitters",
+        "datamodules",
+        "conceptlight_cli",
+    ],
 )
 def test_every_public_name_is_documented(package):
     assert [

@@ -1,0 +1,104 @@
+"""Sinkhorn's iterations as batched matrix-vector products, and the gradient of their limit.
+
+`rows` [B, P] and `columns` [B, M] are the marginals. Both passes work in rounds, after each of which the images that
+have converged leave the batch.
+"""
+
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+_ROUND = 20
+_LARGEST_SCALING = 1e8
+
+
+def implicit_plan(
+    cost: Tensor, rows: Tensor, columns: Tensor, epsilon: float, tolerance: float, max_iterations: int
+) -> Tensor:
+    return _ImplicitPlan.apply(cost, rows, columns, epsilon, tolerance, max_iterations)
+
+
+class _ImplicitPlan(torch.autograd.Function):
+    """The backward pass needs the plan alone, so no iteration is stored."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, cost: Tensor, rows: Tensor, columns: Tensor, epsilon: float, tolerance: float, max_iterations: int
+    ) -> Tensor:
+        plan = _solve(cost / -epsilon, rows, columns, tolerance, max_iterations)
+        ctx.save_for_backward(plan)
+        ctx.settings = epsilon, tolerance, max_iterations
+        return plan
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
+        (plan,), (epsilon, tolerance, max_iterations) = ctx.saved_tensors, ctx.settings
+        with torch.autocast(plan.device.type, enabled=False):
+            x, y = _marginal_corrections(plan, incoming * plan, tolerance, max_iterations)
+            gradient = (x[:, :, None] - incoming).add_(y[:, None, :]).mul_(plan).div_(epsilon)
+        return gradient, None, None, None, None, None
+
+
+def _solve(log_kernel: Tensor, rows: Tensor, columns: Tensor, tolerance: float, max_iterations: int) -> Tensor:
+    """Each round opens with one iteration in the log domain, which is slow but cannot overflow at any epsilon.
+
+    That gives a kernel close to the plan, on which the fast iterations need only moderate scalings.
+    """
+    plans = torch.empty_like(log_kernel)
+    images = torch.arange(len(plans), device=plans.device)
+    potential = columns.log()
+    for done in range(0, max_iterations, _ROUND):
+        kernel = (log_kernel + potential[:, None, :]).softmax(dim=2).mul_(rows[:, :, None])
+        u, v = torch.ones_like(rows), _scaling(columns, kernel.sum(dim=1))
+        for _ in range(min(_ROUND, max_iterations - done) - 1):
+            u = _scaling(rows, _times(kernel, v))
+            v = _scaling(columns, _times(kernel.mT, u))
+        plan = kernel.mul_(u[:, :, None]).mul_(v[:, None, :])
+        plans[images] = plan
+        error = (plan.sum(dim=2) - rows).abs().sum(dim=1) + (plan.sum(dim=1) - columns).abs().sum(dim=1)
+        if not (going := error > tolerance).any():
+            break
+        potential = potential + v.log()
+        if not going.all():
+            images, log_kernel, rows, columns, potential = (
+                each[going] for each in (images, log_kernel, rows, columns, potential)
+            )
+    return plans
+
+
+def _marginal_corrections(
+    plan: Tensor, weighted: Tensor, tolerance: float, max_iterations: int
+) -> tuple[Tensor, Tensor]:
+    """x [B, P] and y [B, M] such that (x_i + y_j) plan_ij has the row and column sums of `weighted`.
+
+    A change of cost may not change the marginals, and these terms take back what it would. They have a stopping rule
+    of their own, because a plan can converge at once while its gradient does not.
+    """
+    tiny = torch.finfo(plan.dtype).tiny
+    rows, columns = plan.sum(dim=2).clamp_min(tiny), plan.sum(dim=1).clamp_min(tiny)
+    row_targets, column_targets = weighted.sum(dim=2), weighted.sum(dim=1)
+    allowed = tolerance * weighted.abs().sum(dim=(1, 2))
+    x, y = torch.zeros_like(rows), torch.zeros_like(columns)
+    going = torch.ones(len(plan), 1, dtype=torch.bool, device=plan.device)
+    for _ in range(0, max_iterations, _ROUND):
+        for _ in range(_ROUND):
+            x = torch.where(going, (row_targets - _times(plan, y)) / rows, x)
+            y = torch.where(going, (column_targets - _times(plan.mT, x)) / columns, y)
+        going = ((row_targets - x * rows - _times(plan, y)).abs().sum(dim=1) > allowed)[:, None]
+        if not going.any():
+            return x, y
+    warnings.warn("Sinkhorn's gradient did not reach its tolerance. Raise max_iterations or epsilon.", stacklevel=1)
+    return x, y
+
+
+def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
+    return torch.bmm(vectors[:, None, :], matrices.mT)[:, 0]
+
+
+def _scaling(wanted: Tensor, found: Tensor) -> Tensor:
+    """Bounded, so that a sum that has underflowed gives no infinity. The next round carries on from there."""
+    return (wanted / found.clamp_min(torch.finfo(found.dtype).tiny)).clamp(1 / _LARGEST_SCALING, _LARGEST_SCALING)
