@@ -16,6 +16,8 @@ from splitters.base import Splitter
 from splitters.mixture import memberships
 from splitters.projection import Spectrum, UnsplittableError, choose_depth, discriminant, participation_ratio
 
+_IMAGES_WORTH_THREADS = 1000  # Smaller decompositions run faster on one.
+
 
 @dataclass(frozen=True, kw_only=True)
 class MonoQPMSplitter(Splitter):
@@ -36,9 +38,9 @@ class MonoQPMSplitter(Splitter):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        require_at_least(1, {"max_concepts": self.max_concepts})
-        require_at_least(2, {"depth_images": self.depth_images})
-        require_at_least(0, {"seed": self.seed})
+        require_at_least(1, {"monoqpm.max_concepts": self.max_concepts})
+        require_at_least(2, {"monoqpm.depth_images": self.depth_images})
+        require_at_least(0, {"monoqpm.seed": self.seed})
         if self.spectrum not in get_args(Spectrum):
             raise InputError(f"spectrum must be {' or '.join(get_args(Spectrum))}, not {self.spectrum!r}.")
 
@@ -64,15 +66,14 @@ class MonoQPMSplitter(Splitter):
         correct = ConceptSplit.unsplit(assignment).logits(features).argmax(axis=1) == labels
 
         owners, left_whole = [], {}
-        # Hundreds of small decompositions run faster on one thread, and then alike on any number of cores.
-        with threadpool_limits(1):
-            for feature, classes in enumerate(progress_bar("splitter", assignment.T, show=progress, unit="feature")):
-                rows = correct & classes[labels]
-                try:
+        for feature, classes in enumerate(progress_bar("splitter", assignment.T, show=progress, unit="feature")):
+            rows = correct & classes[labels]
+            try:
+                with threadpool_limits(None if rows.sum() >= _IMAGES_WORTH_THREADS else 1):
                     owners.append(self._split_feature(codes[rows], widths, labels[rows], classes))
-                except UnsplittableError as reason:
-                    owners.append(classes[:, None])
-                    left_whole[feature] = str(reason)
+            except UnsplittableError as reason:
+                owners.append(classes[:, None])
+                left_whole[feature] = str(reason)
         concept_feature = np.repeat(np.arange(len(owners)), [owns.shape[1] for owns in owners])
         return ConceptSplit(np.hstack(owners), concept_feature, features.min(axis=0), left_whole)
 

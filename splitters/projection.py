@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from sklearn.decomposition import PCA
+from scipy.linalg import eigh
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from conceptlight.arrays import Array
@@ -24,8 +24,8 @@ def participation_ratio(block: Array, spectrum: Spectrum = "singular_values") ->
     """
     if not np.ptp(block, axis=0).any():
         return 0
-    centred = block - block.mean(axis=0, dtype=np.float64)
-    values = np.linalg.svd(centred, compute_uv=False) ** (1 if spectrum == "singular_values" else 2)
+    squares = np.linalg.eigvalsh(_smaller_gram(_centred(block)))
+    values = squares[_above_rounding(squares)] ** (0.5 if spectrum == "singular_values" else 1)
     ratio = values.sum() ** 2 / (values**2).sum()
     return math.floor(ratio + 1e-9) if spectrum == "singular_values" else round(ratio)
 
@@ -42,6 +42,19 @@ def choose_depth(ratios: Sequence[int]) -> int:
     return int(np.argmax(ratios[:best])) if any(ratios[:best]) else best
 
 
+def principal_components(codes: Array, n_components: int) -> Array:
+    """[n, at most n_components]: exact PCA, strongest first.
+
+    At these shapes scikit-learn's default is randomised, so the concepts would change from run to run, and its exact
+    solver is several times slower than the Gram matrix.
+    """
+    centred = _centred(codes)
+    gram = _smaller_gram(centred)
+    squares, vectors = eigh(gram, subset_by_index=(max(len(gram) - n_components, 0), len(gram) - 1))
+    kept = np.flatnonzero(_above_rounding(squares))[::-1]
+    return vectors[:, kept] * np.sqrt(squares[kept]) if len(gram) == len(centred) else centred @ vectors[:, kept]
+
+
 def discriminant(codes: Array, labels: Array, n_components: int) -> Array:
     """[n]: the codes on the first LDA direction within their `n_components` principal components."""
     classes, first, index = np.unique(labels, return_index=True, return_inverse=True)
@@ -49,8 +62,7 @@ def discriminant(codes: Array, labels: Array, n_components: int) -> Array:
         raise UnsplittableError("its codes do not vary within any class")
     # With more components than this, some direction would separate the classes perfectly by chance.
     n_components = min(n_components, len(labels) - len(classes))
-    # The default solver is randomised at these shapes, and the concepts would change from run to run.
-    components = PCA(n_components, svd_solver="full").fit_transform(codes.astype(np.float64))
+    components = principal_components(codes, n_components)
     with np.errstate(invalid="ignore"):  # scikit-learn divides 0 by 0 when the class means coincide.
         projected = LinearDiscriminantAnalysis(n_components=1).fit_transform(components, labels)
     if not projected.size:
@@ -58,3 +70,16 @@ def discriminant(codes: Array, labels: Array, n_components: int) -> Array:
     values = projected[:, 0]
     # The direction's sign is arbitrary, and the order of the concepts depends on it.
     return values if values[index == 0].mean() <= 0 else -values
+
+
+def _centred(block: Array) -> Array:
+    return block - block.mean(axis=0, dtype=np.float64)
+
+
+def _smaller_gram(centred: Array) -> Array:
+    """Either product has the squared singular values as its eigenvalues."""
+    return centred @ centred.T if len(centred) <= centred.shape[1] else centred.T @ centred
+
+
+def _above_rounding(squares: Array) -> Array:
+    return squares > 1e-12 * squares.max()

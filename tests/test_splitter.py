@@ -5,6 +5,7 @@ import pytest
 import torch
 from scipy.linalg import eigh
 from scipy.stats import norm
+from sklearn.decomposition import PCA
 
 from conceptlight import InputError
 from splitters import MonoQPMSplitter, mixture, projection
@@ -113,6 +114,14 @@ def test_participation_ratio_equals_equation_12():
         eigenvalues.sum() ** 2 / (eigenvalues**2).sum()
     )
     assert projection.participation_ratio(block) == int(np.sqrt(eigenvalues).sum() ** 2 / eigenvalues.sum())
+
+
+@pytest.mark.parametrize("shape", [(20, 50), (30, 30), (50, 20)])
+def test_principal_components_are_scikit_learns_up_to_sign(shape):
+    codes = np.random.default_rng(0).random(shape).astype(np.float16)
+    expected = PCA(6, svd_solver="full").fit_transform(codes.astype(float))
+    found = projection.principal_components(codes, 6)
+    np.testing.assert_allclose(found * np.sign((found * expected).sum(axis=0)), expected, atol=1e-9)
 
 
 def test_the_projection_is_fishers_direction_among_the_principal_components():
