@@ -25,6 +25,8 @@ class KeepBestEpoch(Callback):
         validation = predict_split(trainer, "validation")
         metrics = classification_metrics(validation.logits, validation.labels)
         pl_module.log_dict({f"{module.name}/val_{name}": value for name, value in metrics.items()}, sync_dist=True)
+        # A user's callbacks serve every stage, so what they monitor needs a name without the model's.
+        pl_module.log_dict({f"val_{name}": value for name, value in metrics.items()}, sync_dist=True, logger=False)
         merit = [metrics["accuracy"], -metrics["nll"]]
         if not self._best or merit > self._best["merit"]:
             weights = {name: tensor.to("cpu", copy=True) for name, tensor in module.model.state_dict().items()}

@@ -34,7 +34,11 @@ class WandbSettings:
         import wandb
 
         # W&B's own settings know of WANDB_MODE and of `wandb offline`.
-        mode = self.mode or wandb.setup(wandb.Settings(silent=True)).settings.mode
+        try:
+            mode = self.mode or wandb.setup(wandb.Settings(silent=True)).settings.mode
+        except (ValueError, wandb.Error) as error:
+            reason = " ".join(line.strip() for line in str(error).splitlines()[:3])
+            raise InputError(f"W&B refuses its settings: {reason}\nCorrect the WANDB_ variables.") from error
         if mode != "online" or wandb.login(prompt=False, verify=False):
             return "offline" if mode == "dryrun" else mode
         if "online" in (self.mode, os.environ.get("WANDB_MODE")):

@@ -9,6 +9,10 @@ from torch import nn
 T = TypeVar("T")
 
 
+class FirstRankError(Exception):
+    """Rank 0 has failed at work that this rank waited for, and it reports why."""
+
+
 def _active() -> bool:
     return dist.is_available() and dist.is_initialized()
 
@@ -36,11 +40,21 @@ def gather(value: T) -> list[T]:
 
 
 def on_first_rank(work: Callable[[], T]) -> T:
-    """Do `work` on rank 0 alone. The other ranks wait for it and receive its result."""
-    box: list[Any] = [work() if rank() == 0 else None]
-    if _active():
+    """Do `work` on rank 0 alone. The other ranks wait, and receive its result or raise `FirstRankError`."""
+    if not _active():
+        return work()
+    box: list[Any] = [False, None]
+    try:
+        if rank() == 0:
+            box = [True, work()]
+    except Exception:
         dist.broadcast_object_list(box)
-    return box[0]
+        raise
+    dist.broadcast_object_list(box)
+    succeeded, result = box
+    if not succeeded:
+        raise FirstRankError
+    return result
 
 
 def adopt_first_ranks_buffers(model: nn.Module) -> None:

@@ -27,9 +27,16 @@ def open_image(path: Path, box: Box | None = None) -> Image.Image:
         raise InputError(f"Cannot read the image {path} ({error}). Replace or remove the file.") from error
 
 
+def has_deep_pixels(image: Image.Image) -> bool:
+    return image.mode[0] in "IF"
+
+
 def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255 instead of scaling.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if has_deep_pixels(image):  # Pillow's own conversion clips them at 255 instead of scaling.
+        shares = np.asarray(image) / (1 if image.mode == "F" else 65535)
+        if not 0 <= shares.min() <= shares.max() <= 1:
+            raise ValueError("its pixels are neither 16-bit integers nor floats from 0 to 1")
+        image = Image.fromarray(np.rint(255 * shares).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

@@ -42,7 +42,8 @@ def predict(model: Classifier, batches: Batches, progress: str | None = None, *,
         blocks = stack.enter_context(recording_codes(model.backbone)) if codes else []
         for images, labels in _on_device_of(model, batches, progress):
             output = model(images)
-            rows.append([column.cpu() for column in (output.logits, output.features, labels, *blocks)])
+            # Copied: a tensor from a loader's worker holds a file descriptor for as long as it lives.
+            rows.append([column.to("cpu", copy=True) for column in (output.logits, output.features, labels, *blocks)])
             blocks.clear()
         rows = [row for part in distributed.gather(rows) for row in part]
         logits, features, labels, *all_blocks = (torch.cat(column) for column in zip(*rows, strict=True))

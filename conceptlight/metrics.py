@@ -23,7 +23,13 @@ def concept_metrics(
         class_similarity: [C, C] ground-truth similarity.
         origins: [C], the dataset or family that each class comes from.
     """
-    metrics = {"concepts_per_feature": len(split.concept_feature) / len(split.inactive_value)}
+    n_features = len(split.inactive_value)
+    # Concepts of one feature that have the same classes act as one (appendix B).
+    distinct = np.unique(np.vstack([split.concept_feature, split.concept_assignment]), axis=1)
+    metrics = {
+        "concepts_per_feature": len(split.concept_feature) / n_features,
+        "effective_concepts_per_feature": distinct.shape[1] / n_features,
+    }
     if class_similarity is not None:
         similarity = concept_classes_similarity(split.concept_assignment, class_similarity)
         if similarity is not None:

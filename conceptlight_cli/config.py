@@ -27,6 +27,8 @@ _DECIDED_ELSEWHERE = {
     "trainer.logger": "Logging goes to W&B. To turn it off, pass --wandb.mode disabled.",
     "trainer.use_distributed_sampler": "The datamodule deals images to the devices itself, without padding.",
     "trainer.overfit_batches": "Use --trainer.limit_train_batches or --data.classes.",
+    "trainer.val_check_interval": "Use --conformal.every_n_epochs and --split.every_n_epochs.",
+    "trainer.check_val_every_n_epoch": "Use --conformal.every_n_epochs and --split.every_n_epochs.",
     "trainer.barebones": "Pass --wandb.mode disabled and --trainer.enable_progress_bar false.",
 }
 

@@ -41,6 +41,7 @@ def quieten_libraries() -> None:
     """Call it after Lightning is imported, since the import sets Lightning's log level."""
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    logging.getLogger("lightning.pytorch.profilers").setLevel(logging.INFO)  # A profiler's report was asked for.
     for message in _ROUTINE_WARNINGS:
         warnings.filterwarnings("ignore", message=message)
 

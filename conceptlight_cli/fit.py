@@ -3,14 +3,14 @@
 import logging
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from lightning import seed_everything
 
 from conceptlight import distributed
 from conceptlight.conformal.calibration import images_needed
-from conceptlight.errors import InputError
+from conceptlight.errors import InputError, some_of
 from conceptlight_cli import console, run_folder
 from conceptlight_cli.config import Config, flatten
 from conceptlight_cli.qpm_pipeline import QPMPipeline
@@ -57,7 +57,8 @@ class Fit:
                 assert shared is not None
                 self._run_stages(*shared)
 
-            self.trainers.launch(on_every_rank)
+            with suppress(distributed.FirstRankError):  # Rank 0 has the message and the exit status.
+                self.trainers.launch(on_every_rank)
 
     def _check_sizes(self) -> None:
         catalog, alpha, n_devices = self.data.catalog, self.settings.conformal.alpha, self.trainers.world_size
@@ -70,7 +71,7 @@ class Fit:
         if n_calibration < images_needed(alpha) and not self.trainers.is_trial:
             log.warning(
                 "conformal.alpha %s needs %d calibration images and there are %d, so every prediction set will hold "
-                "every class. Add images, or raise data.calibration_share or conformal.alpha.",
+                "every class. Calibrate on more images (data.calibration_share), or raise conformal.alpha.",
                 *(alpha, images_needed(alpha), n_calibration),
             )
 
@@ -79,11 +80,17 @@ class Fit:
         catalog, trainers = self.data.catalog, self.trainers
         check_readable(catalog)
         wandb_mode = "disabled" if trainers.is_trial else self.settings.wandb.resolved_mode()
-        identity = run_folder.settings_that_matter(dict(flatten(self.config.resolved())), catalog.fingerprint())
+        flat = dict(flatten(self.config.resolved()))
+        identity = run_folder.settings_that_matter(flat, catalog.fingerprint())
         if trainers.is_trial:
             path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="conceptlight-trial-")))
+        elif self.settings.run_dir:
+            path = self.settings.run_dir.expanduser()
         else:
-            path = (self.settings.run_dir or run_folder.default_path(self.config.name, identity)).expanduser()
+            path = run_folder.default_path(self.config.name, identity)
+            for key, root in flat.items():
+                if key.endswith(".root") and root and path.resolve().is_relative_to(Path(root).resolve()):
+                    raise InputError(f"runs/ would lie inside {key}, which is only read. Pass a --run_dir outside it.")
         if not (path / "checkpoints").exists():
             self.pipeline.fetch_weights()
         run = stack.enter_context(RunFolder.claim(path, identity))
@@ -92,7 +99,8 @@ class Fit:
 
         counts = {split: len(catalog.of(split)) for split in ("train", "validation", "calibration", "test")}
         described = ", ".join(f"{count:,} {split}" for split, count in counts.items() if count)
-        log.info("Data: %d classes; %s images", len(catalog.class_names), described)
+        log.info("%d classes: %s", len(catalog.class_names), some_of(catalog.class_names, 2))
+        log.info("Images: %s", described)
         log.info("Devices: %d x %s, precision %s", trainers.world_size, trainers.device.type, trainers.precision)
         return run, "disabled" if self._is_finished(run) else wandb_mode
 

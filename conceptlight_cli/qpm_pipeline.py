@@ -56,6 +56,7 @@ class QPMPipeline:
         self.splitter: MonoQPMSplitter = settings.split.monoqpm
         self.split_every_n_epochs: int = settings.split.every_n_epochs
         self.conformal: ConformalSettings = settings.conformal
+        self._has_estimated = False
         self.stages = [
             Stage("dense", "Training the dense model", self._train_dense),
             Stage("assign", "Choosing each class's features", self._assign),
@@ -78,7 +79,7 @@ class QPMPipeline:
     def _train_dense(self, runner: StageRunner) -> dict[str, float]:
         module = DenseModule(Backbone(self.backbone), self._n_classes, self.dense)
         evaluation = ConformalEvaluation(self.conformal, runner.seed)
-        runner.train(module, self.dense.epochs, [evaluation, self._time_estimate(runner)])
+        runner.train(module, self.dense.epochs, [evaluation, *self._time_estimate(runner)])
         distributed.on_first_rank(lambda: write_tensors(_dense_file(runner.run), module.model.state_dict()))
         return evaluation.metrics
 
@@ -106,7 +107,7 @@ class QPMPipeline:
             self.splitter, self.split_every_n_epochs, catalog.class_similarity(), catalog.mixed_origins()
         )
         evaluation = ConformalEvaluation(self.conformal, runner.seed, splitting)
-        runner.train(module, self.finetune.epochs, [splitting, evaluation])
+        runner.train(module, self.finetune.epochs, [splitting, evaluation, *self._time_estimate(runner)])
 
         concepts, calibration = splitting.split, evaluation.calibration
         assert concepts is not None
@@ -137,18 +138,24 @@ class QPMPipeline:
         model.load_state_dict(load_file(_dense_file(run)))
         return model
 
-    def _time_estimate(self, runner: StageRunner) -> TimeEstimate:
-        def passes(epochs: int, every: int) -> int:
-            return 1 + ((epochs - 1) // every if every else 0)
+    def _time_estimate(self, runner: StageRunner) -> list[TimeEstimate]:
+        """For the first stage that trains in this process, and nothing for a later one."""
+        if self._has_estimated:
+            return []
+        self._has_estimated = True
 
-        dense, finetune = runner.trainers.epochs(self.dense.epochs), runner.trainers.epochs(self.finetune.epochs)
+        def passes(epochs: int, every: int) -> int:
+            return min(epochs, 1 + ((epochs - 1) // every if every else 0))
+
+        dense = 0 if "dense" in runner.run.state.stages else runner.trainers.epochs(self.dense.epochs)
+        finetune = runner.trainers.epochs(self.finetune.epochs)
         of, every = self.data.catalog.of, self.conformal.every_n_epochs
         images = (
-            len(of("train")) * (1 + passes(finetune, self.split_every_n_epochs))
+            len(of("train")) * (passes(dense, 0) + passes(finetune, self.split_every_n_epochs))
             + len(of("calibration") + of("test")) * (passes(dense, every) + passes(finetune, every))
             + len(of("validation")) * (dense + finetune)
         )
-        return TimeEstimate(later_epochs=finetune, evaluation_batches=images / self.data.batch_size)
+        return [TimeEstimate(later_epochs=finetune if dense else 0, evaluation_batches=images / self.data.batch_size)]
 
 
 def _dense_file(run: RunFolder) -> Path:

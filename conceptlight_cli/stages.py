@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from lightning import Callback, LightningModule, seed_everything
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from callbacks.validation import KeepBestEpoch
 from callbacks.wandb_logging import StagedWandbLogger
 from conceptlight import distributed
+from conceptlight.errors import InputError
 from conceptlight_cli.run_folder import RunFolder
 from conceptlight_cli.trainers import Trainers
 from datamodules import ImageDataModule
@@ -63,4 +65,7 @@ class StageRunner:
         checkpoint = self.run.epoch_checkpoint(self._stage)
         resumes = distributed.on_first_rank(checkpoint.exists)
         trainer = self.trainers.new(epochs, callbacks, self.logger, checkpoint)
-        trainer.fit(module, datamodule=self.data, ckpt_path=checkpoint if resumes else None, weights_only=True)
+        try:
+            trainer.fit(module, datamodule=self.data, ckpt_path=checkpoint if resumes else None, weights_only=True)
+        except MisconfigurationException as error:
+            raise InputError(f"The trainer settings do not work here: {error}") from error

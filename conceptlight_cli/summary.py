@@ -24,7 +24,8 @@ def summary(metrics: Mapping[str, float], alpha: float) -> str:
     lines = [" ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
 
     lines += ["", f"Sets aim at {100 * (1 - alpha):g}% coverage. Lower fuzziness and smaller sets are better."]
-    lines.append(f"MonoQPM found {metrics['monoqpm/concepts_per_feature']:.2f} concepts a feature.")
+    found, effective = metrics["monoqpm/concepts_per_feature"], metrics["monoqpm/effective_concepts_per_feature"]
+    lines.append(f"MonoQPM found {found:.2f} concepts a feature, {effective:.2f} of them with distinct classes.")
     if "qpm/mixed_origin_features" in metrics:
         before, after = int(metrics["qpm/mixed_origin_features"]), int(metrics["monoqpm/mixed_origin_features"])
         lines.append(

@@ -22,18 +22,11 @@ def tracking(
     if mode == "disabled":
         yield None
         return
-    import wandb
-
     logger = StagedWandbLogger(settings, mode, run.path, run.state.wandb_id)
+    distributed.on_first_rank(lambda: _connect(logger, config))
     if distributed.rank() != 0:
         yield logger
         return
-    try:
-        logger.log_hyperparams(dict(config))
-    except wandb.Error as error:
-        raise InputError(
-            f"W&B did not start: {error}\nCheck the wandb settings, or pass --wandb.mode offline."
-        ) from error
     if mode == "online":
         log.info("W&B: %s", logger.experiment.url)
     exit_code = 1
@@ -45,3 +38,12 @@ def tracking(
         if mode == "offline":
             # Each resumption is a part of its own, and one command must carry them all.
             log.info("W&B was offline. To upload: wandb sync %s/offline-run-*", shlex.quote(str(run.path / "wandb")))
+
+
+def _connect(logger: StagedWandbLogger, config: Mapping[str, Any]) -> None:
+    import wandb
+
+    try:
+        logger.log_hyperparams(dict(config))
+    except wandb.Error as error:
+        raise InputError(f"W&B did not start: {error}\nCheck wandb.project, wandb.entity and wandb.mode.") from error

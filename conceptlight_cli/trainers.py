@@ -1,5 +1,6 @@
 """A new Trainer for each stage, all in one group of processes."""
 
+import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from callbacks.checkpoints import AtomicCheckpointIO, EpochCheckpoint
 from callbacks.progress import EpochProgress
 from conceptlight.errors import InputError, require_at_least
 from conceptlight_cli.hardware import native_precision
+
+log = logging.getLogger("conceptlight")
 
 
 class Trainers:
@@ -42,6 +45,9 @@ class Trainers:
         self.device: torch.device = self._launcher.strategy.root_device
         self.world_size = self._launcher.world_size
         self.is_first_rank = self._launcher.is_global_zero
+        for key in ("limit_val_batches", "limit_test_batches", "limit_predict_batches", "num_sanity_val_steps"):
+            if given[key] is not None and self.is_first_rank:
+                log.warning("trainer.%s has no effect: evaluation runs in callbacks, on whole splits.", key)
         self.precision = self._launcher.precision if given["precision"] else native_precision(self.device)
 
     def launch(self, work: Callable[[], None]) -> None:

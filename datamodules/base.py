@@ -1,6 +1,7 @@
 """What all datasets share: class subsets, splits, preprocessing and loaders."""
 
 import logging
+import multiprocessing
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -66,6 +67,10 @@ class ImageDataModule(LightningDataModule, ABC):
         if self.calibration_per_class is not None and self.calibration_per_class < 1:
             raise InputError("data.calibration_per_class leaves no images to calibrate on. Set it to 1 or more.")
         require_share({"data.calibration_share": self.calibration_share})
+        if self.calibration_per_class is not None and self.calibration_share != ImageDataModule.calibration_share:
+            raise InputError(
+                "data.calibration_share has no effect beside data.calibration_per_class. Set that to null."
+            )
 
     @abstractmethod
     def _read(self, seed: int) -> Catalog:
@@ -125,7 +130,7 @@ class ImageDataModule(LightningDataModule, ABC):
         draws = EpochDraws(len(samples), _run_seed(), self.trainer.current_epoch if self.trainer else 0)
         # A small last batch would upset batch norm, and could leave a rank empty. Other images fall in it each epoch.
         batches = SharedBatches(draws, min(self.batch_size, len(samples)), drop_last=True)  # type: ignore[arg-type]
-        options = self._loader_options()
+        options = self._loader_options(len(samples))
         return DataLoader(images, batch_sampler=batches, persistent_workers=options["num_workers"] > 0, **options)
 
     def evaluation_loader(self, split: Split, device: torch.device | None = None) -> DataLoader[Any]:
@@ -136,20 +141,25 @@ class ImageDataModule(LightningDataModule, ABC):
         samples = self.catalog.of(split)
         images = EvaluationImages([samples[index] for index in distributed.share(len(samples))], self.preprocessing)
         batch_size = max(self.batch_size // distributed.world_size(), 1)
-        return DataLoader(images, batch_size=batch_size, **self._loader_options(device))
+        return DataLoader(images, batch_size=batch_size, **self._loader_options(len(images), device))
 
     @property
     def _height_and_width(self) -> tuple[int, int]:
         height, width = (self.image_size,) * 2 if isinstance(self.image_size, int) else self.image_size
         return height, width
 
-    def _loader_options(self, device: torch.device | None = None) -> dict[str, Any]:
+    def _loader_options(self, n_images: int, device: torch.device | None = None) -> dict[str, Any]:
         kind = (device or (self.trainer.strategy.root_device if self.trainer else torch.device("cpu"))).type
         workers = self.num_workers
         if workers is None:
             # On a CPU the network needs the cores more than the loader does.
             spare = suggested_max_num_workers(self.trainer.num_devices if self.trainer else 1)
-            workers = min(spare // 8 if kind == "cpu" else spare, _MOST_WORKERS)
+            # A forked worker starts at once. Any other imports torch anew, which only many images repay.
+            forks = (
+                multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+            ) == "fork"
+            worthwhile = n_images // (100 if forks else 2000)
+            workers = min(spare // 8 if kind == "cpu" else spare, worthwhile, _MOST_WORKERS)
         # Without a generator of its own, every pass would draw from the one that dropout uses.
         return {"num_workers": workers, "pin_memory": kind == "cuda", "generator": torch.Generator()}
 

@@ -21,7 +21,7 @@ class Picture(Protocol):
         """The RGB image."""
 
     def identity(self) -> str:
-        """Changes when the picture does, but not when its dataset is moved."""
+        """A cheap stand-in for the pixels, such as a name and a size, that stays when the dataset is moved."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from PIL import Image
 
 from conceptlight.arrays import Array
 from conceptlight.errors import InputError, some_of
-from conceptlight.images import DECODING_ERRORS
+from conceptlight.images import DECODING_ERRORS, has_deep_pixels
 from conceptlight.progress import progress_bar
 from datamodules.catalog import Catalog, ImageFile
 
@@ -51,7 +51,10 @@ def check_readable(catalog: Catalog) -> None:
         verdicts = progress_bar("checking images", pool.map(_is_readable, files), total=len(files), unit="image")
         damaged = [str(file.path) for readable, file in zip(verdicts, files, strict=True) if not readable]
     if damaged:
-        raise InputError(f"These images are missing or damaged: {some_of(damaged, 10)}. Replace or remove them.")
+        raise InputError(
+            f"These images are missing, damaged or of an unknown pixel range: {some_of(damaged, 10)}. "
+            "Replace or remove them."
+        )
 
 
 def _is_readable(file: ImageFile) -> bool:
@@ -59,6 +62,8 @@ def _is_readable(file: ImageFile) -> bool:
         with Image.open(file.path) as image:
             image.draft(None, (1, 1))  # A JPEG is still read to its end, at a fraction of the cost.
             image.load()
+            if has_deep_pixels(image):
+                file.open()  # Their range may have no meaning as brightness.
     except DECODING_ERRORS:
         return False
     return True

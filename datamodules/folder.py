@@ -1,6 +1,7 @@
 """The user's own images, in a folder for each class."""
 
 import logging
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from datamodules.catalog import Catalog, ImageFile, Sample, Split
 
 log = logging.getLogger("conceptlight")
 
+_SPLIT_NAMES = (("train", "training"), ("val", "valid", "validation"), ("test", "testing"))
 _LAYOUTS = "<class>/ folders, or train/<class>/ and test/<class>/"
 
 
@@ -78,21 +80,33 @@ class ImageFolderDataModule(ImageDataModule):
 
     def _split_folders(self) -> dict[Split, Path]:
         found = {entry.name.lower(): entry for entry in _entries(self._root) if entry.is_dir()}
-        test = found.get("test")
-        validation = next((found[name] for name in ("val", "valid", "validation") if name in found), None)
-        if "train" not in found:
+        train, validation, test = (
+            next((found[name] for name in names if name in found), None) for names in _SPLIT_NAMES
+        )
+        if train is None:
             if (lone := test or validation) and any(entry.is_dir() for entry in _entries(lone)):
                 raise InputError(
                     f"{self.root} has {lone.name}/ but no train/. Put the training images in train/<class>/."
                 )
+            self._refuse_unknown_splits(list(found.values()))
             return {"train": self._root}
-        train = found["train"]
         if not (test or validation) and len(found) > 1 and not any(entry.is_dir() for entry in _entries(train)):
             return {"train": self._root}  # Here "train" is a class, beside "bus" and "car".
         if test and validation:
             return {"train": train, "validation": validation, "held_out": test}
         held_out = test or validation
         return {"train": train, "held_out": held_out} if held_out else {"train": train}
+
+    def _refuse_unknown_splits(self, folders: list[Path]) -> None:
+        """Folders such as seg_train/ and seg_test/ would otherwise be learnt as two classes."""
+        nested = [folder.name for folder in folders if any(entry.is_dir() for entry in _entries(folder))]
+        if any("train" in name.lower() for name in nested) and any(
+            re.search("test|val", name.lower()) for name in nested
+        ):
+            raise InputError(
+                f"The folders of {self.root} look like splits, not classes: {some_of(nested)}. "
+                "Name them train, val and test."
+            )
 
 
 def _entries(folder: Path) -> list[Path]:

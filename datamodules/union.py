@@ -1,5 +1,6 @@
 """Two datasets as one, such as CUBCars."""
 
+import logging
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from conceptlight.errors import InputError
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog
+
+log = logging.getLogger("conceptlight")
 
 _SETTINGS_OF_A_PART = ("classes", "class_step")
 
@@ -40,6 +43,14 @@ class UnionDataModule(ImageDataModule):
                 if field.name not in _SETTINGS_OF_A_PART and getattr(part, field.name) != default:
                     raise InputError(f"{part._key}.{field.name} has no effect in a union. Set data.{field.name}.")
             part._check_root()
+
+    def _chosen_classes(self, catalog: Catalog) -> Catalog:
+        chosen = super()._chosen_classes(catalog)
+        if chosen.mixed_origins() is None:
+            log.warning(
+                "All chosen classes are of one part. For some of each, set data.first.classes and data.second.classes."
+            )
+        return chosen
 
     def prepare_data(self) -> None:
         self._check_root()

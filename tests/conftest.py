@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-# Before W&B is imported: tests reach no host, and never use the developer's account.
+# Before W&B is imported: it stays offline, and never uses the developer's account.
 for name in [name for name in os.environ if name.startswith("WANDB_")]:
     del os.environ[name]
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,8 @@ from conceptlight_cli.assigning import AssignSettings
 from conceptlight_cli.config import Config
 from conceptlight_cli.config_files import shipped_configs
 from conceptlight_cli.hardware import native_precision
-from tests.helpers import CHECKOUT, SMALL_DEMO, fit, run_program
+from datamodules import Augmentation
+from tests.helpers import CHECKOUT, SMALL_DEMO, fit, run_program, write_class_folders
 
 
 @pytest.fixture(autouse=True)
@@ -42,6 +44,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
         ([*SMALL_DEMO, "--assign.n_features=25"], "only 24 features"),
         ([*SMALL_DEMO, "--data.classes=1"], "only one class"),
         ([*SMALL_DEMO, "--data.held_out_per_class=0"], "no images to calibrate on"),
+        (["--config=cub_qpm.yaml", "--data.root=x", "--data.calibration_share=0.5"], "no effect beside"),
         ([*SMALL_DEMO, "--ckpt_path=last.ckpt"], "--run_dir"),
         ([*SMALL_DEMO, "--trainer.logger=false"], "--wandb.mode disabled"),
         ([*SMALL_DEMO, "--trainer.devices=2", "--trainer.strategy=ddp_spawn"], "Use --trainer.strategy ddp"),
@@ -83,6 +86,13 @@ def test_a_folder_that_is_no_run_is_not_overwritten(capsys):
     assert Path("config.yaml").read_text() == "mine"
 
 
+def test_a_run_is_not_put_inside_the_data_unasked(capsys, tmp_path):
+    write_class_folders(tmp_path, "ab", 4)
+    assert fit("--config=folder_qpm.yaml", "--data.root=.") == 2
+    assert "runs/ would lie inside data.root" in capsys.readouterr().err
+    assert not Path("runs").exists()
+
+
 def test_an_override_wins_even_before_the_config(capsys):
     with pytest.raises(SystemExit, match="0"):
         fit("--dense.epochs", "3", "--data.root", "birds", "--print_config", "--config", "cub_qpm.yaml")
@@ -101,6 +111,49 @@ def test_every_shipped_config_survives_being_stored(name):
     resolved = Config(["--config", name]).resolved()
     Path("stored.yaml").write_text(yaml.safe_dump(resolved))
     assert Config(["--config", "stored.yaml"]).resolved() == resolved
+
+
+def test_cub_has_the_published_settings():
+    cub = Config(["--config", "cub_qpm.yaml"]).build()
+    names = (
+        "epochs",
+        "optimizer",
+        "lr",
+        "momentum",
+        "weight_decay",
+        "schedule",
+        "step_epochs",
+        "step_factor",
+        "dropout",
+        "diversity",
+    )
+    assert attrgetter(*names, "head_lr")(cub.dense) == (
+        150,
+        "sgd",
+        0.005,
+        0.9,
+        0.0005,
+        "step",
+        30,
+        0.4,
+        0.2,
+        0.196,
+        0.01,
+    )
+    assert attrgetter(*names)(cub.finetune) == (40, "sgd", 0.0001, 0.95, 0.0005, "step", 10, 0.4, 0.1, 0.196)
+    assert (cub.backbone.name, cub.backbone.unstrided_stages, *cub.assign.sizes(2048, 200)) == (
+        "resnet50.tv_in1k",
+        2,
+        50,
+        5,
+    )
+    assert attrgetter("image_size", "batch_size", "calibration_per_class", "crop_to_box")(cub.data) == (
+        224,
+        16,
+        10,
+        True,
+    )
+    assert cub.data.augmentation == Augmentation(flip=True, shift=0, color_jitter=0.1, trivial_augment=True)
 
 
 def test_cubcars_has_cubs_settings():

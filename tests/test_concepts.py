@@ -60,11 +60,16 @@ def test_an_images_logits_do_not_depend_on_its_batch():
 
 
 def test_concept_metrics_by_hand():
-    concepts = np.array([[1, 1, 1, 0], [0, 0, 0, 1], [0, 0, 1, 1]], bool).T
-    split = ConceptSplit(concepts, np.array([0, 0, 1]), np.zeros(2))
+    concepts = np.array([[1, 1, 1, 0], [0, 0, 0, 1], [0, 0, 0, 1], [0, 0, 1, 1]], bool).T
+    split = ConceptSplit(concepts, np.array([0, 0, 0, 1]), np.zeros(2))
     origins = np.array(["a", "a", "b", "b"])
     assert metrics.concept_metrics(split, (origins[:, None] == origins) * 1.0, origins) == pytest.approx(
-        {"concepts_per_feature": 1.5, "gt_concept_similarity": (1 / 3 + 1) / 2, "mixed_origin_features": 1}
+        {
+            "concepts_per_feature": 2,
+            "effective_concepts_per_feature": 1.5,
+            "gt_concept_similarity": (1 / 3 + 1) / 2,
+            "mixed_origin_features": 1,
+        }
     )
     assert metrics.concept_classes_similarity(np.eye(4, dtype=bool), np.ones((4, 4))) is None
 

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from PIL import ImageColor
+from PIL import Image, ImageColor
 
 from conceptlight import InputError, distributed
 from datamodules import Augmentation, CUBDataModule, GeneratedDataModule, ImageFolderDataModule, UnionDataModule
@@ -82,12 +82,15 @@ class TestImageFolder:
         (tmp_path / "a" / "text.png").write_text("no picture")
         write_image(cut := tmp_path / "b" / "cut.jpg", size=(200, 200))
         cut.write_bytes(cut.read_bytes()[:2000])
-        with pytest.raises(InputError, match=r"text\.png, .*cut\.jpg"):
+        Image.new("F", (2, 2), -1000).save(tmp_path / "b" / "scan.tif")
+        with pytest.raises(InputError, match=r"text\.png, .*cut\.jpg, .*scan\.tif"):
             check_readable(ImageFolderDataModule(root=tmp_path).catalog)
 
     @pytest.mark.parametrize(
         ("files", "message"),
         [
+            (["seg_train/a/1.png", "seg_test/a/1.png"], "look like splits"),
+            (["Training/a/1.png", "Training/b/1.png", "Testing/c/1.png"], "no training image: c"),
             (["1.png"], "no images in class folders"),
             (["test/a/1.png", "test/b/1.png"], "but no train/"),
             (["train/a/1.png", "train/b/1.png", "test/c/1.png"], "no training image: c"),

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 
 import torch
 from safetensors.torch import load_file
@@ -49,3 +50,25 @@ def test_from_one_dense_model_two_processes_choose_what_one_does(tmp_path):
         atol=1e-5,
         rtol=1e-4,
     )
+
+
+def test_two_processes_train_the_weights_that_one_does(tmp_path):
+    """With no dropout and a norm that looks at one image, nothing but the sum of gradients involves the ranks."""
+    exact = [
+        "--backbone.options.norm_layer=groupnorm1",
+        "--dense.dropout=0",
+        "--dense.optimizer=sgd",
+        "--trainer.max_steps=3",
+    ]
+    arguments = [*SMALL_DEMO, *exact, "--dense.schedule=step", "--dense.lr=0.05", "--wandb.mode=disabled"]
+    assert fit(*arguments, "--run_dir", tmp_path / "one") == 0
+    run_program(command("fit", *arguments, *TWO_PROCESSES, "--run_dir", tmp_path / "two"))
+    weights = (load_file(tmp_path / run / "checkpoints/dense/weights.safetensors") for run in ("one", "two"))
+    torch.testing.assert_close(*weights, atol=1e-4, rtol=1e-3)
+
+
+def test_an_error_on_the_first_rank_is_all_that_is_shown(tmp_path):
+    arguments = command("fit", *SMALL_DEMO, *TWO_PROCESSES, "--wandb.project=team/project")
+    done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    assert (done.returncode, done.stderr.count("W&B did not start")) == (2, 1)
+    assert "Traceback" not in done.stderr

@@ -62,7 +62,12 @@ def test_metrics_hold_every_model_and_measure(first_run):
         "nll",
         *map("_".join, itertools.product(("thr", "aps"), ("fuzziness", "ace", "coverage", "set_size"))),
     ]
-    concept_measures = ["concepts_per_feature", "gt_concept_similarity", "mixed_origin_features"]
+    concept_measures = [
+        "concepts_per_feature",
+        "effective_concepts_per_feature",
+        "gt_concept_similarity",
+        "mixed_origin_features",
+    ]
     expected = [
         *itertools.product(("dense", "qpm", "monoqpm"), measures),
         *itertools.product(("qpm", "monoqpm"), concept_measures),
@@ -236,6 +241,23 @@ def test_a_trial_runs_every_stage_and_keeps_nothing(tmp_path, capsys):
     assert fit(*SMALL_DEMO, "--trainer.fast_dev_run=true") == 0
     assert "MonoQPM" in capsys.readouterr().out
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_users_callback_can_monitor_validation_in_every_stage(capsys):
+    stopping = [
+        "--trainer.callbacks=EarlyStopping",
+        "--trainer.callbacks.monitor=val_accuracy",
+        "--trainer.callbacks.mode=max",
+        "--trainer.callbacks.stopping_threshold=-1",
+    ]
+    assert fit(*SMALL_DEMO, *stopping, "--data.validation_share=0.2", NO_WANDB) == 0
+    output = capsys.readouterr().out
+    assert (output.count("epoch 1/2"), output.count("epoch 2/2")) == (2, 0)
+
+
+def test_lightnings_own_refusals_come_without_a_traceback(capsys):
+    assert fit(*SMALL_DEMO, "--trainer.limit_train_batches=0.01", NO_WANDB) == 2
+    assert "limit_train_batches" in capsys.readouterr().err
 
 
 def test_divergence_is_named(capsys):

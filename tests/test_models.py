@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 import timm
@@ -101,6 +103,19 @@ def test_inference_is_fp32_in_eval_mode_whatever_surrounds_it():
     assert model.training
 
 
+def test_inference_keeps_no_tensor_of_the_loaders():
+    """Each tensor from a worker holds a file descriptor, and a long split would use them all up."""
+    seen = []
+
+    def batches():
+        for _ in range(5):
+            assert sum(label() is not None for label in seen) <= 1
+            seen.append(weakref.ref(labels := torch.zeros(1, dtype=torch.long)))
+            yield images(1), labels
+
+    assert len(inference.predict(DenseModel(backbone(), 2), batches()).labels) == 5
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [
@@ -131,4 +146,6 @@ def test_images_open_as_a_viewer_shows_them(tmp_path):
     Image.fromarray(np.full((1, 1), 0x8000, np.uint16)).save(tmp_path / "deep.png")
     assert np.array_equal(open_image(tmp_path / "turned.png"), np.full((4, 2, 3), 7))
     assert open_image(tmp_path / "clear.png").getpixel((0, 0)) == (255, 255, 255)
-    assert open_image(tmp_path / "deep.png").getpixel((0, 0)) == (128, 128, 128)
+    Image.fromarray(np.full((1, 1), 0x8000, np.int32)).save(tmp_path / "deep.pgm")
+    Image.fromarray(np.full((1, 1), 0.502, np.float32)).save(tmp_path / "deep.tif")
+    assert {open_image(path).getpixel((0, 0)) for path in tmp_path.glob("deep.*")} == {(128, 128, 128)}

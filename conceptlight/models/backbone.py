@@ -31,6 +31,8 @@ class BackboneSettings:
     def __post_init__(self) -> None:
         if not 0 <= self.unstrided_stages <= 3:
             raise InputError(f"backbone.unstrided_stages must be 0, 1, 2 or 3, not {self.unstrided_stages}.")
+        if self.options.get("in_chans", 3) != 3:
+            raise InputError("backbone.options.in_chans must be 3: every image, also a grey one, is read as RGB.")
         if not timm.is_model(self.name):
             hint = did_you_mean(self.name, timm.list_models(module="resnet")) or " Try resnet18.a1_in1k."
             raise InputError(f"backbone.name: timm has no model {self.name!r}.{hint}")
