@@ -15,7 +15,7 @@ from callbacks.wandb_logging import WandbSettings
 from conceptlight import __version__
 from conceptlight.errors import InputError
 from conceptlight_cli import qpm_pipeline
-from conceptlight_cli.config_errors import retell
+from conceptlight_cli.config_errors import refuse_what_slips_through, retell
 from conceptlight_cli.config_files import shipped_configs, take_configs
 from datamodules import ImageDataModule
 
@@ -46,6 +46,7 @@ class Config:
             known_keys = list(self._parser.get_defaults().keys())
             message = retell(str(error), known_keys, _DECIDED_ELSEWHERE)
             raise InputError(self._file_at_fault(files, error) + message) from error
+        refuse_what_slips_through(self._values, self._parser.get_defaults())
         if not 0 <= self._values.seed_everything < 2**32:
             raise InputError(f"seed_everything must be from 0 to {2**32 - 1}, not {self._values.seed_everything}.")
 

@@ -1,11 +1,13 @@
-"""The parser's nested complaints, retold in a line or two with the full key and a remedy."""
+"""Mistakes in a config, told in a line or two with the full key and a remedy."""
 
 import inspect
 import re
 from collections.abc import Collection, Mapping
 from pkgutil import resolve_name
 
-from conceptlight.errors import did_you_mean
+from jsonargparse import Namespace
+
+from conceptlight.errors import InputError, did_you_mean
 
 _UNKNOWN_KEY = re.compile(
     r"unrecognized arguments: --(?P<flag>[^\s=]+)"
@@ -15,7 +17,7 @@ _UNKNOWN_KEY = re.compile(
 
 
 def retell(complaint: str, known_keys: Collection[str], remedies: Mapping[str, str]) -> str:
-    """`remedies` answers the keys that people expect from Lightning and that are decided otherwise here."""
+    """Shorten the parser's nested complaint. `remedies` answers keys that people expect from Lightning."""
     path = re.findall(r'Parser key "([^"]+)"', complaint)
     if match := _UNKNOWN_KEY.search(complaint):
         name = match["flag"] or match["option"] or f"{match['group']}.{match['member']}"
@@ -46,6 +48,24 @@ def retell(complaint: str, known_keys: Collection[str], remedies: Mapping[str, s
         return f"{'.'.join(path)} cannot be {match['value']!r}. It takes: {expected}."
     details = [line.strip() for line in complaint.splitlines() if line.strip() and "Parser key" not in line]
     return (f"{'.'.join(path)}: " if path else "") + " ".join(details[:6])
+
+
+def refuse_what_slips_through(values: Namespace, defaults: Namespace, prefix: str = "") -> None:
+    """The parser accepts null for any type, and a single value for a whole group."""
+    for name, value in vars(values).items():
+        key, default = prefix + name, defaults.get(name)
+        if isinstance(value, Namespace) and "class_path" in value:
+            parameters = inspect.signature(resolve_name(value.class_path)).parameters
+            own_defaults = Namespace({each.name: each.default for each in parameters.values()})
+            refuse_what_slips_through(value.get("init_args", Namespace()), own_defaults, f"{key}.")
+        elif isinstance(value, Namespace):
+            # With no defaults to go by, as in a dataset's nested group, every key needs a value.
+            own_defaults = default if isinstance(default, Namespace) else Namespace(dict.fromkeys(vars(value), True))
+            refuse_what_slips_through(value, own_defaults, f"{key}.")
+        elif value is None and default is not None:
+            raise InputError(f"{key} has no value. Give it one, or leave the key out for its default.")
+        elif isinstance(default, Namespace):
+            raise InputError(f"{key} is a group of settings and cannot be {value!r}. `fit --help` lists its keys.")
 
 
 def _wrong_type(complaint: str) -> re.Match[str] | None:

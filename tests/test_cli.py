@@ -79,6 +79,20 @@ def test_a_mistake_in_a_file_names_the_file(content, message, capsys):
     assert re.match(rf"error: mine\.yaml.*{message}", capsys.readouterr().err)
 
 
+@pytest.mark.parametrize("key", ["seed_everything", "dense.optimizer", "data.batch_size", "data.augmentation.flip"])
+def test_a_key_left_empty_is_refused(key, capsys):
+    lines = [f"{'  ' * depth}{name}:" for depth, name in enumerate(key.split("."))]
+    Path("mine.yaml").write_text("\n".join([*lines, "run_dir: run"]))
+    assert fit("--config=demo_qpm.yaml", "--config=mine.yaml") == 2
+    assert capsys.readouterr().err.startswith(f"error: {key} has no value")
+
+
+def test_a_group_given_one_value_is_refused(capsys):
+    Path("mine.yaml").write_text("dense: 3")
+    assert fit("--config=mine.yaml") == 2
+    assert "dense is a group of settings" in capsys.readouterr().err
+
+
 def test_a_folder_that_is_no_run_is_not_overwritten(capsys):
     Path("config.yaml").write_text("mine")
     assert fit(*SMALL_DEMO, "--run_dir=.") == 2
