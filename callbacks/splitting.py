@@ -1,5 +1,7 @@
 """Splitting the QPM's features into concepts while it trains."""
 
+import logging
+
 import torch
 from lightning import Trainer
 
@@ -9,6 +11,8 @@ from conceptlight.arrays import Array
 from conceptlight.concepts import ConceptSplit
 from conceptlight.metrics import concept_metrics
 from splitters import Splitter
+
+log = logging.getLogger("conceptlight")
 
 
 class FeatureSplitting(PeriodicEvaluation):
@@ -43,5 +47,6 @@ class FeatureSplitting(PeriodicEvaluation):
             )
         )
         self.split, self.step = split, trainer.global_step
+        log.info("  split %d features into %d concepts", assignment.shape[1], len(split.concept_feature))
         splits = {module.name: ConceptSplit.unsplit(assignment), self.splitter.name: split}
         return {name: concept_metrics(each, self.class_similarity, self.origins) for name, each in splits.items()}

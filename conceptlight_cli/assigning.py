@@ -47,6 +47,7 @@ class AssignSettings:
 def solve(statistics: qp.FeatureStatistics, settings: AssignSettings, seed: int, progress: bool) -> qp.Solution:
     affinity = statistics.affinity()
     n_features, n_per_class = settings.sizes(*affinity.shape)
+    log.info("  solving for %d of %d features", n_features, len(affinity))
     redundancy = qp.redundancy(affinity, n_features)
     return qp.solve(
         affinity,

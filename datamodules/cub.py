@@ -37,7 +37,7 @@ class CUBDataModule(ImageDataModule):
 
     def prepare_data(self) -> None:
         if self.root is None and not _DOWNLOAD_FOLDER.exists():
-            remedy = f"Try again, or unpack the archive yourself and pass its folder as --{self._key}.root."
+            remedy = f"You can also unpack the archive yourself and pass its folder as --{self._key}.root."
             download_and_unpack(_URL, _MD5, _DOWNLOAD_FOLDER, remedy)
         self._check_root()
 

@@ -25,6 +25,8 @@ def download_and_unpack(url: str, md5: str, folder: Path, remedy: str) -> None:
 
     `remedy` ends any error message.
     """
+    if not hasattr(tarfile, "data_filter"):
+        raise InputError(f"Python unpacks downloads safely only from 3.11.4 on. {remedy}")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_name(f".{folder.name}.lock")):
