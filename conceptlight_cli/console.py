@@ -4,7 +4,9 @@ import logging
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+
+from tqdm import tqdm
 
 log = logging.getLogger("conceptlight")
 
@@ -22,7 +24,10 @@ class _Lines(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         is_warning = record.levelno >= logging.WARNING
-        print("warning: " * is_warning + record.getMessage(), file=sys.stderr if is_warning else sys.stdout, flush=True)
+        stream = sys.stderr if is_warning else sys.stdout
+        # On a terminal, an open bar is taken down for the line and drawn again under it.
+        with tqdm.external_write_mode(stream) if stream.isatty() else nullcontext():
+            print("warning: " * is_warning + record.getMessage(), file=stream, flush=True)
 
 
 @contextmanager

@@ -25,7 +25,8 @@ def summary(metrics: Mapping[str, float], alpha: float) -> str:
 
     lines += ["", f"Sets aim at {100 * (1 - alpha):g}% coverage. Lower fuzziness and smaller sets are better."]
     found, effective = metrics["monoqpm/concepts_per_feature"], metrics["monoqpm/effective_concepts_per_feature"]
-    lines.append(f"MonoQPM found {found:.2f} concepts a feature, {effective:.2f} of them with distinct classes.")
+    distinct = f", {effective:.2f} of them with distinct classes" if effective < found else ""
+    lines.append(f"MonoQPM found {found:.2f} concepts a feature{distinct}.")
     if "qpm/mixed_origin_features" in metrics:
         before, after = int(metrics["qpm/mixed_origin_features"]), int(metrics["monoqpm/mixed_origin_features"])
         lines.append(

@@ -11,14 +11,14 @@ backbone:
   pretrained: false
   options: {channels: [16, 32, 48, 96], stem_width: 16}
 dense:
-  epochs: 8
+  epochs: 6
   lr: 0.005
   head_lr: 0.02
 assign:
   n_features: 10
   n_per_class: 3
 finetune:
-  epochs: 8
+  epochs: 6
   lr: 0.003
 split:
   every_n_epochs: 2
