@@ -12,6 +12,7 @@ from callbacks.conformal import ConformalEvaluation, ConformalSettings
 from callbacks.progress import TimeEstimate
 from callbacks.splitting import FeatureSplitting
 from conceptlight import distributed, inference
+from conceptlight.errors import some_of
 from conceptlight.files import write_tensors
 from conceptlight.model_folder import StoredModel, write_model
 from conceptlight.models.backbone import Backbone, BackboneSettings
@@ -114,7 +115,7 @@ class QPMPipeline:
         assert calibration is not None
         for reason in sorted(set(concepts.left_whole.values())):
             features = [str(feature) for feature, why in concepts.left_whole.items() if why == reason]
-            log.info("  a feature is left whole if %s: feature %s", reason, ", ".join(features))
+            log.info("  left whole, since %s: feature %s", reason, some_of(features))
         model = StoredModel(
             module.model,
             concepts,
