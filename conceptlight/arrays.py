@@ -1,4 +1,4 @@
-"""Public functions take NumPy arrays and tensors alike; these helpers convert and check them."""
+"""Small array helpers. Public functions take NumPy arrays and tensors alike, and convert and check them here."""
 
 from typing import Any, TypeAlias
 
@@ -37,3 +37,10 @@ def checked_labels(name: str, values: ArrayOrTensor, n_images: int, n_classes: i
     if np.any((indices != labels) | (indices < 0) | (indices >= n_classes)):
         raise InputError(f"{name} must be whole numbers from 0 to {n_classes - 1}.")
     return indices
+
+
+def row_cosines(matrix: Array) -> Array:
+    """[n, n] for a matrix of n rows. A row of zeros has cosine 0 with every row."""
+    norms = np.linalg.norm(matrix, axis=1, keepdims=True)
+    directions = matrix / np.where(norms > 0, norms, 1)
+    return directions @ directions.T

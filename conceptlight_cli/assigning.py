@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from conceptlight import qp
-from conceptlight.errors import InputError, require_at_least
 from conceptlight.qp.problem import check_feasible
+from conceptlight.qp.search import check_effort
 
 log = logging.getLogger("conceptlight")
 
@@ -31,10 +31,7 @@ class AssignSettings:
     time_limit: float | None = None
 
     def __post_init__(self) -> None:
-        require_at_least(1, {"assign.restarts": self.restarts})
-        require_at_least(0, {"assign.time_limit": self.time_limit})
-        if self.time_limit == math.inf:
-            raise InputError("assign.time_limit is a budget that the solver spends. Make it finite, or null.")
+        check_effort(self.restarts, self.time_limit, prefix="assign.")
 
     def sizes(self, n_dense: int, n_classes: int) -> tuple[int, int]:
         """K and m, or an error if no assignment of that size exists."""

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Protocol, Self
 import numpy as np
 from PIL import Image
 
-from conceptlight.arrays import Array
+from conceptlight.arrays import Array, row_cosines
 from conceptlight.images import Box, open_image
 
 Split = Literal["train", "validation", "held_out", "calibration", "test"]
@@ -88,10 +88,7 @@ class Catalog:
         """[C, C] ground truth (MonoQPM, section 6.2): 1 for the same origin, or else the cosine of the attributes."""
         if (origins := self.mixed_origins()) is not None:
             return (origins[:, None] == origins).astype(float)
-        if self.attributes is None:
-            return None
-        directions = self.attributes / np.linalg.norm(self.attributes, axis=1, keepdims=True).clip(min=1e-12)
-        return directions @ directions.T
+        return None if self.attributes is None else row_cosines(self.attributes)
 
     def fingerprint(self) -> str:
         """A digest of every image's name, size, class and split."""

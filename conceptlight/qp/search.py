@@ -41,10 +41,8 @@ def solve(
         restarts: How many independent searches run when there is no time limit.
         progress: Show a progress bar.
     """
-    require_at_least(0, {"time_limit": time_limit, "seed": seed})
-    require_at_least(1, {"restarts": restarts})
-    if time_limit == math.inf:
-        raise InputError("time_limit is a budget that the search spends, so it must be finite. Pass None for none.")
+    check_effort(restarts, time_limit)
+    require_at_least(0, {"seed": seed})
     deadline = math.inf if time_limit is None else time.monotonic() + time_limit
     problem = Problem.from_arrays(affinity, redundancy, bias, n_features, n_per_class)
     if n_features == len(problem.bias):
@@ -64,6 +62,14 @@ def solve(
                 break
     assert best is not None
     return replace(best, history=tuple(history))
+
+
+def check_effort(restarts: int, time_limit: float | None, prefix: str = "") -> None:
+    """`prefix` stands before the argument names in the message."""
+    require_at_least(1, {f"{prefix}restarts": restarts})
+    require_at_least(0, {f"{prefix}time_limit": time_limit})
+    if time_limit == math.inf:
+        raise InputError(f"{prefix}time_limit is a budget that the solver spends. Make it finite, or leave it out.")
 
 
 def _restart(problem: Problem, search: SwapSearch, rng: np.random.Generator) -> Solution:

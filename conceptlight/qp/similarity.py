@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from conceptlight.arrays import Array, ArrayOrTensor, checked
+from conceptlight.arrays import Array, ArrayOrTensor, checked, row_cosines
 from conceptlight.errors import InputError
 
 _BISECTIONS = 20
@@ -18,15 +18,13 @@ def redundancy(affinity: ArrayOrTensor, n_features: int = 50, threshold: float |
         threshold: A cosine to use instead.
     """
     affinity = checked("affinity", affinity, (None, None), np.float64)
-    norms = np.linalg.norm(affinity, axis=1)
-    directions = affinity / np.where(norms > 0, norms, 1)[:, None]
-    cosine = directions @ directions.T
+    cosine = row_cosines(affinity)
     np.fill_diagonal(cosine, 0)
     if threshold is None:
         if not 1 <= n_features <= len(affinity):
             raise InputError(f"n_features must be from 1 to the {len(affinity)} rows of affinity, not {n_features}.")
         # Constant features resemble nothing, so K of them would pass any threshold.
-        varying = norms > 0
+        varying = affinity.any(axis=1)
         threshold = _lowest_threshold(cosine[np.ix_(varying, varying)], min(n_features, int(varying.sum())))
     largest = cosine.max()
     return np.where(cosine >= threshold, cosine / largest, 0) if largest > 0 else np.zeros_like(cosine)

@@ -1,7 +1,7 @@
 """Sinkhorn's iterations as batched matrix-vector products, and the gradient of their limit.
 
 `rows` [B, P] and `columns` [B, M] are the marginals. Both passes work in rounds, after each of which the images that
-have converged leave the batch.
+have converged stop changing.
 """
 
 import warnings
@@ -13,6 +13,11 @@ from torch.autograd.function import once_differentiable
 
 _ROUND = 20
 _LARGEST_SCALING = 1e8
+
+
+def marginal_errors(plan: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """[B]: the L1 distance of each plan's row and column sums from its marginals."""
+    return (plan.sum(dim=2) - rows).abs().sum(dim=1) + (plan.sum(dim=1) - columns).abs().sum(dim=1)
 
 
 def implicit_plan(
@@ -59,8 +64,7 @@ def _solve(log_kernel: Tensor, rows: Tensor, columns: Tensor, tolerance: float, 
             v = _scaling(columns, _times(kernel.mT, u))
         plan = kernel.mul_(u[:, :, None]).mul_(v[:, None, :])
         plans[images] = plan
-        error = (plan.sum(dim=2) - rows).abs().sum(dim=1) + (plan.sum(dim=1) - columns).abs().sum(dim=1)
-        if not (going := error > tolerance).any():
+        if not (going := marginal_errors(plan, rows, columns) > tolerance).any():
             break
         potential = potential + v.log()
         if not going.all():

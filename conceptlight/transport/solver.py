@@ -9,7 +9,7 @@ from torch import Tensor
 
 from conceptlight.arrays import ArrayOrTensor
 from conceptlight.errors import InputError, require_at_least
-from conceptlight.transport.scaling import implicit_plan
+from conceptlight.transport.scaling import implicit_plan, marginal_errors
 
 _PRIOR_SLACK = 0.02  # A softmax in half precision misses a sum of 1 by nearly this much.
 
@@ -71,13 +71,12 @@ def sinkhorn(
             raise InputError("cost holds NaN or infinite values.")
         rows, columns = _prior("patch_prior", patch_prior, cost, 1), _prior("concept_prior", concept_prior, cost, 2)
         plan = _BACKENDS[backend](cost, rows, columns, epsilon, tolerance, max_iterations)
-        with torch.no_grad():
-            errors = (plan.sum(dim=2) - rows).abs().sum(dim=1) + (plan.sum(dim=1) - columns).abs().sum(dim=1)
-    # The backends test one marginal, and rounding in the other adds a little.
-    if not errors.max() <= 2 * tolerance:
+        worst = marginal_errors(plan.detach(), rows, columns).max()
+    # POT tests one marginal, and rounding in the other adds a little.
+    if not worst <= 2 * tolerance:
         message = "Sinkhorn did not reach its tolerance; see marginal_error. Raise max_iterations or epsilon."
         warnings.warn(message, NotConvergedWarning, stacklevel=2)
-    return Transport(plan, errors.max())
+    return Transport(plan, worst)
 
 
 def _as_tensor(values: ArrayOrTensor) -> Tensor:
