@@ -57,13 +57,11 @@ class Config:
         except (ValueError, TypeError) as error:
             raise InputError(str(error)) from error
 
-    def resolved(self, run_dir: Path | None = None) -> dict[str, Any]:
+    def resolved(self) -> dict[str, Any]:
         """As plain data that `--config` reads back from any working folder."""
         values = _with_absolute_roots(yaml.safe_load(self._parser.dump(self._values, skip_unset=False)))
         versions = {"conceptlight": __version__, "python": platform.python_version()}
         values["versions"] = versions | {package: version(package) for package in _PACKAGES}
-        if run_dir is not None:
-            values["run_dir"] = str(run_dir.absolute())
         return values
 
     def _parse(self, files: Sequence[Path], overrides: Sequence[str] = ()) -> Namespace:

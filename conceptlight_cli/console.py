@@ -13,8 +13,6 @@ log = logging.getLogger("conceptlight")
 _ROUTINE_WARNINGS = (
     r".*does not have many workers",  # chosen from the hardware
     r".*smaller than the logging interval",  # each epoch is logged in any case
-    r".*`resume` will be ignored",  # offline, the parts of a run are joined when they are synced
-    r"alpha .* needs at least",  # said once, before training
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # between Lightning and torch
 )
 

@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from lightning import seed_everything
 
 from conceptlight import distributed
-from conceptlight.conformal.calibration import images_needed
+from conceptlight.conformal.calibration import TooFewImagesWarning, images_needed
 from conceptlight.errors import InputError, some_of
 from conceptlight_cli import console, run_folder
 from conceptlight_cli.config import Config, flatten
@@ -26,6 +27,7 @@ log = logging.getLogger("conceptlight")
 
 def run(args: Sequence[str]) -> None:
     console.quieten_libraries()
+    warnings.filterwarnings("ignore", category=TooFewImagesWarning)  # `_check_sizes` says it once, before training.
     Fit(Config(args)).run()
 
 
@@ -35,6 +37,7 @@ class Fit:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.settings = config.build()
+        self.resolved = config.resolved()
         self.trainers = Trainers(lambda: dict(vars(config.build().trainer)))
         self.pipeline = QPMPipeline(self.settings)
         self.data = self.pipeline.data
@@ -80,7 +83,7 @@ class Fit:
         catalog, trainers = self.data.catalog, self.trainers
         check_readable(catalog)
         wandb_mode = "disabled" if trainers.is_trial else self.settings.wandb.resolved_mode()
-        flat = dict(flatten(self.config.resolved()))
+        flat = dict(flatten(self.resolved))
         identity = run_folder.settings_that_matter(flat, catalog.fingerprint())
         if trainers.is_trial:
             path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="conceptlight-trial-")))
@@ -94,21 +97,20 @@ class Fit:
         if not (path / "checkpoints").exists():
             self.pipeline.fetch_weights()
         run = stack.enter_context(RunFolder.claim(path, identity))
-        if not self._is_finished(run):
-            run.write_config(self.config.resolved(path))
+        self.resolved["run_dir"] = str(path.absolute())
+        finished = all(stage.name in run.state.stages for stage in self.pipeline.stages)
+        if not finished:
+            run.write_config(self.resolved)
 
         counts = {split: len(catalog.of(split)) for split in ("train", "validation", "calibration", "test")}
         described = ", ".join(f"{count:,} {split}" for split, count in counts.items() if count)
         log.info("%d classes: %s", len(catalog.class_names), some_of(catalog.class_names, 2))
         log.info("Images: %s", described)
         log.info("Devices: %d x %s, precision %s", trainers.world_size, trainers.device.type, trainers.precision)
-        return run, "disabled" if self._is_finished(run) else wandb_mode
-
-    def _is_finished(self, run: RunFolder) -> bool:
-        return all(stage.name in run.state.stages for stage in self.pipeline.stages)
+        return run, "disabled" if finished else wandb_mode
 
     def _run_stages(self, run: RunFolder, wandb_mode: str) -> None:
-        with tracking(self.settings.wandb, wandb_mode, run, self.config.resolved(run.path)) as logger:
+        with tracking(self.settings.wandb, wandb_mode, run, self.resolved) as logger:
             runner = StageRunner(run, self.data, self.trainers, logger, self.settings.seed_everything)
             try:
                 runner.run_all(self.pipeline.stages)
