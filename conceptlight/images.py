@@ -1,5 +1,7 @@
 """From an image file to the pixels that a model sees."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,14 +19,28 @@ DECODING_ERRORS = (OSError, SyntaxError, ValueError, Image.DecompressionBombErro
 
 def open_image(path: Path, box: Box | None = None) -> Image.Image:
     """The file as an upright RGB image, or the part of it within `box`, which refers to the pixels as stored."""
+    with _opened(path) as image:
+        return _to_rgb(ImageOps.exif_transpose(image) if box is None else image.crop(_inside(image, box)))
+
+
+def frame_of(path: Path, box: Box | None = None) -> Box:
+    """The pixels of the file that `open_image` shows. This reads the header alone."""
+    with _opened(path) as image:
+        return _inside(image, box or (0, 0, image.width, image.height))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
-            if box is None:
-                return _to_rgb(ImageOps.exif_transpose(image))
-            left, top, right, bottom = box
-            return _to_rgb(image.crop((max(left, 0), max(top, 0), min(right, image.width), min(bottom, image.height))))
+            yield image
     except DECODING_ERRORS as error:
         raise InputError(f"Cannot read the image {path} ({error}). Replace or remove the file.") from error
+
+
+def _inside(image: Image.Image, box: Box) -> Box:
+    left, top, right, bottom = box
+    return max(left, 0), max(top, 0), min(right, image.width), min(bottom, image.height)
 
 
 def has_deep_pixels(image: Image.Image) -> bool:
@@ -44,7 +60,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The evaluation transform: the whole image, resized bilinearly. The backbone normalises it.
+    """The evaluation transform: the whole image, resized. The backbone or encoder normalises it.
 
     `box_crops` records that some or all images were cropped to their object's box first.
     """
@@ -52,8 +68,9 @@ class Preprocessing:
     height: int
     width: int
     box_crops: bool = False
+    interpolation: str = "bilinear"
 
     def __call__(self, image: Image.Image) -> torch.Tensor:
         """An RGB image as uint8 [3, height, width]."""
-        resized = image.resize((self.width, self.height), Image.Resampling.BILINEAR)
+        resized = image.resize((self.width, self.height), Image.Resampling[self.interpolation.upper()])
         return torch.from_numpy(np.array(resized)).permute(2, 0, 1)

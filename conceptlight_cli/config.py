@@ -20,6 +20,7 @@ from conceptlight_cli.config_files import shipped_configs, take_configs
 from datamodules import ImageDataModule
 
 _PACKAGES = ("torch", "torchvision", "lightning", "timm", "numpy", "scipy", "scikit-learn", "pillow", "wandb")
+_PATHS = ("root", "masks", "table", "parts", "cache_dir")
 
 _DECIDED_ELSEWHERE = {
     "ckpt_path": "A run continues from its folder: repeat the command, or pass --run_dir RUN.",
@@ -59,7 +60,7 @@ class Config:
 
     def resolved(self) -> dict[str, Any]:
         """As plain data that `--config` reads back from any working folder."""
-        values = _with_absolute_roots(yaml.safe_load(self._parser.dump(self._values, skip_unset=False)))
+        values = _with_absolute_paths(yaml.safe_load(self._parser.dump(self._values, skip_unset=False)))
         versions = {"conceptlight": __version__, "python": platform.python_version()}
         values["versions"] = versions | {package: version(package) for package in _PACKAGES}
         return values
@@ -87,11 +88,11 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield prefix + key, value
 
 
-def _with_absolute_roots(values: dict[str, Any]) -> dict[str, Any]:
+def _with_absolute_paths(values: dict[str, Any]) -> dict[str, Any]:
     for key, value in values.items():
         if isinstance(value, dict):
-            _with_absolute_roots(value)
-        elif key == "root" and isinstance(value, str):
+            _with_absolute_paths(value)
+        elif key in _PATHS and isinstance(value, str):
             values[key] = str(Path(value).expanduser().absolute())
     return values
 

@@ -22,6 +22,7 @@ from datamodules.augmentation import Augmentation
 from datamodules.catalog import Catalog, Split
 from datamodules.checks import check_classes, check_held_out
 from datamodules.loading import AugmentedImages, EpochDraws, EvaluationImages, SharedBatches
+from datamodules.shortcut import with_shortcut
 
 log = logging.getLogger("conceptlight")
 
@@ -41,6 +42,7 @@ class ImageDataModule(LightningDataModule, ABC):
         validation_share: Take this share of each class's training images to choose the best epoch on.
         calibration_share: The random share of the held-out images that calibrates. The rest are the test images.
         calibration_per_class: Calibrate on this many images a class instead, as the paper does. For balanced data.
+        shortcut: Put each object on a plain colour that is mostly its class's, and test also with colours that mislead.
         num_workers: Loader processes for each device. By default it follows the hardware.
         seed: Decides the splits. By default it is seed_everything.
     """
@@ -53,6 +55,7 @@ class ImageDataModule(LightningDataModule, ABC):
     validation_share: float = 0.0
     calibration_share: float = 0.33
     calibration_per_class: int | None = None
+    shortcut: bool = False
     num_workers: int | None = None
     seed: int | None = None
 
@@ -100,7 +103,8 @@ class ImageDataModule(LightningDataModule, ABC):
             catalog = splits.move_within_classes(catalog, "held_out", "calibration", lambda n: per_class, seed)
         else:
             catalog = splits.move(catalog, "held_out", "calibration", splits.share_of(self.calibration_share), seed)
-        self._catalog = splits.move(catalog, "held_out", "test", lambda n: n, seed)
+        catalog = splits.move(catalog, "held_out", "test", lambda n: n, seed)
+        self._catalog = with_shortcut(catalog, seed) if self.shortcut else catalog
 
     @property
     def catalog(self) -> Catalog:

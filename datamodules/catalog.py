@@ -1,8 +1,8 @@
 """What a dataset holds, before any image is decoded."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol, Self
 
@@ -11,9 +11,10 @@ from PIL import Image
 
 from conceptlight.arrays import Array, row_cosines
 from conceptlight.images import Box, open_image
+from conceptlight.parts import Part
 
-Split = Literal["train", "validation", "held_out", "calibration", "test"]
-"""A reader marks images "held_out"; the base then deals those to "calibration" and "test"."""
+Split = Literal["train", "validation", "held_out", "calibration", "test", "shifted"]
+"""A reader marks images "held_out"; the base deals those to "calibration" and "test". See `shortcut` for "shifted"."""
 
 
 class Picture(Protocol):
@@ -36,10 +37,21 @@ class ImageFile:
         return f"{self.path.name} {self.path.stat().st_size} {self.box}"
 
 
+class Annotation(Protocol):
+    """Where things are in one picture. Files are read when asked for, and a bad one raises `InputError`."""
+
+    def parts(self) -> list[Part]:
+        """The visible parts, under the names in `Catalog.parts`."""
+
+    def mask(self) -> Image.Image:
+        """In mode "L", white on the object. It shows what the picture does, at any size."""
+
+
 class Sample(NamedTuple):
     picture: Picture
     label: int
     split: Split
+    annotation: Annotation | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +61,9 @@ class Catalog:
     Attributes:
         origins: [C], the dataset or family that each class comes from.
         attributes: [C, A], from 0 to 1: how far each class has each of `attribute_names`.
+        parts: The names of the parts that the annotations give, each with other words that a concept may use for it.
+        left_out: The dataset's other classes, which a table of classes may well list.
+        concept_table: Where a dataset with no attributes expects the user's table of them.
     """
 
     class_names: list[str]
@@ -56,6 +71,9 @@ class Catalog:
     origins: Array | None = None
     attributes: Array | None = None
     attribute_names: Sequence[str] = ()
+    parts: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    left_out: Sequence[str] = ()
+    concept_table: Path | None = None
 
     def select(self, labels: Sequence[int]) -> Self:
         """Only these classes, numbered in this order."""
@@ -68,6 +86,7 @@ class Catalog:
             ],
             origins=None if self.origins is None else self.origins[list(labels)],
             attributes=None if self.attributes is None else self.attributes[list(labels)],
+            left_out=[*self.left_out, *(name for old, name in enumerate(self.class_names) if old not in renumbered)],
         )
 
     def of(self, split: Split) -> list[Sample]:
@@ -78,7 +97,9 @@ class Catalog:
         return np.bincount(np.array([sample.label for sample in self.of(split)], int), minlength=len(self.class_names))
 
     def files(self) -> list[ImageFile]:
-        return [sample.picture for sample in self.samples if isinstance(sample.picture, ImageFile)]
+        """The files behind the pictures, also behind those that are made from a `source`."""
+        pictures = (getattr(sample.picture, "source", sample.picture) for sample in self.samples)
+        return [picture for picture in pictures if isinstance(picture, ImageFile)]
 
     def mixed_origins(self) -> Array | None:
         """`origins`, if there is more than one."""
@@ -93,6 +114,6 @@ class Catalog:
     def fingerprint(self) -> str:
         """A digest of every image's name, size, class and split."""
         digest = hashlib.sha256()
-        for picture, label, split in self.samples:
+        for picture, label, split, _ in self.samples:
             digest.update(ascii((picture.identity(), self.class_names[label], split)).encode())
         return digest.hexdigest()

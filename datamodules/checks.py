@@ -11,6 +11,7 @@ from conceptlight.errors import InputError, some_of
 from conceptlight.images import DECODING_ERRORS, has_deep_pixels
 from conceptlight.progress import progress_bar
 from datamodules.catalog import Catalog, ImageFile
+from datamodules.shortcut import OnPlainColour
 
 log = logging.getLogger("conceptlight")
 
@@ -55,6 +56,9 @@ def check_readable(catalog: Catalog) -> None:
             f"These images are missing, damaged or of an unknown pixel range: {some_of(damaged, 10)}. "
             "Replace or remove them."
         )
+    masked = [sample.picture for sample in catalog.samples if isinstance(sample.picture, OnPlainColour)]
+    for picture in progress_bar("checking masks", masked, unit="image"):
+        picture.annotation.mask()
 
 
 def _is_readable(file: ImageFile) -> bool:

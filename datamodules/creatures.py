@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from conceptlight.arrays import Array
-from conceptlight.images import Box
+from conceptlight.parts import Part
 
 SIDE = 96
 """Of a drawing, in pixels."""
@@ -42,13 +42,14 @@ PALETTES = {
     "robot": ("royalblue", "white", "cyan", "magenta", "teal", "darkviolet", "silver", "lightskyblue"),
 }
 
+_PAIRS = ("legs", "arms")
 _CLUTTER = 5
 _NOISE = 12
 
 
 @dataclass(frozen=True, slots=True)
 class Creature:
-    """One drawing. `colours` follows the family's parts, and `seed` decides pose, clutter and noise."""
+    """One drawing, and its own annotation. `colours` follows the parts, and `seed` decides pose, clutter and noise."""
 
     family: str
     colours: tuple[str, ...]
@@ -57,13 +58,19 @@ class Creature:
     def identity(self) -> str:
         return repr(self)
 
-    def part_boxes(self) -> dict[str, Box]:
-        boxes = {}
-        for part, polygons in self._posed(np.random.default_rng(self.seed)).items():
-            points = np.concatenate(polygons)
-            (left, top), (right, bottom) = points.min(axis=0).tolist(), points.max(axis=0).tolist()
-            boxes[part] = (left, top, right, bottom)
-        return boxes
+    def parts(self) -> list[Part]:
+        return [
+            Part(name, tuple(np.concatenate([points.min(axis=0), points.max(axis=0)]) / SIDE))
+            for name, polygons in self._posed(np.random.default_rng(self.seed)).items()
+            for points in (polygons if name in _PAIRS else [np.concatenate(polygons)])
+        ]
+
+    def mask(self) -> Image.Image:
+        mask = Image.new("L", (SIDE, SIDE))
+        for polygons in self._posed(np.random.default_rng(self.seed)).values():
+            for polygon in polygons:
+                ImageDraw.Draw(mask).polygon(polygon.ravel().tolist(), fill=255, outline=255)
+        return mask
 
     def open(self) -> Image.Image:
         rng = np.random.default_rng(self.seed)

@@ -1,15 +1,19 @@
 """CUB-200-2011 (Wah et al., 2011) in its official layout."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+from PIL import Image
 
 from conceptlight.arrays import Array
 from conceptlight.errors import InputError
-from conceptlight.images import Box
+from conceptlight.images import Box, frame_of, open_image
+from conceptlight.parts import Part, Point
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, ImageFile, Sample, Split
 from datamodules.download import download_and_unpack
@@ -21,6 +25,8 @@ _MD5 = "97eceeb196236b17998738112f37df78"
 _DOWNLOAD_FOLDER = Path("data/cub")
 _SPLITS: dict[str, Split] = {"1": "train", "0": "held_out"}
 _RESTORE = "Restore the file from the official archive."
+_OTHER_NAMES = {"beak": ["bill"]}
+_PART_BOX = 0.3  # CUB marks a part by a point. Its box has this share of the width and height of the bird's.
 
 
 @dataclass(kw_only=True, eq=False)
@@ -64,10 +70,10 @@ class CUBDataModule(ImageDataModule):
         labels = _read_table(folder / "image_class_labels.txt", lambda text: label_of_id[int(text)], paths)
         splits = _read_table(folder / "train_test_split.txt", _SPLITS.__getitem__, paths)
         boxes = _read_table(folder / "bounding_boxes.txt", _parse_box, paths) if self.crop_to_box else {}
-        samples = [
-            Sample(ImageFile(folder / "images" / path, boxes.get(image)), labels[image], splits[image])
-            for image, path in paths.items()
-        ]
+        keypoints, samples = _Keypoints(folder, paths), []
+        for image, path in paths.items():
+            file = ImageFile(folder / "images" / path, boxes.get(image))
+            samples.append(Sample(file, labels[image], splits[image], _Bird(file, image, keypoints)))
         attribute_list = next(
             (p for p in (folder / "attributes.txt", folder.parent / "attributes.txt") if p.is_file()), None
         )
@@ -75,8 +81,68 @@ class CUBDataModule(ImageDataModule):
             list(names.values()),
             samples,
             attributes=_read_attributes(folder / "attributes" / "class_attribute_labels_continuous.txt", list(names)),
-            attribute_names=list(_read_table(attribute_list, str).values()) if attribute_list else (),
+            attribute_names=list(_read_table(attribute_list, _as_phrase).values()) if attribute_list else (),
+            parts={name: _OTHER_NAMES.get(name, ()) for name in keypoints.part_names.values()},
         )
+
+
+class _Keypoints:
+    """The part files, which mirrors often leave out. The long one is read only if a part is asked for."""
+
+    def __init__(self, folder: Path, images: dict[int, str]) -> None:
+        self.folder = folder
+        self.images = images
+        names, self._path = folder / "parts" / "parts.txt", folder / "parts" / "part_locs.txt"
+        is_there = names.is_file() and self._path.is_file()
+        self.part_names = _read_table(names, lambda name: name.split()[-1]) if is_there else {}  # without left, right
+
+    @cached_property
+    def bird_boxes(self) -> dict[int, Box]:
+        return _read_table(self.folder / "bounding_boxes.txt", _parse_box, self.images)
+
+    @cached_property
+    def visible(self) -> dict[int, list[tuple[str, Point]]]:
+        points = defaultdict(list)
+        try:
+            rows = np.loadtxt(self._path, ndmin=2, encoding="utf-8-sig").tolist() if self.part_names else []
+            for image, part, x, y, is_visible in rows:
+                if is_visible:
+                    points[int(image)].append((self.part_names[int(part)], (x, y)))
+        except (ValueError, KeyError) as error:
+            raise InputError(f"{self._path} is not a table of image, part, x, y and visibility. {_RESTORE}") from error
+        return points
+
+
+@dataclass(frozen=True, slots=True)
+class _Bird:
+    file: ImageFile
+    image: int
+    keypoints: _Keypoints
+
+    def parts(self) -> list[Part]:
+        left, top, right, bottom = self.keypoints.bird_boxes[self.image]
+        dx, dy = _PART_BOX * (right - left) / 2, _PART_BOX * (bottom - top) / 2
+        frame = frame_of(self.file.path, self.file.box)
+        parts = (
+            Part.within(frame, name, (x - dx, y - dy, x + dx, y + dy), (x, y))
+            for name, (x, y) in self.keypoints.visible[self.image]
+        )
+        return [part for part in parts if part]
+
+    def mask(self) -> Image.Image:
+        folder, name = self.keypoints.folder, Path(self.keypoints.images[self.image]).with_suffix(".png")
+        for masks in (folder / "segmentations", folder.parent / "segmentations"):
+            if (masks / name).is_file():
+                return open_image(masks / name, self.file.box).convert("L")
+        raise InputError(
+            f"There is no mask {folder / 'segmentations' / name}. CUB's masks are a download of their own: "
+            f"unpack segmentations.tgz in {folder}."
+        )
+
+
+def _as_phrase(attribute: str) -> str:
+    """Words, for people and the text encoder: has_wing_color::blue becomes "wing color: blue"."""
+    return attribute.removeprefix("has_").replace("::", ": ").replace("_", " ")
 
 
 def _read_table(path: Path, parse: Callable[[str], T], images: dict[int, str] | None = None) -> dict[int, T]:

@@ -9,6 +9,8 @@ from pathlib import Path
 from PIL import Image
 
 from conceptlight.errors import InputError, require_share, some_of
+from conceptlight.images import open_image
+from conceptlight.parts import Part
 from datamodules import splits
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, ImageFile, Sample, Split
@@ -16,6 +18,7 @@ from datamodules.catalog import Catalog, ImageFile, Sample, Split
 log = logging.getLogger("conceptlight")
 
 _SPLIT_NAMES = (("train", "training"), ("val", "valid", "validation"), ("test", "testing"))
+_CONCEPT_TABLE = "concepts.csv"
 _LAYOUTS = "<class>/ folders, or train/<class>/ and test/<class>/"
 
 
@@ -26,10 +29,12 @@ class ImageFolderDataModule(ImageDataModule):
     Args:
         root: The folder that holds them. It is only ever read.
         held_out_share: With no test or val folder, the share of each class that is kept for calibration and testing.
+        masks: For the shortcut test, a folder laid out like root with a PNG for each image, white on the object.
     """
 
     root: Path | None = None
     held_out_share: float = 0.3
+    masks: Path | None = None
 
     def _check_root(self) -> None:
         require_share({f"{self._key}.held_out_share": self.held_out_share})
@@ -63,20 +68,25 @@ class ImageFolderDataModule(ImageDataModule):
         for split, folder in class_folders:
             for path in _files_under(folder):
                 if path.suffix.lower() in extensions:
-                    samples.append(Sample(ImageFile(path), labels[folder.name], split))
+                    samples.append(Sample(ImageFile(path), labels[folder.name], split, self._mask_of(path)))
                 else:
                     skipped.append(path)
         if not samples:
             raise InputError(
                 f"{self.root} has no images in class folders. Point --{self._key}.root at a folder with {_LAYOUTS}."
             )
-        if skipped:
+        if skipped := [path for path in skipped if path != self._root / _CONCEPT_TABLE]:
             log.warning("Skipped, as no image within a class folder: %s.", some_of([str(path) for path in skipped], 3))
 
-        catalog = Catalog(names, samples)
+        catalog = Catalog(names, samples, concept_table=self._root / _CONCEPT_TABLE)
         if "held_out" in folders:
             return catalog
         return splits.move_within_classes(catalog, "train", "held_out", splits.share_of(self.held_out_share), seed)
+
+    def _mask_of(self, image: Path) -> "_MaskFile | None":
+        if self.masks is None:
+            return None
+        return _MaskFile(Path(self.masks).expanduser() / image.relative_to(self._root).with_suffix(".png"))
 
     def _split_folders(self) -> dict[Split, Path]:
         found = {entry.name.lower(): entry for entry in _entries(self._root) if entry.is_dir()}
@@ -107,6 +117,20 @@ class ImageFolderDataModule(ImageDataModule):
                 f"The folders of {self.root} look like splits, not classes: {some_of(nested)}. "
                 "Name them train, val and test."
             )
+
+
+@dataclass(frozen=True, slots=True)
+class _MaskFile:
+    path: Path
+
+    def parts(self) -> list[Part]:
+        return []
+
+    def mask(self) -> Image.Image:
+        if not self.path.is_file():
+            raise InputError(f"There is no mask {self.path}. data.masks needs a PNG at the place of each image.")
+        mask = open_image(self.path).convert("L")
+        return mask.point(lambda value: 255 * value) if mask.getextrema() == (0, 1) else mask
 
 
 def _entries(folder: Path) -> list[Path]:

@@ -20,8 +20,8 @@ _MOST_CLASSES = sum(len(palette) ** _FREE_PARTS for palette in PALETTES.values()
 class GeneratedDataModule(ImageDataModule):
     """Birds and robots. A class is one colour for each part; classes alternate between the two families.
 
-    The catalog's origins are the families, and its attributes are concepts such as "gold wing". Each picture knows its
-    `part_boxes()`.
+    The catalog's origins are the families, and its attributes are concepts such as "gold wing". Each picture has a mask
+    and a box for each part.
 
     Args:
         n_classes: How many classes there are, up to 1,024.
@@ -40,13 +40,10 @@ class GeneratedDataModule(ImageDataModule):
         require_at_least(0, {f"{self._key}.held_out_per_class": self.held_out_per_class})
         species = _species(self.n_classes)
         samples = [
-            Sample(
-                Creature(family, colours, (seed, label, number)),
-                label,
-                "train" if number < self.train_per_class else "held_out",
-            )
+            Sample(creature, label, "train" if number < self.train_per_class else "held_out", annotation=creature)
             for label, (family, colours) in enumerate(species)
             for number in range(self.train_per_class + self.held_out_per_class)
+            for creature in [Creature(family, colours, (seed, label, number))]
         ]
         concepts = [
             {f"{colour} {part}" for colour, part in zip(colours, OUTLINES[family], strict=True)}
@@ -59,6 +56,7 @@ class GeneratedDataModule(ImageDataModule):
             origins=np.array([family for family, _ in species]),
             attributes=np.array([[name in own for name in concept_names] for own in concepts], float),
             attribute_names=concept_names,
+            parts={part: () for outline in OUTLINES.values() for part in outline},
         )
 
 

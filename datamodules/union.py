@@ -66,4 +66,5 @@ class UnionDataModule(ImageDataModule):
             for origin, name in zip(origins, first.class_names + second.class_names, strict=True)
         ]
         shifted = [sample._replace(label=sample.label + len(first.class_names)) for sample in second.samples]
-        return Catalog(names, first.samples + shifted, origins)
+        parts, left_out = {**first.parts, **second.parts}, [*first.left_out, *second.left_out]
+        return Catalog(names, first.samples + shifted, origins, parts=parts, left_out=left_out)

@@ -56,7 +56,7 @@ class TestImageFolder:
         write_class_folders(tmp_path / "train", "abc", 2)
         write_class_folders(tmp_path / "test", "bc", 2)
         catalog = ImageFolderDataModule(root=tmp_path).catalog
-        assert all(catalog.class_names[label] == picture.path.parent.name for picture, label, _ in catalog.samples)
+        assert all(catalog.class_names[label] == picture.path.parent.name for picture, label, *_ in catalog.samples)
         assert "say nothing of them: a" in caplog.text
 
     def test_train_may_be_a_class(self, tmp_path):
@@ -126,7 +126,7 @@ class TestCUB:
         assert data.catalog.class_names == ["001.Bird_1", "003.Bird_3", "004.Bird_4"]
         assert [data.catalog.counts(split).tolist() for split in SPLITS] == [[4] * 3, [0] * 3, [2] * 3, [1] * 3]
         assert data.catalog.attributes.tolist() == [[0.1, 0.5], [0.3, 0.5], [0.4, 0.5]]
-        assert data.catalog.attribute_names == ["has_size::small", "has_size::large"]
+        assert data.catalog.attribute_names == ["size: small", "size: large"]
         assert data.catalog.class_similarity()[0, 1] == pytest.approx(0.28 / (0.26 * 0.34) ** 0.5)
 
     def test_box_crops_are_made_and_recorded(self, tmp_path):
@@ -159,7 +159,7 @@ class TestUnion:
         assert catalog.class_names == ["001.Bird_1", "003.Bird_3", "cab", "van"]
         assert catalog.origins.tolist() == ["birds", "birds", "cars", "cars"]
         assert (catalog.class_similarity() == np.kron(np.eye(2), np.ones((2, 2)))).all()
-        assert all(catalog.class_names[label] == picture.path.parent.name for picture, label, _ in catalog.samples)
+        assert all(catalog.class_names[label] == picture.path.parent.name for picture, label, *_ in catalog.samples)
 
     def test_a_name_in_both_parts_stays_two_classes(self):
         names = UnionDataModule(
@@ -184,11 +184,13 @@ class TestGenerated:
 
     def test_each_parts_box_holds_its_colour(self):
         catalog = generated().catalog
-        for picture, label, _ in catalog.samples[::5]:
-            for (part, box), colour in zip(picture.part_boxes().items(), picture.colours, strict=True):
-                assert part in OUTLINES[catalog.origins[label]]
+        for picture, label, _, annotation in catalog.samples[::5]:
+            colours = dict(zip(OUTLINES[catalog.origins[label]], picture.colours, strict=True))
+            assert {part.name for part in annotation.parts()} == colours.keys() < catalog.parts.keys()
+            for part, box, _ in annotation.parts():
+                colour = colours[part]
                 assert catalog.attributes[label, catalog.attribute_names.index(f"{colour} {part}")] == 1
-                pixels = np.asarray(picture.open().crop(box), float)
+                pixels = np.asarray(picture.open().crop([96 * share for share in box]), float)
                 assert (np.abs(pixels - 0.9 * np.array(ImageColor.getrgb(colour))).max(axis=2) < 40).mean() > 0.1
 
     def test_drawings_follow_from_the_seed_and_none_repeats(self):

@@ -1,0 +1,1 @@
+"""Frozen image and text encoders, each kind behind one small interface."""
