@@ -5,6 +5,9 @@ from datamodules.base import ImageDataModule
 from datamodules.cub import CUBDataModule
 from datamodules.folder import ImageFolderDataModule
 from datamodules.generated import GeneratedDataModule
+from datamodules.part_imagenet import PartImageNetDataModule
+from datamodules.pascal_part import PascalPartDataModule
+from datamodules.rival10 import RIVAL10DataModule
 from datamodules.union import UnionDataModule
 
 __all__ = [
@@ -13,5 +16,8 @@ __all__ = [
     "GeneratedDataModule",
     "ImageDataModule",
     "ImageFolderDataModule",
+    "PartImageNetDataModule",
+    "PascalPartDataModule",
+    "RIVAL10DataModule",
     "UnionDataModule",
 ]
