@@ -1,5 +1,6 @@
-"""Writing files so that a reader never meets half of one."""
+"""Writing files so that a reader never meets half of one, and reading those that users write."""
 
+import codecs
 import json
 import os
 from collections.abc import Iterator
@@ -9,6 +10,8 @@ from typing import Any
 
 import safetensors.torch
 from torch import Tensor
+
+from conceptlight.errors import InputError
 
 
 @contextmanager
@@ -39,3 +42,16 @@ def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
     with replacing(path) as temporary:
         # `save_file` would make the file readable by its owner alone, and models are there to be shared.
         temporary.write_bytes(safetensors.torch.save(plain))
+
+
+def read_spreadsheet_text(path: Path, key: str) -> str:
+    """The file that the setting `key` names, in either Unicode form that spreadsheets save."""
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise InputError(f"{path} is a workbook. Save the sheet as CSV UTF-8.")
+    try:
+        data = path.read_bytes()
+        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path} ({error.strerror}). Check {key}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error

@@ -1,5 +1,6 @@
 """From an image file to the pixels that a model sees."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,7 +21,11 @@ DECODING_ERRORS = (OSError, SyntaxError, ValueError, Image.DecompressionBombErro
 def open_image(path: Path, box: Box | None = None) -> Image.Image:
     """The file as an upright RGB image, or the part of it within `box`, which refers to the pixels as stored."""
     with _opened(path) as image:
-        return _to_rgb(ImageOps.exif_transpose(image) if box is None else image.crop(_inside(image, box)))
+        return upright_rgb(image) if box is None else _to_rgb(image.crop(_inside(image, box)))
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    return _to_rgb(ImageOps.exif_transpose(image))
 
 
 def frame_of(path: Path, box: Box | None = None) -> Box:
@@ -74,3 +79,8 @@ class Preprocessing:
         """An RGB image as uint8 [3, height, width]."""
         resized = image.resize((self.width, self.height), Image.Resampling[self.interpolation.upper()])
         return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
+
+
+def pixel_key(image: torch.Tensor) -> bytes:
+    """A digest of one resized uint8 image."""
+    return hashlib.sha256(image.cpu().numpy().tobytes()).digest()

@@ -6,7 +6,7 @@ A loader given to these functions yields this rank's `distributed.share` of the 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,8 @@ from conceptlight.models.codes import recording_codes
 from conceptlight.progress import progress_bar
 from conceptlight.qp.statistics import FeatureStatistics
 
-Batches: TypeAlias = Iterable[tuple[Tensor, Tensor]]
+Batches: TypeAlias = Iterable[tuple[Any, Tensor]]
+"""Of images, or of what a model takes in their place, with labels."""
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,12 @@ class Predictions:
     """One block [N, channels] for each activation call, if they were asked for."""
 
 
-def predict(model: Classifier, batches: Batches, progress: str | None = None, *, codes: bool = False) -> Predictions:
+def predict(model: nn.Module, batches: Batches, progress: str | None = None, *, codes: bool = False) -> Predictions:
     """Run `model` over a split that is not empty. Every rank receives all of the result."""
     rows = []
-    with _evaluating(model), ExitStack() as stack:
-        blocks = stack.enter_context(recording_codes(model.backbone)) if codes else []
-        for images, labels in _on_device_of(model, batches, progress):
+    with evaluating(model), ExitStack() as stack:
+        blocks = stack.enter_context(recording_codes(model.get_submodule("backbone"))) if codes else []
+        for images, labels in on_device_of(model, batches, progress):
             output = model(images)
             # Copied: a tensor from a loader's worker holds a file descriptor for as long as it lives.
             rows.append([column.to("cpu", copy=True) for column in (output.logits, output.features, labels, *blocks)])
@@ -52,12 +53,18 @@ def predict(model: Classifier, batches: Batches, progress: str | None = None, *,
     return Predictions(logits, features, labels, tuple(all_blocks))
 
 
+def cls_tokens(batches: Batches, progress: str | None = None) -> Tensor:
+    """[N, D] from batches of `Tokens`. Every rank receives all of them."""
+    rows = [tokens.cls.to("cpu", torch.float32, copy=True) for tokens, _ in _shown(batches, progress)]
+    return torch.cat([row for part in distributed.gather(rows) for row in part])
+
+
 def feature_statistics(model: Classifier, batches: Batches, progress: str | None = None) -> FeatureStatistics:
     """What the quadratic program needs to know of the model's features. Every rank receives the total."""
     n_classes, n_features = model.class_weights.shape
     statistics = FeatureStatistics(n_features, n_classes)
-    with _evaluating(model):
-        for images, labels in _on_device_of(model, batches, progress):
+    with evaluating(model):
+        for images, labels in on_device_of(model, batches, progress):
             statistics.update(model(images).maps, labels)
     total, *others = distributed.gather(statistics)
     for other in others:
@@ -65,23 +72,36 @@ def feature_statistics(model: Classifier, batches: Batches, progress: str | None
     return total
 
 
-def _on_device_of(model: nn.Module, batches: Batches, progress: str | None) -> Batches:
+def on_device_of(model: nn.Module, batches: Batches, progress: str | None) -> Batches:
     device = next(model.parameters()).device
-    show = progress is not None and distributed.rank() == 0
-    for images, labels in progress_bar(progress or "", batches, show=show, unit="batch"):
+    for images, labels in _shown(batches, progress):
         yield images.to(device, non_blocking=True), labels
 
 
+def _shown(batches: Batches, progress: str | None) -> Batches:
+    return progress_bar(progress or "", batches, show=progress is not None and distributed.rank() == 0, unit="batch")
+
+
 @contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
-    """The coverage guarantee needs calibration and prediction to see one function, whatever precision trained it."""
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Every rank must enter this together."""
     distributed.adopt_first_ranks_buffers(model)
-    was_training, used_tf32 = model.training, torch.backends.cudnn.allow_tf32
+    was_training = model.training
     model.eval()
-    torch.backends.cudnn.allow_tf32 = False
     try:
-        with torch.no_grad(), torch.autocast(next(model.parameters()).device.type, enabled=False):
+        with exactly(next(model.parameters()).device):
             yield
     finally:
         model.train(was_training)
+
+
+@contextmanager
+def exactly(device: torch.device) -> Iterator[None]:
+    """The coverage guarantee needs calibration and prediction to see one function, whatever precision trained it."""
+    used_tf32 = torch.backends.cudnn.allow_tf32
+    torch.backends.cudnn.allow_tf32 = False
+    try:
+        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+            yield
+    finally:
         torch.backends.cudnn.allow_tf32 = used_tf32

@@ -2,7 +2,6 @@
 
 import logging
 import multiprocessing
-import os
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
@@ -10,18 +9,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from lightning import LightningDataModule
+from lightning import LightningDataModule, Trainer
 from lightning.pytorch.utilities import suggested_max_num_workers
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset
 
 from conceptlight import distributed
 from conceptlight.errors import InputError, did_you_mean, require_at_least, require_share, some_of
 from conceptlight.images import Preprocessing
 from datamodules import splits
 from datamodules.augmentation import Augmentation
-from datamodules.catalog import Catalog, Split
+from datamodules.catalog import Catalog, Sample, Split
 from datamodules.checks import check_classes, check_held_out
-from datamodules.loading import AugmentedImages, EpochDraws, EvaluationImages, SharedBatches
+from datamodules.loading import AugmentedImages, EvaluationImages, run_seed, shared_batches
 from datamodules.shortcut import with_shortcut
 
 log = logging.getLogger("conceptlight")
@@ -63,6 +62,7 @@ class ImageDataModule(LightningDataModule, ABC):
         super().__init__()
         self._key = "data"  # Where this dataset's settings stand in the config, for messages.
         self._catalog: Catalog | None = None
+        self._interpolation = "bilinear"
         require_at_least(8, {"data.image_size": min(self._height_and_width)})
         require_at_least(2, {"data.batch_size": self.batch_size})
         require_at_least(0, {"data.num_workers": self.num_workers, "data.seed": self.seed})
@@ -90,7 +90,7 @@ class ImageDataModule(LightningDataModule, ABC):
         if self._catalog is not None:
             return
         self._check_root()
-        seed = self.seed if self.seed is not None else _run_seed()
+        seed = self.seed if self.seed is not None else run_seed()
         catalog = self._chosen_classes(self._read(seed))
         check_classes(catalog)
         check_held_out(catalog, self.calibration_per_class)
@@ -115,7 +115,7 @@ class ImageDataModule(LightningDataModule, ABC):
     @property
     def preprocessing(self) -> Preprocessing:
         box_crops = any(file.box is not None for file in self.catalog.files())
-        return Preprocessing(*self._height_and_width, box_crops=box_crops)
+        return Preprocessing(*self._height_and_width, box_crops, self._interpolation)
 
     def keep_at_most(self, n_per_class: int) -> None:
         """Cut each split down to a few images a class, for a trial run."""
@@ -127,37 +127,52 @@ class ImageDataModule(LightningDataModule, ABC):
                 kept.append(sample)
         self._catalog = replace(self.catalog, samples=kept)
 
+    def resize_by(self, interpolation: str) -> None:
+        """For an encoder that was trained with another filter than the bilinear one."""
+        self._interpolation = interpolation
+
     def train_dataloader(self) -> DataLoader[Any]:
-        samples = self.catalog.of("train")
-        augment = self.augmentation.transform(*self._height_and_width)
-        images = AugmentedImages(EvaluationImages(samples, self.preprocessing), augment)
-        draws = EpochDraws(len(samples), _run_seed(), self.trainer.current_epoch if self.trainer else 0)
-        # A small last batch would upset batch norm, and could leave a rank empty. Other images fall in it each epoch.
-        batches = SharedBatches(draws, min(self.batch_size, len(samples)), drop_last=True)  # type: ignore[arg-type]
-        options = self._loader_options(len(samples))
-        return DataLoader(images, batch_sampler=batches, persistent_workers=options["num_workers"] > 0, **options)
+        return self.shuffled_loader(None, self.trainer)
 
     def evaluation_loader(self, split: Split, device: torch.device | None = None) -> DataLoader[Any]:
         """This rank's share of a split, in order, with no augmentation and no padding.
 
         `device` is where the images will go. By default it is the attached Trainer's.
         """
-        samples = self.catalog.of(split)
-        images = EvaluationImages([samples[index] for index in distributed.share(len(samples))], self.preprocessing)
+        return self.loader_of_share(self.resized(self.catalog.of(split)), device)
+
+    def resized(self, samples: Sequence[Sample]) -> EvaluationImages:
+        return EvaluationImages(samples, self.preprocessing)
+
+    def shuffled_loader(self, rows: Any, trainer: Trainer | None, min_steps: int = 1) -> DataLoader[Any]:
+        """Over the augmented training images, or over `rows` that stand for them and take a `Draw` as their index."""
+        if rows is None:
+            augment = self.augmentation.transform(*self._height_and_width)
+            rows = AugmentedImages(self.resized(self.catalog.of("train")), augment)
+        batches = shared_batches(len(rows), self.batch_size, min_steps, trainer.current_epoch if trainer else 0)
+        options = self._loader_options(len(rows), trainer)
+        return DataLoader(rows, batch_sampler=batches, persistent_workers=options["num_workers"] > 0, **options)
+
+    def loader_of_share(self, rows: Any, device: torch.device | None) -> DataLoader[Any]:
+        return self.loader(Subset(rows, distributed.share(len(rows))), device)
+
+    def loader(self, rows: Any, device: torch.device | None) -> DataLoader[Any]:
         batch_size = max(self.batch_size // distributed.world_size(), 1)
-        return DataLoader(images, batch_size=batch_size, **self._loader_options(len(images), device))
+        return DataLoader(rows, batch_size=batch_size, **self._loader_options(len(rows), self.trainer, device))
 
     @property
     def _height_and_width(self) -> tuple[int, int]:
         height, width = (self.image_size,) * 2 if isinstance(self.image_size, int) else self.image_size
         return height, width
 
-    def _loader_options(self, n_images: int, device: torch.device | None = None) -> dict[str, Any]:
-        kind = (device or (self.trainer.strategy.root_device if self.trainer else torch.device("cpu"))).type
+    def _loader_options(
+        self, n_images: int, trainer: Trainer | None, device: torch.device | None = None
+    ) -> dict[str, Any]:
+        kind = (device or (trainer.strategy.root_device if trainer else torch.device("cpu"))).type
         workers = self.num_workers
         if workers is None:
             # On a CPU the network needs the cores more than the loader does.
-            spare = suggested_max_num_workers(self.trainer.num_devices if self.trainer else 1)
+            spare = suggested_max_num_workers(trainer.num_devices if trainer else distributed.world_size())
             # A forked worker starts at once. Any other imports torch anew, which only many images repay.
             forks = (
                 multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
@@ -189,8 +204,3 @@ class ImageDataModule(LightningDataModule, ABC):
                 hint = did_you_mean(name, present) or f" The classes are {some_of(list(present))}."
                 raise InputError(f"{self._key}.classes: no class with images is named {name!r}.{hint}")
         return sorted({present[name] for name in names})
-
-
-def _run_seed() -> int:
-    """What `seed_everything` was last given. Lightning's own samplers read it the same way."""
-    return int(os.environ.get("PL_GLOBAL_SEED", 0))

@@ -92,9 +92,12 @@ class Catalog:
     def of(self, split: Split) -> list[Sample]:
         return [sample for sample in self.samples if sample.split == split]
 
+    def labels(self, split: Split) -> list[int]:
+        return [sample.label for sample in self.of(split)]
+
     def counts(self, split: Split) -> Array:
         """[C], the images of each class in a split."""
-        return np.bincount(np.array([sample.label for sample in self.of(split)], int), minlength=len(self.class_names))
+        return np.bincount(np.array(self.labels(split), int), minlength=len(self.class_names))
 
     def files(self) -> list[ImageFile]:
         """The files behind the pictures, also behind those that are made from a `source`."""

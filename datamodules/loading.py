@@ -1,6 +1,10 @@
 """Datasets and samplers whose batches do not depend on how many ranks or workers there are."""
 
+import math
+import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -44,23 +48,41 @@ class AugmentedImages(Dataset[tuple[Tensor, int]]):
             return self.augment(image), label
 
 
-class EpochDraws(Sampler[Draw]):
-    """Every image once, in an order that follows from the seed and the epoch. Lightning calls `set_epoch`."""
+@dataclass(frozen=True)
+class Lookup(Dataset[tuple[Any, int]]):
+    """What was computed from each image before, found in `table` under the image's key. It cannot be augmented."""
 
-    def __init__(self, n_images: int, seed: int, epoch: int = 0) -> None:
+    table: Any
+    keys: Sequence[Any]
+    labels: Sequence[int]
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, draw: int | Draw) -> tuple[Any, int]:
+        index = draw if isinstance(draw, int) else draw[0]
+        return self.table[self.keys[index]], self.labels[index]
+
+
+class EpochDraws(Sampler[Draw]):
+    """Every image once a pass, in an order that follows from the seed and the epoch. Lightning calls `set_epoch`."""
+
+    def __init__(self, n_images: int, seed: int, epoch: int = 0, passes: int = 1) -> None:
         self.n_images = n_images
         self.seed = seed
         self.epoch = epoch
+        self.passes = passes
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
     def __len__(self) -> int:
-        return self.n_images
+        return self.n_images * self.passes
 
     def __iter__(self) -> Iterator[Draw]:
         rng = np.random.default_rng([self.seed, self.epoch])
-        return zip(rng.permutation(self.n_images).tolist(), rng.integers(2**32, size=len(self)).tolist(), strict=True)
+        order = np.concatenate([rng.permutation(self.n_images) for _ in range(self.passes)])
+        return zip(order.tolist(), rng.integers(2**32, size=len(self)).tolist(), strict=True)
 
 
 class SharedBatches(BatchSampler):
@@ -69,3 +91,16 @@ class SharedBatches(BatchSampler):
     def __iter__(self) -> Iterator[list[int]]:
         for batch in super().__iter__():
             yield [batch[position] for position in distributed.share(len(batch))]
+
+
+def shared_batches(n_images: int, batch_size: int, min_steps: int, epoch: int) -> SharedBatches:
+    """An epoch's batches, from as many passes over the images as `min_steps` takes."""
+    batch_size = min(batch_size, n_images)
+    draws = EpochDraws(n_images, run_seed(), epoch, math.ceil(min_steps * batch_size / n_images))
+    # A small last batch would upset batch norm, and could leave a rank empty. Other images fall in it each epoch.
+    return SharedBatches(draws, batch_size, drop_last=True)  # type: ignore[arg-type]
+
+
+def run_seed() -> int:
+    """What `seed_everything` was last given. Lightning's own samplers read it the same way."""
+    return int(os.environ.get("PL_GLOBAL_SEED", 0))

@@ -1,0 +1,89 @@
+"""An encoder's tokens on disk, found by the pixels that they were computed from.
+
+A folder belongs to one encoder, size and precision. It holds shards, which appear whole by a rename and never change,
+so ranks and jobs can fill it together with no lock, and a killed job loses only the shard it was making.
+"""
+
+import logging
+import secrets
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+
+from conceptlight.encoders.base import ImageEncoder, Tokens
+from conceptlight.errors import InputError
+from conceptlight.files import write_tensors
+
+log = logging.getLogger("conceptlight")
+
+FORMAT_VERSION = 1
+_SHARD_BYTES = 128 << 20
+_SHARD_IMAGES = 256
+_ABANDONED_AFTER_SECONDS = 3600
+
+
+class FeatureCache:
+    """`dtype` is that of the embeddings. The two priors are small, and stay fp32 so that no patch rounds to no mass."""
+
+    def __init__(self, root: Path, encoder: ImageEncoder, dtype: torch.dtype) -> None:
+        precision = str(dtype).removeprefix("torch.")
+        self.folder = root / f"v{FORMAT_VERSION}-{encoder.fingerprint()[:32]}-{precision}"
+        self.dtype = dtype
+        n_patches = encoder.blueprint.grid[0] * encoder.blueprint.grid[1]
+        self.bytes_per_image = (n_patches + 1) * encoder.width * dtype.itemsize + 2 * n_patches * 4
+        self.images_per_shard = max(1, min(_SHARD_IMAGES, _SHARD_BYTES // self.bytes_per_image))
+        self._places: dict[bytes, tuple[Path, int]] = {}
+        self._shards: dict[Path, Any] = {}
+
+    def refresh(self) -> None:
+        """Take note of the shards that are there now."""
+        for leftover in self.folder.glob(".*.tmp"):
+            with suppress(OSError):
+                if leftover.stat().st_mtime < time.time() - _ABANDONED_AFTER_SECONDS:
+                    leftover.unlink()
+        for path in sorted(set(self.folder.glob("*.safetensors")) - self._shards.keys()):
+            try:
+                keys = self._shard(path).get_tensor("keys").numpy()
+            except SafetensorError:
+                log.warning("%s is damaged. Its images are encoded again.", path)
+                with suppress(OSError):
+                    path.unlink()
+            except FileNotFoundError:  # Another rank found it damaged.
+                continue
+            else:
+                self._places |= {key.tobytes(): (path, row) for row, key in enumerate(keys)}
+
+    def __contains__(self, key: bytes) -> bool:
+        return key in self._places
+
+    def __getitem__(self, key: bytes) -> Tokens:
+        """One image's tokens, without the batch dimension."""
+        path, row = self._places[key]
+        return Tokens(*(self._shard(path).get_tensor(field)[row] for field in Tokens._fields))
+
+    def add(self, keys: Sequence[bytes], tokens: Tokens) -> None:
+        """Write one shard. It is served after the next `refresh`."""
+        stored = tokens._replace(cls=tokens.cls.to(self.dtype), patches=tokens.patches.to(self.dtype))
+        if not all(field.isfinite().all() for field in stored):
+            raise InputError("The encoder's tokens are not finite in the cache's precision. Pass --encode.cache false.")
+        key_rows = torch.tensor([list(key) for key in keys], dtype=torch.uint8)
+        try:
+            write_tensors(self.folder / f"{secrets.token_hex(8)}.safetensors", {"keys": key_rows, **stored._asdict()})
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {self.folder} ({error.strerror}). Name another folder as encode.cache_dir."
+            ) from error
+
+    def _shard(self, path: Path) -> Any:
+        if path not in self._shards:
+            self._shards[path] = safe_open(path, framework="pt")  # It maps the file.
+        return self._shards[path]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned loader process maps the shards itself."""
+        return vars(self) | {"_shards": {}}

@@ -1,0 +1,106 @@
+"""From a name in the config to an encoder. The name says which library has it, and only that one is imported."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from conceptlight.encoders.base import Blueprint, ImageEncoder
+from conceptlight.errors import InputError, did_you_mean
+
+_IMAGE_ENCODERS = {
+    "timm": "conceptlight.encoders.timm_vit:TimmEncoder",
+    "open_clip": "conceptlight.encoders.clip:OpenClipEncoder",
+    "transformers": "conceptlight.encoders.hugging_face:HuggingFaceEncoder",
+}
+_TEXT_ENCODERS = {
+    "words": "conceptlight.encoders.words:embed",
+    "open_clip": "conceptlight.encoders.clip:embed",
+    "transformers": "conceptlight.encoders.hugging_face:embed",
+}
+
+
+@dataclass(frozen=True)
+class ImageEncoderSettings:
+    """The frozen vision transformer.
+
+    Args:
+        name: A Hugging Face model or folder, a timm ViT such as vit_base_patch16_224.mae, or an open_clip model such
+            as ViT-L-14-quickgelu.openai.
+        pretrained: Load its weights. False gives random ones, the same every time.
+        options: Further arguments for the library that builds it.
+    """
+
+    name: str = "facebook/dinov2-small"
+    pretrained: bool = True
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class TextEncoderSettings:
+    """The frozen encoder of the concepts' names.
+
+    Args:
+        name: A Hugging Face sentence encoder or folder, an open_clip model such as ViT-L-14-quickgelu.openai, or
+            "words", which hashes them and needs no download.
+        pretrained: Load its weights. False gives random ones, the same every time.
+        options: Further arguments for the library that builds it.
+    """
+
+    name: str = "sentence-transformers/all-MiniLM-L6-v2"
+    pretrained: bool = True
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def image_encoder(settings: ImageEncoderSettings, size: tuple[int, int]) -> ImageEncoder:
+    name = settings.name.removeprefix("timm/")
+    with _building("image_encoder", name):
+        kind = resolve_name(_IMAGE_ENCODERS["timm" if timm.is_model(name) else _library_of(name)])
+        return kind.named(name, settings.pretrained, settings.options, size)
+
+
+def untrained_image_encoder(blueprint: Blueprint) -> ImageEncoder:
+    return resolve_name(_IMAGE_ENCODERS[blueprint.library]).untrained(blueprint)
+
+
+def embed_concepts(settings: TextEncoderSettings, concepts: Sequence[str]) -> Tensor:
+    """[M, T], each of length 1."""
+    with _building("text_encoder", settings.name), torch.no_grad():
+        embed = resolve_name(_TEXT_ENCODERS["words" if settings.name == "words" else _library_of(settings.name)])
+        return normalize(embed(concepts, settings.name, settings.pretrained, settings.options).float(), dim=1)
+
+
+def _library_of(name: str) -> str:
+    if name.startswith(("hf-hub:", "local-dir:")):
+        return "open_clip"
+    if "/" in name or Path(name).is_dir():
+        return "transformers"
+    import open_clip
+
+    if name.partition(".")[0] in open_clip.list_models():
+        return "open_clip"
+    known = ["words", *open_clip.list_models(), *timm.list_models(module="vision_transformer")]
+    raise ValueError(f"no library has it, and a Hugging Face name needs its owner/.{did_you_mean(name, known)}")
+
+
+@contextmanager
+def _building(key: str, name: str) -> Iterator[None]:
+    """Random weights do not follow the run's seed, so that runs can share a cache."""
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            yield
+    except InputError:
+        raise
+    except Exception as error:  # Three libraries, the hub client and its HTTP library share no base class.
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"Cannot build {name!r}: {reason}\nCheck {key}.name, {key}.options and the connection to huggingface.co."
+        ) from error

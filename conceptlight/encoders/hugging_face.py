@@ -1,0 +1,126 @@
+"""Models of the transformers library: ViT, DINOv2, MAE and CLIP for images, and sentence encoders for concepts."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+import transformers
+from PIL import Image
+from torch import Tensor
+from transformers import AutoConfig, AutoImageProcessor, AutoModel, AutoTokenizer
+from transformers.utils import cached_file
+
+from conceptlight.encoders.base import Blueprint, ImageEncoder, check_size
+
+_WITH_CLS_TOKEN = (
+    "vit",
+    "deit",
+    "vit_mae",
+    "vit_msn",
+    "dinov2",
+    "dinov2_with_registers",
+    "dinov3_vit",
+    "clip_vision_model",
+)
+_NEED_TELLING_OF_THE_SIZE = ("vit", "deit", "vit_mae", "vit_msn", "clip_vision_model")
+_NOT_ARCHITECTURE = ("_name_or_path", "transformers_version", "id2label", "label2id", "architectures", "dtype")
+_TEXTS_AT_ONCE = 64
+
+
+class HuggingFaceEncoder(ImageEncoder):
+    @classmethod
+    def named(cls, name: str, pretrained: bool, options: dict[str, Any], size: tuple[int, int]) -> Self:
+        with _quietly():
+            config = AutoConfig.from_pretrained(name, trust_remote_code=False, **options)
+            config = getattr(config, "vision_config", config)
+            if config.model_type not in _WITH_CLS_TOKEN:
+                raise ValueError(f"its type is {config.model_type}, and not one of {', '.join(_WITH_CLS_TOKEN)}")
+            check_size(size, config.patch_size)
+            if config.model_type == "vit_mae":
+                config.mask_ratio = 0.0
+            own = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+            network = _load(name, config, pretrained)
+        architecture = {key: value for key, value in config.to_dict().items() if key not in _NOT_ARCHITECTURE}
+        interpolation = Image.Resampling(own.resample).name.lower()
+        blueprint = Blueprint(
+            "transformers", architecture, size, config.patch_size, own.image_mean, own.image_std, interpolation
+        )
+        return cls(blueprint, network, config.hidden_size)
+
+    @classmethod
+    def untrained(cls, blueprint: Blueprint) -> Self:
+        config = AutoConfig.for_model(**blueprint.architecture)
+        return cls(blueprint, _load("", config, pretrained=False), config.hidden_size)
+
+    def _run(self, pixels: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+        kind, options = self.network.config.model_type, dict[str, Any]()
+        if kind in _NEED_TELLING_OF_THE_SIZE:
+            options["interpolate_pos_encoding"] = True
+        if kind == "vit_mae":  # It sorts its patches by this noise, even when it masks none.
+            rows, columns = self.blueprint.grid
+            options["noise"] = torch.arange(rows * columns, device=pixels.device).expand(len(pixels), -1)
+        output = self.network(pixel_values=pixels, output_attentions=True, **options)
+        tokens = output.last_hidden_state
+        if kind == "clip_vision_model":  # It gives its final norm to CLS alone.
+            tokens = getattr(self.network, "vision_model", self.network).post_layernorm(tokens)
+        return tokens, [attention.mean(dim=1) for attention in output.attentions]
+
+
+def embed(texts: Sequence[str], name: str, pretrained: bool, options: dict[str, Any]) -> Tensor:
+    with _quietly():
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False, **options).get_text_config()
+        tokenize = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        network = _load(name, config, pretrained).eval()
+    by_cls, embeddings = _pools_by_cls(name), []
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        inputs = tokenize(
+            list(texts[start : start + _TEXTS_AT_ONCE]), padding=True, truncation=True, return_tensors="pt"
+        )
+        output, is_word = network(**inputs), inputs["attention_mask"][:, :, None]
+        if config.model_type == "clip_text_model":
+            embeddings.append(output.pooler_output)
+        else:
+            tokens = output.last_hidden_state
+            embeddings.append(tokens[:, 0] if by_cls else (tokens * is_word).sum(dim=1) / is_word.sum(dim=1))
+    return torch.cat(embeddings)
+
+
+def _pools_by_cls(name: str) -> bool:
+    """A sentence-transformers model says how it pools. Most take the mean."""
+    try:
+        path = cached_file(name, "1_Pooling/config.json")
+    except OSError:
+        return False
+    pooling = json.loads(Path(path).read_text(encoding="utf-8")) if path else {}
+    return bool(pooling.get("pooling_mode_cls_token")) or pooling.get("pooling_mode") == "cls"
+
+
+def _load(name: str, config: Any, pretrained: bool) -> Any:
+    # Fused attention returns no weights.
+    options: dict[str, Any] = {"attn_implementation": "eager", "dtype": torch.float32}
+    if not pretrained:
+        return AutoModel.from_config(config, **options)
+    network, report = AutoModel.from_pretrained(name, config=config, output_loading_info=True, **options)
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+        raise ValueError(f"its weights lack {missing[0]}")
+    if getattr(network, "pooler", None) is not None:  # Unused, and random where a checkpoint has none.
+        for parameter in network.pooler.parameters():
+            parameter.detach().zero_()
+    return network
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """It would list the unused weights of a checkpoint's head. Missing ones are an error here."""
+    logging = transformers.logging
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        logging.set_tqdm_hook(None)

@@ -1,0 +1,56 @@
+"""The real encoder architectures at a tiny size and with random weights, saved as their libraries save them."""
+
+import json
+import string
+
+import torch
+
+SMALL = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
+MEAN, STD = [0.3, 0.4, 0.5], [0.2, 0.3, 0.4]
+TIMM = {"embed_dim": 16, "depth": 2, "num_heads": 2, "patch_size": 8}
+OPEN_CLIP = {
+    "embed_dim": 8,
+    "vision_cfg": {"image_size": 32, "layers": 2, "width": 16, "head_width": 8, "patch_size": 8},
+    "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 8, "heads": 2, "layers": 1},
+}
+
+
+def write_hugging_face_vit(folder, kind, seed=0):
+    import transformers
+
+    torch.manual_seed(seed)
+    shape = {**SMALL, "image_size": 16, "patch_size": 8, "initializer_range": 0.3}
+    if kind == "clip":
+        config = transformers.CLIPConfig(vision_config=shape, text_config=SMALL)
+    else:
+        config = transformers.AutoConfig.for_model(kind, **shape)
+    options = {"add_pooling_layer": False} if kind == "vit" else {}  # as in a classifier's checkpoint
+    transformers.AutoModel.from_config(config, **options).save_pretrained(folder)
+    own = {"image_processor_type": "ViTImageProcessor", "image_mean": MEAN, "image_std": STD, "resample": 3}
+    (folder / "preprocessor_config.json").write_text(json.dumps(own))
+    return str(folder)
+
+
+def write_sentence_encoder(folder, pooling):
+    import transformers
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *string.ascii_lowercase]
+    words += [f"##{letter}" for letter in string.ascii_lowercase]
+    torch.manual_seed(0)
+    transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **SMALL)).save_pretrained(folder)
+    transformers.BertTokenizer(vocab={word: number for number, word in enumerate(words)}).save_pretrained(folder)
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text(json.dumps({f"pooling_mode_{pooling}": True}))
+    return str(folder)
+
+
+def write_open_clip(folder):
+    import open_clip
+    from safetensors.torch import save_file
+
+    torch.manual_seed(0)
+    folder.mkdir(exist_ok=True)
+    save_file(open_clip.CLIP(**OPEN_CLIP).state_dict(), folder / "open_clip_model.safetensors")
+    config = {"model_cfg": OPEN_CLIP, "preprocess_cfg": {"mean": MEAN, "std": STD}}
+    (folder / "open_clip_config.json").write_text(json.dumps(config))
+    return f"local-dir:{folder}"
