@@ -1,0 +1,140 @@
+"""Reading a user's table of classes and concepts, as a spreadsheet saves it or as JSON lists."""
+
+import csv
+import io
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from conceptlight.arrays import Array
+from conceptlight.errors import InputError
+from conceptlight.files import read_spreadsheet_text
+
+_WORDS = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
+_LAYOUT = (
+    "It needs a header of concepts, then a row for each class: its name, and a value from 0 to 1 for each concept."
+)
+
+Row = tuple[int, list[str]]
+"""A line's number, and its cells."""
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """As the file has it. `values` is [classes, concepts], from 0 to 1."""
+
+    classes: list[str]
+    concepts: list[str]
+    values: Array
+
+
+def loosely(name: str) -> str:
+    """What is left of a name without letter case, spaces and underscores.
+
+    >>> loosely(" Blue_Jay") == loosely("blue jay")
+    True
+    """
+    return re.sub(r"[\s_\u200b\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def read_table(path: Path, class_names: Collection[str]) -> Table:
+    """`class_names` only help to tell the header from a title above it."""
+    text = read_spreadsheet_text(path, "concept_set.table")
+    if path.suffix.lower() == ".json":
+        return _from_lists(path, text)
+    try:
+        # Semicolons come first: with decimal commas and one concept, either reading has a value a row.
+        rows = max((_rows(text, delimiter) for delimiter in ";\t,"), key=lambda rows: sum(map(_n_values, rows)))
+    except csv.Error as error:
+        raise InputError(f"{path} is not a CSV file ({error}). {_LAYOUT}") from error
+    return _from_rows(path, rows, {loosely(name) for name in class_names})
+
+
+def _rows(text: str, delimiter: str) -> list[Row]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    rows = [(reader.line_num, [" ".join(cell.split()) for cell in cells]) for cells in reader]
+    return [(line, cells) for line, cells in rows if any(cells)]
+
+
+def _value(cell: str) -> float | None:
+    try:
+        value = (
+            _WORDS[cell.casefold()] if cell.casefold() in _WORDS else float(cell.replace(",", ".").removesuffix("%"))
+        )
+    except ValueError:
+        return None
+    return None if math.isnan(value) else value / 100 if cell.endswith("%") else value
+
+
+def _n_values(row: Row) -> int:
+    return sum(_value(cell) is not None for cell in row[1][1:])
+
+
+def _from_rows(path: Path, rows: Sequence[Row], known: set[str]) -> Table:
+    def is_body(row: Row) -> bool:
+        return 2 * _n_values(row) >= max(sum(map(bool, row[1][1:])), 1)
+
+    def is_of_a_class(row: Row) -> bool:
+        return loosely(next(filter(None, row[1]))) in known
+
+    # The header is the nearest row of words above the classes. Whatever stands above that is a title.
+    of_classes = [i for i, row in enumerate(rows) if i and is_of_a_class(row)]
+    start = next(iter(of_classes or [i for i, row in enumerate(rows) if is_body(row)][-1:]), 0)
+    header_at = next((i for i in reversed(range(start)) if not is_body(rows[i])), None)
+    if header_at is None:
+        raise InputError(f"{path} has no header above rows of values. {_LAYOUT}")
+    width = max(len(cells) for _, cells in rows[header_at:])
+    padded = [(line, cells + [""] * (width - len(cells))) for line, cells in rows[header_at:]]
+    used = [column for column in range(width) if any(cells[column] for _, cells in padded)]
+    (header_line, header), *body = [(line, [cells[column] for column in used]) for line, cells in padded]
+
+    concepts = header[1:]
+    if not concepts:
+        raise InputError(f"{path} has only one column. {_LAYOUT}")
+    if not of_classes and known & set(map(loosely, concepts)):
+        raise InputError(f"{path} has the classes as columns. Transpose it: a row for each class.")
+    if "" in concepts:
+        column = used[1 + concepts.index("")] + 1
+        raise InputError(f"{path}, line {header_line}: column {column} has values but no concept's name. Name it.")
+    values = [
+        [_checked_value(cell, f"{path}, line {line}, {name!r}") for name, cell in zip(concepts, cells[1:], strict=True)]
+        for line, cells in body
+    ]
+    if nameless := [line for line, cells in body if not cells[0]]:
+        raise InputError(f"{path}, line {nameless[0]}: the first cell must name a class.")
+    return Table([cells[0] for _, cells in body], concepts, np.array(values))
+
+
+def _checked_value(cell: str, place: str) -> float:
+    value = _value(cell)
+    if value is None or not 0 <= value <= 1:
+        found = f"{cell[:40]!r} is not allowed" if cell else "the cell is empty"
+        raise InputError(f"{place}: {found}. Write a number from 0 to 1, yes or no, or TRUE or FALSE.")
+    return value
+
+
+def _from_lists(path: Path, text: str) -> Table:
+    """LaBo's format: each class has the concepts that are listed for it, and no others."""
+    layout = 'It must map each class to a list of concepts, as in {"crow": ["black wings"]}.'
+    try:
+        pairs = json.loads(text, object_pairs_hook=tuple)  # A dict would hide a class that stands twice.
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON ({error}). {layout}") from error
+    if not isinstance(pairs, tuple) or not all(
+        isinstance(own, list) and all(isinstance(concept, str) and loosely(concept) for concept in own)
+        for _, own in pairs
+    ):
+        raise InputError(f"{path} is not a concept set. {layout}")
+    concepts: dict[str, str] = {}
+    for _, own in pairs:
+        for concept in own:
+            concepts.setdefault(loosely(concept), " ".join(concept.split()))
+    owned = [set(map(loosely, own)) for _, own in pairs]
+    values = np.array([[key in own for key in concepts] for own in owned], float).reshape(len(pairs), len(concepts))
+    return Table([name for name, _ in pairs], list(concepts.values()), values)
