@@ -8,27 +8,31 @@ from collections.abc import Mapping
 from typing import Any, Protocol, cast
 
 from lightning import Callback, LightningModule, Trainer
+from torch import nn
 
 from conceptlight import inference
 from conceptlight.inference import Predictions
-from conceptlight.models.classifiers import Classifier
 
 
 class Trainee(Protocol):
     name: str
-    model: Classifier
+    model: nn.Module
 
 
 def trainee(module: LightningModule) -> Trainee:
     return cast(Trainee, module)
 
 
+def datamodule(trainer: Trainer) -> Any:
+    """It has a `catalog` and an `evaluation_loader(split)`."""
+    return trainer.datamodule  # type: ignore[attr-defined]
+
+
 def predict_split(trainer: Trainer, split: str, *, codes: bool = False) -> Predictions:
     """The current model's answers on one split of the trainer's datamodule."""
-    data: Any = trainer.datamodule  # type: ignore[attr-defined]
     progress = f"{split} images" if trainer.progress_bar_callback else None
     return inference.predict(
-        trainee(trainer.lightning_module).model, data.evaluation_loader(split), progress, codes=codes
+        trainee(trainer.lightning_module).model, datamodule(trainer).evaluation_loader(split), progress, codes=codes
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from lightning import Trainer
 from torch import Tensor
 
-from callbacks.base import PeriodicEvaluation, Trainee, predict_split
+from callbacks.base import PeriodicEvaluation, Trainee, datamodule, predict_split
 from callbacks.splitting import FeatureSplitting
 from conceptlight import conformal
 from conceptlight.errors import require_at_least, require_share
@@ -55,10 +55,15 @@ class ConformalEvaluation(PeriodicEvaluation):
         logits = {module.name: (calibration.logits, test.logits)}
         if self.splitting and (split := self.splitting.split) and self.splitting.step == trainer.global_step:
             logits[self.splitting.splitter.name] = (split.logits(calibration.features), split.logits(test.features))
-        return {
+        results = {
             name: self._measure(calibration_logits, calibration.labels, test_logits, test.labels)
             for name, (calibration_logits, test_logits) in logits.items()
         }
+        if datamodule(trainer).catalog.of("shifted"):
+            shifted = predict_split(trainer, "shifted")
+            for metrics in results.values():  # Splitting keeps the top-1.
+                metrics["shifted_accuracy"] = classification_metrics(shifted.logits, shifted.labels)["accuracy"]
+        return results
 
     def _measure(
         self, calibration_logits: Tensor, calibration_labels: Tensor, logits: Tensor, labels: Tensor

@@ -10,6 +10,7 @@ from conceptlight import distributed
 from conceptlight.arrays import Array
 from conceptlight.concepts import ConceptSplit
 from conceptlight.metrics import concept_metrics
+from conceptlight.models.classifiers import QPM
 from splitters import Splitter
 
 log = logging.getLogger("conceptlight")
@@ -34,6 +35,7 @@ class FeatureSplitting(PeriodicEvaluation):
         self.step: int | None = None
 
     def evaluate(self, trainer: Trainer, module: Trainee) -> dict[str, dict[str, float]]:
+        assert isinstance(module.model, QPM)
         train = predict_split(trainer, "train", codes=True)
         assignment = module.model.class_weights.bool()
         split = distributed.on_first_rank(

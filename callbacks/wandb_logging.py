@@ -1,7 +1,7 @@
 """One W&B run for all the stages of a fit."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -82,3 +82,9 @@ class StagedWandbLogger(WandbLogger):
         write_text(self._step_file, str(self.step))
         named = {f"{self._stage}/epoch" if key == "epoch" else key: value for key, value in metrics.items()}
         super().log_metrics(named, self.step)
+
+    def log_picture_table(self, key: str, columns: list[str], rows: Sequence[Sequence[Any]]) -> None:
+        """Each row ends with a PIL image."""
+        import wandb
+
+        self.log_table(key, columns, [[*cells, wandb.Image(picture)] for *cells, picture in rows])

@@ -4,20 +4,22 @@ This package is the library: everything in it runs on plain tensors, without Lig
 """
 
 from importlib import import_module
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from conceptlight.errors import InputError
 
 if TYPE_CHECKING:
     from conceptlight import conformal, qp, transport
+    from conceptlight.predictor import Prediction, Predictor, load
 
-__all__ = ["InputError", "__version__", "conformal", "qp", "transport"]
+__all__ = ["InputError", "Prediction", "Predictor", "__version__", "conformal", "load", "qp", "transport"]
 __version__ = "0.1.0"
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     # The subpackages import torch, which takes seconds that `conceptlight --help` should not pay.
+    if name in ("Prediction", "Predictor", "load"):
+        return getattr(import_module(f"{__name__}.predictor"), name)
     if name in __all__:
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

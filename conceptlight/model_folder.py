@@ -1,80 +1,103 @@
 """`RUN/model/`: everything that prediction needs, in JSON and safetensors. `docs/run-folder.md` gives the format."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, ClassVar
 
-import numpy as np
+from safetensors import SafetensorError
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from conceptlight import __version__
-from conceptlight.concepts import ConceptSplit
 from conceptlight.errors import InputError
 from conceptlight.files import write_json, write_tensors
 from conceptlight.images import Preprocessing
-from conceptlight.models.backbone import Backbone, BackboneSettings
-from conceptlight.models.classifiers import QPM
 
 FORMAT_VERSION = 1
 
+_KINDS = {"qpm": "conceptlight.models.stored:StoredQPM", "dotcbm": "conceptlight.dotcbm.stored:StoredDOTCBM"}
 
-@dataclass(frozen=True, eq=False)
-class StoredModel:
-    """A calibrated MonoQPM.
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StoredModel(ABC):
+    """A calibrated model, in two halves: from images to K features, and from those to logits.
 
     The calibration images are kept as features [n, K] with labels [n], and not as scores, because features give the
-    scores of the QPM and of the MonoQPM, under any score function.
+    scores under any score function, and those of a QPM as well as of its MonoQPM.
     """
 
-    qpm: QPM
-    concepts: ConceptSplit
+    kind: ClassVar[str]
+
     class_names: list[str]
     preprocessing: Preprocessing
     calibration_features: Tensor
     calibration_labels: Tensor
 
+    @property
+    @abstractmethod
+    def network(self) -> nn.Module:
+        """Holds all the weights."""
+
+    @abstractmethod
+    def description(self) -> dict[str, Any]:
+        """This kind's own part of `model.json`."""
+
+    @classmethod
+    @abstractmethod
+    def rebuild(cls, description: dict[str, Any], weights: dict[str, Tensor]) -> dict[str, Any]:
+        """This kind's own fields, with a network that `weights` can be loaded into."""
+
+    @abstractmethod
+    def features(self, images: Tensor) -> Tensor:
+        """[B, K] from resized uint8 images."""
+
+    @abstractmethod
+    def logits(self, features: Tensor) -> Tensor:
+        """[B, C]"""
+
+    @abstractmethod
+    def named_concepts(self, features: Tensor, label: int) -> dict[str, float]:
+        """What one image's features [K] say, for the class that was predicted."""
+
+    def correctable(self) -> list[str]:
+        """The names of the features, if they are concepts from 0 to 1 that a person can set."""
+        return []
+
 
 def write_model(folder: Path, model: StoredModel) -> None:
-    concepts = model.concepts
     calibration = {"features": model.calibration_features, "labels": model.calibration_labels}
-    write_tensors(folder / "weights.safetensors", model.qpm.state_dict())
+    write_tensors(folder / "weights.safetensors", model.network.state_dict())
     write_tensors(folder / "calibration.safetensors", calibration)
     description = {
         "format_version": FORMAT_VERSION,
         "conceptlight_version": __version__,
-        "kind": "qpm",
+        "kind": model.kind,
         "class_names": model.class_names,
         "preprocessing": asdict(model.preprocessing),
-        "backbone": asdict(model.qpm.backbone.settings),
-        "concepts": [
-            {"feature": int(feature), "classes": np.flatnonzero(owners).tolist()}
-            for feature, owners in zip(concepts.concept_feature, concepts.concept_assignment.T, strict=True)
-        ],
-        "inactive_value": concepts.inactive_value.tolist(),
-        "left_whole": concepts.left_whole,
     }
-    write_json(folder / "model.json", description)  # Last: a folder that has this file is complete.
+    write_json(folder / "model.json", description | model.description())  # Last: with it, the folder is complete.
 
 
 def read_model(folder: Path) -> StoredModel:
     """The model on the CPU, in eval mode. This needs no network."""
-    description = json.loads((folder / "model.json").read_text(encoding="utf-8"))
-    if description["format_version"] > FORMAT_VERSION:
-        raise InputError(f"{folder} was written by a newer conceptlight. Upgrade to read it.")
-    weights, calibration = load_file(folder / "weights.safetensors"), load_file(folder / "calibration.safetensors")
-    backbone = Backbone(replace(BackboneSettings(**description["backbone"]), pretrained=False))
-    qpm = QPM(backbone, weights["selected"], weights["assignment"], weights["feature_mean"], weights["feature_std"])
-    qpm.load_state_dict(weights)
-
-    labels = np.arange(len(description["class_names"]))
-    concepts = ConceptSplit(
-        concept_assignment=np.stack([np.isin(labels, each["classes"]) for each in description["concepts"]], axis=1),
-        concept_feature=np.array([each["feature"] for each in description["concepts"]]),
-        inactive_value=np.array(description["inactive_value"], np.float32),
-        left_whole={int(feature): reason for feature, reason in description["left_whole"].items()},
-    )
-    preprocessing = Preprocessing(**description["preprocessing"])
-    return StoredModel(
-        qpm.eval(), concepts, description["class_names"], preprocessing, calibration["features"], calibration["labels"]
-    )
+    try:
+        description = json.loads((folder / "model.json").read_text(encoding="utf-8"))
+        if description["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{folder} was written by a newer conceptlight. Upgrade to read it.")
+        weights, calibration = load_file(folder / "weights.safetensors"), load_file(folder / "calibration.safetensors")
+        kind = resolve_name(_KINDS[description["kind"]])
+        model = kind(
+            class_names=description["class_names"],
+            preprocessing=Preprocessing(**description["preprocessing"]),
+            calibration_features=calibration["features"],
+            calibration_labels=calibration["labels"],
+            **kind.rebuild(description, weights),
+        )
+    except (OSError, KeyError, json.JSONDecodeError, SafetensorError) as error:
+        raise InputError(f"{folder} is damaged or incomplete ({error!r}). Copy it from its run again.") from error
+    model.network.load_state_dict(weights)
+    model.network.eval()
+    return model

@@ -8,6 +8,7 @@ from conceptlight.images import Box
 
 Point = tuple[float, float]
 
+_KEYPOINT_BOX = 0.3
 _IRREGULAR_PLURALS = {"feet": "foot", "hooves": "hoof", "teeth": "tooth"}
 
 
@@ -35,6 +36,13 @@ class Part(NamedTuple):
         if x0 >= x1 or y0 >= y1 or (point and not 0 <= min(point) <= max(point) <= 1):
             return None
         return cls(name, (x0, y0, x1, y1), point)
+
+
+def box_around(point: Point, whole: Box) -> Box:
+    """The box of a part that is marked only by a point: centred on it, with a fixed share of the object's sides."""
+    (x, y), (left, top, right, bottom) = point, whole
+    dx, dy = _KEYPOINT_BOX * (right - left) / 2, _KEYPOINT_BOX * (bottom - top) / 2
+    return x - dx, y - dy, x + dx, y + dy
 
 
 def part_named_in(concept: str, parts: Mapping[str, Sequence[str]]) -> str | None:

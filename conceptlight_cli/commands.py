@@ -9,7 +9,7 @@ from jsonargparse import ArgumentParser
 from conceptlight import InputError, __version__
 from conceptlight_cli.console import console
 
-_COMMANDS = {"fit": "train, split, calibrate and evaluate a model; run it again to go on after an interruption"}
+_COMMANDS = {"fit": "train, calibrate and evaluate a model; run it again to go on after an interruption"}
 _BAD_INPUT = 2
 _INTERRUPTED = 130
 

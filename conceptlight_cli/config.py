@@ -7,20 +7,23 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from jsonargparse import SUPPRESS, ArgumentError, Namespace
+from jsonargparse import SUPPRESS, ArgumentError, ArgumentParser, Namespace
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser
 
+from callbacks.conformal import ConformalSettings
 from callbacks.wandb_logging import WandbSettings
 from conceptlight import __version__
 from conceptlight.errors import InputError
-from conceptlight_cli import qpm_pipeline
 from conceptlight_cli.config_errors import refuse_what_slips_through, retell
-from conceptlight_cli.config_files import shipped_configs, take_configs
+from conceptlight_cli.config_files import peek, shipped_configs, take_configs
+from conceptlight_cli.dotcbm_pipeline import DOTCBMPipeline
+from conceptlight_cli.pipeline import Pipeline
+from conceptlight_cli.qpm_pipeline import QPMPipeline
 from datamodules import ImageDataModule
 
-_PACKAGES = ("torch", "torchvision", "lightning", "timm", "numpy", "scipy", "scikit-learn", "pillow", "wandb")
-_PATHS = ("root", "masks", "table", "parts", "cache_dir")
+_METHODS: dict[str, type[Pipeline]] = {"qpm": QPMPipeline, "dotcbm": DOTCBMPipeline}
+_PACKAGES = "torch torchvision lightning timm transformers open_clip_torch numpy scipy scikit-learn pillow wandb"
 
 _DECIDED_ELSEWHERE = {
     "ckpt_path": "A run continues from its folder: repeat the command, or pass --run_dir RUN.",
@@ -39,13 +42,17 @@ class Config:
 
     def __init__(self, args: Sequence[str]) -> None:
         files, overrides = take_configs(args)
-        self.name = files[-1].stem if files else "qpm"
-        self._parser = _make_parser()
+        method = str(peek("method", files, overrides) or "qpm")
+        if method not in _METHODS:
+            raise InputError(f"method cannot be {method!r}. It takes: {', '.join(_METHODS)}.")
+        self.name = files[-1].stem if files else method
+        self.pipeline = _METHODS[method]
+        self._parser = _make_parser(method)
         try:
             self._values = self._parse(files, overrides)
         except ArgumentError as error:
             known_keys = list(self._parser.get_defaults().keys())
-            message = retell(str(error), known_keys, _DECIDED_ELSEWHERE)
+            message = retell(str(error), known_keys, _DECIDED_ELSEWHERE | _groups_of_other_methods(method))
             raise InputError(self._file_at_fault(files, error) + message) from error
         refuse_what_slips_through(self._values, self._parser.get_defaults())
         if not 0 <= self._values.seed_everything < 2**32:
@@ -60,9 +67,13 @@ class Config:
 
     def resolved(self) -> dict[str, Any]:
         """As plain data that `--config` reads back from any working folder."""
-        values = _with_absolute_paths(yaml.safe_load(self._parser.dump(self._values, skip_unset=False)))
+        absolute = self._values.clone()
+        for key, value in self._values.items():
+            if isinstance(value, Path) and key != "run_dir":
+                absolute[key] = value.expanduser().absolute()
+        values = yaml.safe_load(self._parser.dump(absolute, skip_unset=False))
         versions = {"conceptlight": __version__, "python": platform.python_version()}
-        values["versions"] = versions | {package: version(package) for package in _PACKAGES}
+        values["versions"] = versions | {package: version(package) for package in _PACKAGES.split()}
         return values
 
     def _parse(self, files: Sequence[Path], overrides: Sequence[str] = ()) -> Namespace:
@@ -88,33 +99,37 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield prefix + key, value
 
 
-def _with_absolute_paths(values: dict[str, Any]) -> dict[str, Any]:
-    for key, value in values.items():
-        if isinstance(value, dict):
-            _with_absolute_paths(value)
-        elif key in _PATHS and isinstance(value, str):
-            values[key] = str(Path(value).expanduser().absolute())
-    return values
+def _groups_of_other_methods(method: str) -> dict[str, str]:
+    remedies: dict[str, str] = {}
+    for other in _METHODS.keys() - {method}:
+        _METHODS[other].add_arguments(parser := ArgumentParser())
+        remedy = f"It belongs to method {other}, and this config's method is {method}. Start from folder_{other}.yaml."
+        remedies |= dict.fromkeys(vars(parser.get_defaults()), remedy)
+    return remedies
 
 
-def _make_parser() -> LightningArgumentParser:
+def _make_parser(method: str) -> LightningArgumentParser:
     parser = LightningArgumentParser(
         prog="conceptlight fit",
         usage="%(prog)s --config CONFIG [--data.root DIR] [--run_dir RUN] [--KEY VALUE ...]",
-        description="Run every stage: dense model, quadratic program, fine-tuning, splitting, conformal evaluation.",
+        description=f"Train, calibrate and evaluate a model. These are the settings of method {method}.",
         epilog="For a dataset's options: conceptlight fit --data.help ImageFolderDataModule",
         exit_on_error=False,
         allow_abbrev=False,
     )
     shipped = ", ".join(shipped_configs())
     parser.add_argument("-c", "--config", action="config", help=f"A YAML file, or one of {shipped}. Later ones win.")
+    parser.add_argument(
+        "--method", choices=list(_METHODS), default="qpm", help="With --help, it lists that one's keys."
+    )
     parser.add_argument("--seed_everything", type=int, default=0, help="Decides splits, weights, batches and solver.")
     parser.add_argument(
         "--run_dir", type=Path | None, help="By default runs/<config name>-<hash of settings and data>."
     )
     parser.add_argument("--versions", type=dict[str, str] | None, help=SUPPRESS)  # A run's config.yaml records them.
     parser.add_subclass_arguments(ImageDataModule, "data", default={"class_path": "datamodules.ImageFolderDataModule"})
-    qpm_pipeline.add_arguments(parser)
+    _METHODS[method].add_arguments(parser)
+    parser.add_class_arguments(ConformalSettings, "conformal")
     parser.add_class_arguments(WandbSettings, "wandb")
     ours = {key.removeprefix("trainer.") for key in _DECIDED_ELSEWHERE}
     parser.add_class_arguments(Trainer, "trainer", skip=ours, instantiate=False)

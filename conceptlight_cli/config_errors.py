@@ -17,13 +17,13 @@ _UNKNOWN_KEY = re.compile(
 
 
 def retell(complaint: str, known_keys: Collection[str], remedies: Mapping[str, str]) -> str:
-    """Shorten the parser's nested complaint. `remedies` answers keys that people expect from Lightning."""
+    """Shorten the parser's nested complaint. `remedies` answers keys and groups that people may well expect."""
     path = re.findall(r'Parser key "([^"]+)"', complaint)
     if match := _UNKNOWN_KEY.search(complaint):
         name = match["flag"] or match["option"] or f"{match['group']}.{match['member']}"
         key = ".".join([*path, name]).replace("init_args.", "")
-        if key in remedies:
-            return f"{key} is not a setting here. {remedies[key]}"
+        if remedy := remedies.get(key) or remedies.get(key.partition(".")[0]):
+            return f"{key} is not a setting here. {remedy}"
         if classes := re.findall(r"class_path '([^']+)'", complaint):
             known_keys = [
                 ".".join([*path, argument]) for argument in inspect.signature(resolve_name(classes[-1])).parameters

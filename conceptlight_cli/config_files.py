@@ -1,8 +1,12 @@
 """Finding the files that `--config` names."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.resources import files
+from itertools import pairwise
 from pathlib import Path
+
+import yaml
 
 from conceptlight.errors import InputError, did_you_mean
 
@@ -26,6 +30,19 @@ def take_configs(args: Sequence[str]) -> tuple[list[Path], list[str]]:
         else:
             others.append(arg)
     return configs, others
+
+
+def peek(key: str, configs: Sequence[Path], overrides: Sequence[str]) -> object:
+    """A top-level value that decides which parser reads the rest. That parser reports whatever is malformed."""
+    value = None
+    for config in configs:
+        with suppress(yaml.YAMLError, AttributeError):
+            value = yaml.safe_load(config.read_text(encoding="utf-8")).get(key, value)
+    for arg, following in pairwise([*overrides, None]):
+        option, has_value, given = str(arg).partition("=")
+        if option == f"--{key}":
+            value = given if has_value else following
+    return value
 
 
 def _find(name: str) -> Path:

@@ -14,10 +14,8 @@ from conceptlight.conformal.calibration import TooFewImagesWarning, images_neede
 from conceptlight.errors import InputError, some_of
 from conceptlight_cli import console, run_folder
 from conceptlight_cli.config import Config, flatten
-from conceptlight_cli.qpm_pipeline import QPMPipeline
 from conceptlight_cli.run_folder import RunFolder
 from conceptlight_cli.stages import StageRunner
-from conceptlight_cli.summary import summary
 from conceptlight_cli.tracking import tracking
 from conceptlight_cli.trainers import Trainers
 from datamodules.checks import check_readable
@@ -39,7 +37,7 @@ class Fit:
         self.settings = config.build()
         self.resolved = config.resolved()
         self.trainers = Trainers(lambda: dict(vars(config.build().trainer)))
-        self.pipeline = QPMPipeline(self.settings)
+        self.pipeline = config.pipeline(self.settings)
         self.data = self.pipeline.data
 
     def run(self) -> None:
@@ -48,9 +46,9 @@ class Fit:
         seed_everything(self.settings.seed_everything, verbose=False)
         self.data.prepare_data()
         self.data.setup()
-        self.pipeline.check()
         if self.trainers.is_trial:
             self.pipeline.shorten()
+        self.pipeline.check()
         self._check_sizes()
         with ExitStack() as stack:
             prepared = self._prepare(stack) if self.trainers.is_first_rank else None
@@ -84,7 +82,7 @@ class Fit:
         check_readable(catalog)
         wandb_mode = "disabled" if trainers.is_trial else self.settings.wandb.resolved_mode()
         flat = dict(flatten(self.resolved))
-        identity = run_folder.settings_that_matter(flat, catalog.fingerprint())
+        identity = run_folder.settings_that_matter(flat, self.pipeline.fingerprints())
         if trainers.is_trial:
             path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="conceptlight-trial-")))
         elif self.settings.run_dir:
@@ -122,7 +120,7 @@ class Fit:
                 run.write_metrics()
                 if logger:
                     logger.experiment.summary.update(run.metrics)
-                log.info("\n%s\n", summary(run.metrics, self.settings.conformal.alpha))
+                log.info("\n%s\n", self.pipeline.summary(run.metrics))
         log.info(
             "This was a trial on a few images; nothing was kept."
             if self.trainers.is_trial

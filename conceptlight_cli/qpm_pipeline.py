@@ -1,6 +1,7 @@
 """The stages that make a calibrated MonoQPM, and their groups of settings."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,20 +9,21 @@ from jsonargparse import ArgumentParser, Namespace
 from jsonargparse.typing import NonNegativeInt
 from safetensors.torch import load_file
 
-from callbacks.conformal import ConformalEvaluation, ConformalSettings
+from callbacks.conformal import ConformalEvaluation
 from callbacks.progress import TimeEstimate
 from callbacks.splitting import FeatureSplitting
 from conceptlight import distributed, inference
 from conceptlight.errors import some_of
 from conceptlight.files import write_tensors
-from conceptlight.model_folder import StoredModel, write_model
+from conceptlight.model_folder import write_model
 from conceptlight.models.backbone import Backbone, BackboneSettings
 from conceptlight.models.classifiers import DenseModel
-from conceptlight_cli import assigning
+from conceptlight.models.stored import StoredQPM
+from conceptlight_cli import assigning, summary
 from conceptlight_cli.assigning import AssignSettings
+from conceptlight_cli.pipeline import Pipeline
 from conceptlight_cli.run_folder import RunFolder
 from conceptlight_cli.stages import Stage, StageRunner
-from datamodules import ImageDataModule
 from lightning_modules.dense import DenseModule
 from lightning_modules.qpm import QPMModule
 from lightning_modules.settings import DenseSettings, FinetuneSettings
@@ -30,33 +32,31 @@ from splitters import MonoQPMSplitter
 log = logging.getLogger("conceptlight")
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_class_arguments(BackboneSettings, "backbone")
-    parser.add_class_arguments(DenseSettings, "dense")
-    parser.add_class_arguments(AssignSettings, "assign")
-    parser.add_class_arguments(FinetuneSettings, "finetune")
-    parser.add_argument(
-        "--split.every_n_epochs",
-        type=NonNegativeInt,
-        default=4,
-        help="Epochs between two splits during fine-tuning; 0 for none. The final model is always split.",
-    )
-    parser.add_class_arguments(MonoQPMSplitter, "split.monoqpm")
-    parser.add_class_arguments(ConformalSettings, "conformal")
-
-
-class QPMPipeline:
+class QPMPipeline(Pipeline):
     """dense -> assign -> finetune, whose callbacks split and calibrate."""
 
+    @staticmethod
+    def add_arguments(parser: ArgumentParser) -> None:
+        parser.add_class_arguments(BackboneSettings, "backbone")
+        parser.add_class_arguments(DenseSettings, "dense")
+        parser.add_class_arguments(AssignSettings, "assign")
+        parser.add_class_arguments(FinetuneSettings, "finetune")
+        parser.add_argument(
+            "--split.every_n_epochs",
+            type=NonNegativeInt,
+            default=4,
+            help="Epochs between two splits during fine-tuning; 0 for none. The final model is always split.",
+        )
+        parser.add_class_arguments(MonoQPMSplitter, "split.monoqpm")
+
     def __init__(self, settings: Namespace) -> None:
-        self.data: ImageDataModule = settings.data
+        super().__init__(settings)
         self.backbone: BackboneSettings = settings.backbone
         self.dense: DenseSettings = settings.dense
         self.assign: AssignSettings = settings.assign
         self.finetune: FinetuneSettings = settings.finetune
         self.splitter: MonoQPMSplitter = settings.split.monoqpm
         self.split_every_n_epochs: int = settings.split.every_n_epochs
-        self.conformal: ConformalSettings = settings.conformal
         self._has_estimated = False
         self.stages = [
             Stage("dense", "Training the dense model", self._train_dense),
@@ -64,18 +64,18 @@ class QPMPipeline:
             Stage("finetune", "Fine-tuning the QPM and splitting its features", self._finetune),
         ]
 
+    def shorten(self) -> None:
+        super().shorten()
+        self.assign = replace(self.assign, time_limit=0)
+
     def check(self) -> None:
-        """Refuse settings that a later stage would fail on."""
         self.assign.sizes(self._untrained_backbone().n_features, self._n_classes)
 
     def fetch_weights(self) -> None:
-        """Fill the hub's cache once, before several ranks ask for it."""
         Backbone(self.backbone)
 
-    def shorten(self) -> None:
-        """Make the work outside the training loops brief too, for a trial run."""
-        self.data.keep_at_most(2)
-        self.assign = replace(self.assign, time_limit=0)
+    def summary(self, metrics: Mapping[str, float]) -> str:
+        return summary.of_qpm(metrics, self.conformal.alpha)
 
     def _train_dense(self, runner: StageRunner) -> dict[str, float]:
         module = DenseModule(Backbone(self.backbone), self._n_classes, self.dense)
@@ -116,13 +116,13 @@ class QPMPipeline:
         for reason in sorted(set(concepts.left_whole.values())):
             features = [str(feature) for feature, why in concepts.left_whole.items() if why == reason]
             log.info("  left whole, since %s: feature %s", reason, some_of(features))
-        model = StoredModel(
-            module.model,
-            concepts,
-            catalog.class_names,
-            self.data.preprocessing,
-            calibration.features,
-            calibration.labels,
+        model = StoredQPM(
+            qpm=module.model,
+            concepts=concepts,
+            class_names=catalog.class_names,
+            preprocessing=self.data.preprocessing,
+            calibration_features=calibration.features,
+            calibration_labels=calibration.labels,
         )
         distributed.on_first_rank(lambda: write_model(runner.run.model, model))
         return splitting.metrics | evaluation.metrics

@@ -18,17 +18,25 @@ from conceptlight.files import write_json, write_text
 
 FORMAT_VERSION = 1
 
-# A root may move, because the data is recognised by its fingerprint.
-_HARMLESS = re.compile(r"run_dir|versions\..*|wandb\..*|data\..*(root|num_workers)|.*\.every_n_epochs|trainer\..*")
+# A root or a table may move, because what it holds is recognised by its fingerprint.
+_HARMLESS = re.compile(
+    r"run_dir|versions\..*|wandb\..*|trainer\..*|.*\.every_n_epochs"
+    r"|data\..*(root|keypoints|num_workers)|concept_set\.table|encode\.cache_dir"
+)
+_FINGERPRINTS = {
+    "images": "the images or their labels differ",
+    "concepts": "the concept table differs",
+    "keypoints": "the keypoints differ",
+}
 _TRAINER_KEYS_THAT_MATTER = re.compile(
     r"trainer\.((max|min)_(epochs|steps)|max_time|precision|limit_train_batches|accumulate_grad_batches|gradient_clip_.*|callbacks)"
 )
 
 
-def settings_that_matter(settings: Mapping[str, Any], data_fingerprint: str) -> dict[str, Any]:
+def settings_that_matter(settings: Mapping[str, Any], fingerprints: Mapping[str, str]) -> dict[str, Any]:
     """Of flat settings, those that decide the result."""
     kept = {k: v for k, v in settings.items() if not _HARMLESS.fullmatch(k) or _TRAINER_KEYS_THAT_MATTER.fullmatch(k)}
-    return kept | {"images": data_fingerprint}
+    return {**kept, **fingerprints}
 
 
 def default_path(config_name: str, settings: Mapping[str, Any]) -> Path:
@@ -88,6 +96,10 @@ class RunFolder:
         return self.path / "model"
 
     @property
+    def figures(self) -> Path:
+        return self.path / "figures"
+
+    @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
@@ -130,9 +142,11 @@ def _read_state(path: Path, settings: dict[str, Any]) -> RunState:
     before = state.settings
     changed = [key for key in sorted({*before, *settings}) if before.get(key) != settings.get(key)]
     if changed:
-        described = [f"{key} was {before.get(key)} and is {settings.get(key)}" for key in changed if key != "images"]
+        described = [
+            f"{key} was {before.get(key)} and is {settings.get(key)}" for key in changed if key not in _FINGERPRINTS
+        ] or [_FINGERPRINTS[key] for key in changed]
         raise InputError(
-            f"{path} holds a run with other settings: {some_of(described) or 'the images or their labels differ'}. "
+            f"{path} holds a run with other settings: {some_of(described)}. "
             "Restore them to continue it, or pass another --run_dir."
         )
     return state

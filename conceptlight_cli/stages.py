@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from lightning import Callback, LightningModule, seed_everything
+from lightning import Callback, LightningDataModule, LightningModule, seed_everything
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from callbacks.validation import KeepBestEpoch
@@ -58,14 +58,22 @@ class StageRunner:
         step = self.logger.step if self.logger else self.run.state.step
         distributed.on_first_rank(lambda: self.run.finish_stage(stage.name, metrics, step))
 
-    def train(self, module: LightningModule, epochs: int, callbacks: Sequence[Callback]) -> None:
-        """Fit `module`, going on from the stage's last finished epoch if there is one."""
+    def train(
+        self,
+        module: LightningModule,
+        epochs: int,
+        callbacks: Sequence[Callback],
+        data: LightningDataModule | None = None,
+    ) -> None:
+        """Fit `module` to the images or to `data`, going on from the stage's last finished epoch if there is one."""
         if self.data.catalog.of("validation"):
             callbacks = [KeepBestEpoch(), *callbacks]
         checkpoint = self.run.epoch_checkpoint(self._stage)
         resumes = distributed.on_first_rank(checkpoint.exists)
         trainer = self.trainers.new(epochs, callbacks, self.logger, checkpoint)
         try:
-            trainer.fit(module, datamodule=self.data, ckpt_path=checkpoint if resumes else None, weights_only=True)
+            trainer.fit(
+                module, datamodule=data or self.data, ckpt_path=checkpoint if resumes else None, weights_only=True
+            )
         except MisconfigurationException as error:
             raise InputError(f"The trainer settings do not work here: {error}") from error

@@ -1,8 +1,10 @@
-"""The table that ends a run."""
+"""The tables that end a run. They fit 80 columns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-_MODEL_NAMES = {"dense": "Dense", "qpm": "QPM", "monoqpm": "MonoQPM"}
+from conceptlight.dotcbm.model import BottleneckSettings
+
+_PLACE_COLUMNS = {"pointing": "pointing", "map": "mAP", "miou": "mIoU"}
 _COLUMNS = (
     ("", "accuracy", "accuracy", ".1%"),
     ("", "NLL", "nll", ".3f"),
@@ -15,15 +17,8 @@ _COLUMNS = (
 )
 
 
-def summary(metrics: Mapping[str, float], alpha: float) -> str:
-    """Fits 80 columns."""
-    rows = [["", *(column[0] for column in _COLUMNS)], ["", *(column[1] for column in _COLUMNS)]]
-    for model, name in _MODEL_NAMES.items():
-        rows.append([name, *(format(metrics[f"{model}/{key}"], style) for *_, key, style in _COLUMNS)])
-    widths = [max(len(cell) for cell in column) for column in zip(*rows, strict=True)]
-    lines = [" ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
-
-    lines += ["", f"Sets aim at {100 * (1 - alpha):g}% coverage. Lower fuzziness and smaller sets are better."]
+def of_qpm(metrics: Mapping[str, float], alpha: float) -> str:
+    lines = _models(metrics, {"dense": "Dense", "qpm": "QPM", "monoqpm": "MonoQPM"}, alpha)
     found, effective = metrics["monoqpm/concepts_per_feature"], metrics["monoqpm/effective_concepts_per_feature"]
     distinct = f", {effective:.2f} of them with distinct classes" if effective < found else ""
     lines.append(f"MonoQPM found {found:.2f} concepts a feature{distinct}.")
@@ -38,3 +33,48 @@ def summary(metrics: Mapping[str, float], alpha: float) -> str:
             "Similarity of classes that share a concept: {:.3f} in QPM, {:.3f} in MonoQPM.".format(*similarities)
         )
     return "\n".join(lines)
+
+
+def of_dotcbm(metrics: Mapping[str, float], alpha: float, settings: BottleneckSettings, n_keypoint_images: int) -> str:
+    lines = _models(metrics, {"probe": "Probe", "dotcbm": "DOT-CBM"}, alpha)
+    own = {key.removeprefix("dotcbm/"): value for key, value in metrics.items() if key.startswith("dotcbm/")}
+    right, majority = own["concept_accuracy"], own["majority_concept_accuracy"]
+    tenth, every = own["corrected_10_accuracy"], own["corrected_100_accuracy"]
+    lines.append(f"Concept accuracy is {right:.1%}; always the majority value gives {majority:.1%}.")
+    lines.append(f"With the most uncertain tenth corrected, accuracy is {tenth:.1%}; with all, {every:.1%}.")
+    if "pointing" not in own:
+        return "\n".join([*lines, "No test image has a concept's part marked, so the heatmaps are unchecked."])
+
+    kinds = {"": "plan"} if settings.transport else {"": "Grad-CAM", "rollout_": "rollout"}
+    kinds["prior_"] = "baseline"
+    parts = sorted(key.removeprefix("pointing_") for key in own if key.startswith("pointing_"))
+    rows = [
+        ["", *(cell for title in kinds.values() for cell in (title, "", ""))],
+        ["", *(name for _ in kinds for name in _PLACE_COLUMNS.values())],
+    ]
+    for name, suffix in {"all parts": "", **{part: f"_{part}" for part in parts}}.items():
+        rows.append([name, *(f"{own[kind + key + suffix]:.2f}" for kind in kinds for key in _PLACE_COLUMNS)])
+    taught = (
+        f"keypoints from {n_keypoint_images} images" if n_keypoint_images else "no keypoints (see keypoints.images)"
+    )
+    prior = "CLS attention" if settings.patch_prior == "uniform" else "the patch prior"
+    lines += ["", f"Where the heatmaps find each part, with {taught}:", *_aligned(rows)]
+    return "\n".join([*lines, f"The baseline is {prior}, which ignores the concept."])
+
+
+def _models(metrics: Mapping[str, float], names: Mapping[str, str], alpha: float) -> list[str]:
+    rows = [["", *(column[0] for column in _COLUMNS)], ["", *(column[1] for column in _COLUMNS)]]
+    for model, name in names.items():
+        rows.append([name, *(format(metrics[f"{model}/{key}"], style) for *_, key, style in _COLUMNS)])
+    lines = _aligned(rows)
+    lines += ["", f"Sets aim at {100 * (1 - alpha):g}% coverage. Lower fuzziness and smaller sets are better."]
+    shifted = {name: metrics.get(f"{model}/shifted_accuracy") for model, name in names.items()}
+    if None not in shifted.values():
+        described = ", ".join(f"{name} {accuracy:.1%}" for name, accuracy in shifted.items())
+        lines.append(f"Accuracy with misleading backgrounds: {described}.")
+    return lines
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(len(cell) for cell in column) for column in zip(*rows, strict=True)]
+    return [" ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]

@@ -13,7 +13,7 @@ from PIL import Image
 from conceptlight.arrays import Array
 from conceptlight.errors import InputError
 from conceptlight.images import Box, frame_of, open_image
-from conceptlight.parts import Part, Point
+from conceptlight.parts import Part, Point, box_around
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, ImageFile, Sample, Split
 from datamodules.download import download_and_unpack
@@ -26,7 +26,6 @@ _DOWNLOAD_FOLDER = Path("data/cub")
 _SPLITS: dict[str, Split] = {"1": "train", "0": "held_out"}
 _RESTORE = "Restore the file from the official archive."
 _OTHER_NAMES = {"beak": ["bill"]}
-_PART_BOX = 0.3  # CUB marks a part by a point. Its box has this share of the width and height of the bird's.
 
 
 @dataclass(kw_only=True, eq=False)
@@ -120,13 +119,9 @@ class _Bird:
     keypoints: _Keypoints
 
     def parts(self) -> list[Part]:
-        left, top, right, bottom = self.keypoints.bird_boxes[self.image]
-        dx, dy = _PART_BOX * (right - left) / 2, _PART_BOX * (bottom - top) / 2
-        frame = frame_of(self.file.path, self.file.box)
-        parts = (
-            Part.within(frame, name, (x - dx, y - dy, x + dx, y + dy), (x, y))
-            for name, (x, y) in self.keypoints.visible[self.image]
-        )
+        frame, bird = frame_of(self.file.path, self.file.box), self.keypoints.bird_boxes[self.image]
+        visible = self.keypoints.visible[self.image]
+        parts = (Part.within(frame, name, box_around(point, bird), point) for name, point in visible)
         return [part for part in parts if part]
 
     def mask(self) -> Image.Image:

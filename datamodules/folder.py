@@ -3,17 +3,16 @@
 import logging
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from PIL import Image
 
 from conceptlight.errors import InputError, require_share, some_of
-from conceptlight.images import open_image
-from conceptlight.parts import Part
 from datamodules import splits
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, ImageFile, Sample, Split
+from datamodules.folder_labels import FolderAnnotation, read_keypoints
 
 log = logging.getLogger("conceptlight")
 
@@ -30,11 +29,13 @@ class ImageFolderDataModule(ImageDataModule):
         root: The folder that holds them. It is only ever read.
         held_out_share: With no test or val folder, the share of each class that is kept for calibration and testing.
         masks: For the shortcut test, a folder laid out like root with a PNG for each image, white on the object.
+        keypoints: For DOT-CBM, a CSV file with the columns image (its path from root), part, x and y (in pixels).
     """
 
     root: Path | None = None
     held_out_share: float = 0.3
     masks: Path | None = None
+    keypoints: Path | None = None
 
     def _check_root(self) -> None:
         require_share({f"{self._key}.held_out_share": self.held_out_share})
@@ -68,25 +69,33 @@ class ImageFolderDataModule(ImageDataModule):
         for split, folder in class_folders:
             for path in _files_under(folder):
                 if path.suffix.lower() in extensions:
-                    samples.append(Sample(ImageFile(path), labels[folder.name], split, self._mask_of(path)))
+                    samples.append(Sample(ImageFile(path), labels[folder.name], split))
                 else:
                     skipped.append(path)
         if not samples:
             raise InputError(
                 f"{self.root} has no images in class folders. Point --{self._key}.root at a folder with {_LAYOUTS}."
             )
-        if skipped := [path for path in skipped if path != self._root / _CONCEPT_TABLE]:
+        # Tables beside the class folders are labels, not lost images.
+        if skipped := [path for path in skipped if path.parent != self._root or path.suffix not in (".csv", ".json")]:
             log.warning("Skipped, as no image within a class folder: %s.", some_of([str(path) for path in skipped], 3))
 
         catalog = Catalog(names, samples, concept_table=self._root / _CONCEPT_TABLE)
+        if self.masks or self.keypoints:
+            catalog = self._annotated(catalog)
         if "held_out" in folders:
             return catalog
         return splits.move_within_classes(catalog, "train", "held_out", splits.share_of(self.held_out_share), seed)
 
-    def _mask_of(self, image: Path) -> "_MaskFile | None":
-        if self.masks is None:
-            return None
-        return _MaskFile(Path(self.masks).expanduser() / image.relative_to(self._root).with_suffix(".png"))
+    def _annotated(self, catalog: Catalog) -> Catalog:
+        paths = [file.path for file in catalog.files()]
+        names = [path.relative_to(self._root).as_posix() for path in paths]
+        keypoints = read_keypoints(Path(self.keypoints).expanduser(), set(names)) if self.keypoints else {}
+        samples = []
+        for sample, path, name in zip(catalog.samples, paths, names, strict=True):
+            mask = Path(self.masks, name).expanduser().with_suffix(".png") if self.masks else None
+            samples.append(sample._replace(annotation=FolderAnnotation(path, mask, keypoints.get(name, ()))))
+        return replace(catalog, samples=samples, parts={part: () for own in keypoints.values() for part, _ in own})
 
     def _split_folders(self) -> dict[Split, Path]:
         found = {entry.name.lower(): entry for entry in _entries(self._root) if entry.is_dir()}
@@ -117,20 +126,6 @@ class ImageFolderDataModule(ImageDataModule):
                 f"The folders of {self.root} look like splits, not classes: {some_of(nested)}. "
                 "Name them train, val and test."
             )
-
-
-@dataclass(frozen=True, slots=True)
-class _MaskFile:
-    path: Path
-
-    def parts(self) -> list[Part]:
-        return []
-
-    def mask(self) -> Image.Image:
-        if not self.path.is_file():
-            raise InputError(f"There is no mask {self.path}. data.masks needs a PNG at the place of each image.")
-        mask = open_image(self.path).convert("L")
-        return mask.point(lambda value: 255 * value) if mask.getextrema() == (0, 1) else mask
 
 
 def _entries(folder: Path) -> list[Path]:

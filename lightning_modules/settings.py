@@ -7,20 +7,18 @@ from conceptlight.errors import require_at_least, require_share
 
 
 @dataclass(frozen=True)
-class TrainingSettings:
-    """One stage's training.
+class OptimizerSettings:
+    """One stage's optimiser.
 
     Args:
         epochs: Passes over the training images.
         optimizer: AdamW, or SGD with momentum.
-        lr: The backbone's learning rate; with one cycle, its peak.
+        lr: The learning rate; with one cycle, its peak.
         momentum: Of SGD.
-        weight_decay: On every parameter.
+        weight_decay: On the weights.
         schedule: One cycle over the whole stage, or steps down.
         step_epochs: Epochs between two steps down.
         step_factor: What each step multiplies the rates by.
-        dropout: On the features.
-        diversity: The weight of the feature diversity loss.
     """
 
     key: ClassVar[str]
@@ -33,16 +31,33 @@ class TrainingSettings:
     schedule: Literal["one_cycle", "step"] = "one_cycle"
     step_epochs: int = 30
     step_factor: float = 0.4
+
+    def __post_init__(self) -> None:
+        require_at_least(1, self._named("epochs", "step_epochs"))
+        require_at_least(0, self._named("lr", "weight_decay", "step_factor"))
+        require_share(self._named("momentum"), allow_zero=True)
+
+    def _named(self, *names: str) -> dict[str, float]:
+        return {f"{self.key}.{name}": getattr(self, name) for name in names}
+
+
+@dataclass(frozen=True)
+class TrainingSettings(OptimizerSettings):
+    """Training a backbone.
+
+    Args:
+        lr: The backbone's learning rate; with one cycle, its peak.
+        dropout: On the features.
+        diversity: The weight of the feature diversity loss.
+    """
+
     dropout: float = 0.2
     diversity: float = 0.196
 
     def __post_init__(self) -> None:
-        require_at_least(1, self._named("epochs", "step_epochs"))
-        require_at_least(0, self._named("lr", "weight_decay", "step_factor", "diversity"))
-        require_share(self._named("momentum", "dropout"), allow_zero=True)
-
-    def _named(self, *names: str) -> dict[str, float]:
-        return {f"{self.key}.{name}": getattr(self, name) for name in names}
+        super().__post_init__()
+        require_at_least(0, self._named("diversity"))
+        require_share(self._named("dropout"), allow_zero=True)
 
 
 @dataclass(frozen=True)
@@ -75,3 +90,65 @@ class FinetuneSettings(TrainingSettings):
 
     lr: float = 5e-4
     dropout: float = 0.1
+
+
+@dataclass(frozen=True)
+class ConceptsSettings(OptimizerSettings):
+    """Training DOT-CBM's adapters on the concepts.
+
+    Args:
+        lr: The adapters' learning rate; with one cycle, its peak.
+        activation_lr: The rate of each concept's scale and bias.
+        min_steps: An epoch passes over the images as often as it takes to have this many steps.
+        concept_loss: The weight of the binary cross-entropy on the concepts.
+        visual_orthogonality: The weight of the loss that keeps an image's patches apart.
+        text_orthogonality: The weight of the loss that keeps the concepts apart.
+        orthogonality: Both losses take squared cosines, or signed ones as the paper prints.
+    """
+
+    key = "concepts"
+
+    epochs: int = 12
+    lr: float = 4e-3
+    weight_decay: float = 1e-5
+    activation_lr: float = 0.05
+    min_steps: int = 25
+    concept_loss: float = 0.8
+    visual_orthogonality: float = 0.15
+    text_orthogonality: float = 0.1
+    orthogonality: Literal["squared", "printed"] = "squared"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(1, self._named("min_steps"))
+        require_at_least(0, self._named("activation_lr", "concept_loss", "visual_orthogonality", "text_orthogonality"))
+
+
+@dataclass(frozen=True)
+class HeadSettings(OptimizerSettings):
+    """Training the linear layer from concepts to classes.
+
+    Args:
+        min_steps: An epoch passes over the images as often as it takes to have this many steps.
+    """
+
+    key = "head"
+
+    epochs: int = 4
+    lr: float = 0.01
+    weight_decay: float = 1e-5
+    min_steps: int = 100
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(1, self._named("min_steps"))
+
+
+@dataclass(frozen=True)
+class ProbeSettings(HeadSettings):
+    """Training the baseline: a linear layer on the encoder's standardised CLS token."""
+
+    key = "probe"
+
+    lr: float = 0.005
+    min_steps: int = 200

@@ -17,6 +17,12 @@ def _forget_the_last_seed(monkeypatch):
     monkeypatch.delenv("PL_GLOBAL_SEED", raising=False)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _keep_out_of_the_developers_caches(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("caches")
+    os.environ.update(dict.fromkeys(["CONCEPTLIGHT_CACHE", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"], str(folder)))
+
+
 @pytest.fixture(scope="session")
 def real_files():
     """The folder that holds `data/` and `cases/`; see docs/development.md."""

@@ -25,6 +25,11 @@ SMALL_DEMO = [
     *["--data.n_classes=7", "--data.train_per_class=11", "--data.held_out_per_class=7"],
     *["--assign.n_features=6", "--assign.n_per_class=3"],
 ]
+TINY_DOTCBM = ["--config", str(CHECKOUT / "tests" / "tiny_dotcbm.yaml")]
+SMALL_DOTCBM_DEMO = [
+    *["--config", "demo_dotcbm.yaml", *TINY_DOTCBM],
+    *["--data.n_classes=7", "--data.train_per_class=11", "--data.held_out_per_class=7"],
+]
 
 
 def small_demo_data():
@@ -79,7 +84,13 @@ def write_cub(root, class_ids=(1, 3, 4), n_train=4, n_test=3, n_listed=5):
     tables["classes"] = [f"{class_id} {name}\n" for class_id, name in names.items()]
     for name, lines in tables.items():
         (folder / f"{name}.txt").write_text("".join(lines))
-    (root / "attributes.txt").write_text("1 has_size::small\n2 has_size::large\n")
+    (folder / "parts").mkdir()
+    (folder / "parts/parts.txt").write_text("1 beak\n2 left wing\n3 right wing\n")
+    ids = [line.split()[0] for line in tables["images"]]
+    (folder / "parts/part_locs.txt").write_text(
+        "".join(f"{i} 1 5.0 8.0 1\n{i} 2 0.0 0.0 0\n{i} 3 16.0 4.0 1\n" for i in ids)
+    )
+    (root / "attributes.txt").write_text("1 has_bill_shape::all-purpose\n2 has_wing_color::dark_blue\n")
     (folder / "attributes").mkdir()
     rows = "".join(f"{10.0 * class_id} 50.0\n" for class_id in names)
     (folder / "attributes" / "class_attribute_labels_continuous.txt").write_text(rows)

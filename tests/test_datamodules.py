@@ -126,7 +126,7 @@ class TestCUB:
         assert data.catalog.class_names == ["001.Bird_1", "003.Bird_3", "004.Bird_4"]
         assert [data.catalog.counts(split).tolist() for split in SPLITS] == [[4] * 3, [0] * 3, [2] * 3, [1] * 3]
         assert data.catalog.attributes.tolist() == [[0.1, 0.5], [0.3, 0.5], [0.4, 0.5]]
-        assert data.catalog.attribute_names == ["size: small", "size: large"]
+        assert data.catalog.attribute_names == ["bill shape: all-purpose", "wing color: dark blue"]
         assert data.catalog.class_similarity()[0, 1] == pytest.approx(0.28 / (0.26 * 0.34) ** 0.5)
 
     def test_box_crops_are_made_and_recorded(self, tmp_path):

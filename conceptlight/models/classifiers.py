@@ -1,4 +1,4 @@
-"""The dense model and the QPM: two heads over the spatial means of a backbone's maps."""
+"""The dense model and the QPM, which are heads over the spatial means of a backbone's maps, and a bare linear head."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,19 @@ class Output(NamedTuple):
     features: Tensor
     """[B, F], as the last layer receives them."""
     maps: Tensor
-    """[B, F, H, W]"""
+    """[B, F, ...]: where in the image each feature is."""
+
+
+class LinearModel(nn.Module):
+    """A classifier of features [B, F] that were computed before. They have no place, so each map is one value."""
+
+    def __init__(self, n_features: int, n_classes: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(n_features, n_classes)
+
+    def forward(self, features: Tensor) -> Output:
+        with torch.autocast(features.device.type, enabled=False):
+            return Output(self.linear(features), features, features[:, :, None])
 
 
 class DenseModel(nn.Module):

@@ -1,0 +1,55 @@
+"""A DOT-CBM as `RUN/model/` holds it: with its image encoder, and with its concepts' embeddings in place of theirs."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from torch import Tensor, nn
+
+from conceptlight.dotcbm.model import DOTCBM, BottleneckSettings, within
+from conceptlight.encoders.base import Blueprint, ImageEncoder
+from conceptlight.encoders.choice import untrained_image_encoder
+from conceptlight.model_folder import StoredModel
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StoredDOTCBM(StoredModel):
+    kind = "dotcbm"
+
+    encoder: ImageEncoder
+    dotcbm: DOTCBM
+    concept_names: list[str]
+    concept_parts: list[str | None]
+
+    @property
+    def network(self) -> nn.Module:
+        return nn.ModuleDict({"encoder": self.encoder, "dotcbm": self.dotcbm})
+
+    def description(self) -> dict[str, Any]:
+        concepts = zip(self.concept_names, self.concept_parts, strict=True)
+        return {
+            "encoder": asdict(self.encoder.blueprint),
+            "bottleneck": asdict(self.dotcbm.settings),
+            "concepts": [{"name": name, "part": part} for name, part in concepts],
+        }
+
+    @classmethod
+    def rebuild(cls, description: dict[str, Any], weights: dict[str, Tensor]) -> dict[str, Any]:
+        encoder = untrained_image_encoder(Blueprint(**description["encoder"]))
+        return {
+            "encoder": encoder,
+            "dotcbm": DOTCBM.from_weights(BottleneckSettings(**description["bottleneck"]), within("dotcbm", weights)),
+            "concept_names": [concept["name"] for concept in description["concepts"]],
+            "concept_parts": [concept["part"] for concept in description["concepts"]],
+        }
+
+    def features(self, images: Tensor) -> Tensor:
+        return self.dotcbm(self.encoder(images)).features
+
+    def logits(self, features: Tensor) -> Tensor:
+        return self.dotcbm.head(features).logits
+
+    def named_concepts(self, features: Tensor, label: int) -> dict[str, float]:
+        return dict(zip(self.concept_names, features.tolist(), strict=True))
+
+    def correctable(self) -> list[str]:
+        return self.concept_names

@@ -1,0 +1,236 @@
+"""The stages that make a calibrated DOT-CBM, and their groups of settings."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from jsonargparse import ArgumentParser, Namespace
+from safetensors.torch import load_file
+from torch import Tensor
+
+from callbacks.concepts import ConceptEvaluation
+from callbacks.conformal import ConformalEvaluation
+from callbacks.progress import TimeEstimate
+from conceptlight import distributed, inference
+from conceptlight.dotcbm.concept_set import ConceptSetSettings
+from conceptlight.dotcbm.keypoints import KeypointSettings, PartFinder, fit_part_finder
+from conceptlight.dotcbm.localization import LocalizationSettings
+from conceptlight.dotcbm.model import DOTCBM, BottleneckSettings
+from conceptlight.dotcbm.stored import StoredDOTCBM
+from conceptlight.encoders.base import ImageEncoder
+from conceptlight.encoders.choice import ImageEncoderSettings, TextEncoderSettings, embed_concepts, image_encoder
+from conceptlight.files import write_tensors
+from conceptlight.model_folder import write_model
+from conceptlight.models.classifiers import LinearModel
+from conceptlight_cli import concept_inputs, summary
+from conceptlight_cli.pipeline import Pipeline
+from conceptlight_cli.run_folder import RunFolder
+from conceptlight_cli.stages import Stage, StageRunner
+from datamodules.catalog import Split
+from datamodules.encoded import EncodedImages
+from datamodules.features import FeatureTables
+from lightning_modules.concepts import ConceptsModule
+from lightning_modules.linear import LinearModule
+from lightning_modules.settings import ConceptsSettings, HeadSettings, ProbeSettings
+
+log = logging.getLogger("conceptlight")
+
+
+@dataclass(frozen=True)
+class EncodeSettings:
+    """The feature cache, which all runs share.
+
+    Args:
+        cache: False encodes the images at every step instead, with data.augmentation.
+        cache_dir: By default $CONCEPTLIGHT_CACHE, or else ~/.cache/conceptlight.
+    """
+
+    cache: bool = True
+    cache_dir: Path | None = None
+
+    def folder(self) -> Path:
+        default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "conceptlight")
+        return Path(self.cache_dir or os.environ.get("CONCEPTLIGHT_CACHE") or default).expanduser() / "features"
+
+
+_GROUPS = {
+    "image_encoder": ImageEncoderSettings,
+    "text_encoder": TextEncoderSettings,
+    "encode": EncodeSettings,
+    "probe": ProbeSettings,
+    "concept_set": ConceptSetSettings,
+    "bottleneck": BottleneckSettings,
+    "concepts": ConceptsSettings,
+    "keypoints": KeypointSettings,
+    "localization": LocalizationSettings,
+    "head": HeadSettings,
+}
+
+
+class DOTCBMPipeline(Pipeline):
+    """encode -> probe -> concepts -> head, whose callback calibrates -> report."""
+
+    @staticmethod
+    def add_arguments(parser: ArgumentParser) -> None:
+        for key, settings in _GROUPS.items():
+            parser.add_class_arguments(settings, key)
+
+    def __init__(self, settings: Namespace) -> None:
+        super().__init__(settings)
+        self.settings = settings
+        self._tokens: EncodedImages | None = None
+        self.stages = [
+            Stage("encode", "Encoding the images and the concepts", self._encode),
+            Stage("probe", "Training a linear probe, as the baseline", self._train_probe),
+            Stage("concepts", "Learning the concepts", self._train_concepts),
+            Stage("head", "Training the head and calibrating", self._train_head),
+            Stage("report", "Correcting concepts and drawing heatmaps", self._report),
+        ]
+
+    def check(self) -> None:
+        catalog, settings = self.data.catalog, self.settings
+        self.concepts = concept_inputs.concepts_for(catalog, settings.concept_set)
+        self.keypoints = concept_inputs.keypoint_images(
+            catalog, self.concepts, settings.keypoints.images, settings.seed_everything
+        )
+        self.test_parts = concept_inputs.parts_in(catalog.of("test"), self.concepts, log.isEnabledFor(logging.INFO))
+
+    def fingerprints(self) -> dict[str, str]:
+        keypoints = hashlib.sha256(json.dumps(self.keypoints).encode()).hexdigest()
+        return super().fingerprints() | {"concepts": self.concepts.fingerprint(), "keypoints": keypoints}
+
+    def fetch_weights(self) -> None:
+        _ = self._encoder, self._concept_embeddings
+
+    def summary(self, metrics: Mapping[str, float]) -> str:
+        return summary.of_dotcbm(metrics, self.conformal.alpha, self.settings.bottleneck, len(self.keypoints))
+
+    def _encode(self, runner: StageRunner) -> dict[str, float]:
+        placed = sum(part is not None for part in self.concepts.parts)
+        log.info("  %d concepts%s", len(self.concepts.names), f", {placed} of them about a marked part" * bool(placed))
+        distributed.on_first_rank(
+            lambda: write_tensors(_embeddings_file(runner.run), {"embeddings": self._concept_embeddings})
+        )
+        self._encoded(runner)
+        return {}
+
+    def _train_probe(self, runner: StageRunner) -> dict[str, float]:
+        tokens = self._of_each_split(runner, inference.cls_tokens)
+        deviation, mean = torch.std_mean(tokens["train"], dim=0, correction=0)
+        features = {split: (each - mean) / deviation.clamp_min(1e-6) for split, each in tokens.items()}
+        model = LinearModel(len(mean), len(self.data.catalog.class_names))
+        return self._train_linear(runner, LinearModule("probe", model, self.settings.probe), features).metrics
+
+    def _train_concepts(self, runner: StageRunner) -> dict[str, float]:
+        data, settings = self._encoded(runner), self.settings.concepts
+        finder = distributed.on_first_rank(lambda: self._part_finder(data))
+        tables = load_file(_embeddings_file(runner.run))["embeddings"], torch.tensor(self.concepts.values)
+        model = DOTCBM(self.settings.bottleneck, self._encoder.width, *tables, finder)
+        module = ConceptsModule(model, settings, self.settings.keypoints.weight)
+        grid = self._encoder.blueprint.grid
+        evaluation = ConceptEvaluation(self.concepts, self.test_parts, grid, self.settings.localization)
+        # The head and the report each pass over the images once more.
+        estimate = TimeEstimate(0, evaluation_batches=2 * len(self.data.catalog.samples) / self.data.batch_size)
+        runner.train(module, settings.epochs, [evaluation, estimate], data)
+        distributed.on_first_rank(lambda: write_tensors(_weights_file(runner.run, "concepts"), model.state_dict()))
+        return evaluation.metrics
+
+    def _train_head(self, runner: StageRunner) -> dict[str, float]:
+        model = self._model_after("concepts", runner)
+        features = self._of_each_split(runner, lambda *args: inference.predict(model, *args).features)
+        evaluation = self._train_linear(runner, LinearModule("dotcbm", model.head, self.settings.head), features)
+        assert evaluation.calibration is not None
+        stored = StoredDOTCBM(
+            encoder=self._encoder,
+            dotcbm=model,
+            concept_names=self.concepts.names,
+            concept_parts=self.concepts.parts,
+            class_names=self.data.catalog.class_names,
+            preprocessing=self.data.preprocessing,
+            calibration_features=evaluation.calibration.features,
+            calibration_labels=evaluation.calibration.labels,
+        )
+        distributed.on_first_rank(lambda: write_tensors(_weights_file(runner.run, "head"), model.state_dict()))
+        distributed.on_first_rank(lambda: write_model(runner.run.model, stored))
+        return evaluation.metrics
+
+    def _report(self, runner: StageRunner) -> dict[str, float]:
+        from conceptlight_cli.dotcbm_report import Report  # matplotlib is slow to import.
+
+        model, data = self._model_after("head", runner), self._encoded(runner)
+        test = inference.predict(model, data.evaluation_loader("test"), _progress(runner, "test"))
+        report = Report(model.cpu().eval(), self.concepts, data, runner.run.figures, runner.logger)
+        distributed.on_first_rank(lambda: report.heatmaps(self.test_parts, self.settings.localization))
+        return distributed.on_first_rank(lambda: report.interventions(test, runner.seed))
+
+    @cached_property
+    def _encoder(self) -> ImageEncoder:
+        size = self.data.preprocessing
+        encoder = image_encoder(self.settings.image_encoder, (size.height, size.width))
+        self.data.resize_by(encoder.blueprint.interpolation)
+        return encoder
+
+    @cached_property
+    def _concept_embeddings(self) -> Tensor:
+        return embed_concepts(self.settings.text_encoder, self.concepts.names)
+
+    def _encoded(self, runner: StageRunner) -> EncodedImages:
+        if self._tokens is None:
+            encode, trainers = self.settings.encode, runner.trainers
+            folder = runner.run.path / "features" if trainers.is_trial else encode.folder()
+            self._tokens = EncodedImages(
+                self.data,
+                self._encoder,
+                folder if encode.cache else None,
+                trainers.device,
+                self.settings.concepts.min_steps,
+                trainers.shows_progress,
+            )
+        self._tokens.fill_cache()  # A run that goes on may find the cache gone.
+        return self._tokens
+
+    def _of_each_split(
+        self, runner: StageRunner, compute: Callable[[inference.Batches, str | None], Tensor]
+    ) -> dict[Split, Tensor]:
+        data = self._encoded(runner)
+        splits = sorted({sample.split for sample in self.data.catalog.samples})
+        return {split: compute(data.evaluation_loader(split), _progress(runner, split)) for split in splits}
+
+    def _train_linear(
+        self, runner: StageRunner, module: LinearModule, features: Mapping[Split, Tensor]
+    ) -> ConformalEvaluation:
+        evaluation = ConformalEvaluation(self.conformal, runner.seed)
+        data = FeatureTables(self.data, features, module.settings.min_steps)
+        runner.train(module, module.settings.epochs, [evaluation], data)
+        return evaluation
+
+    def _part_finder(self, data: EncodedImages) -> PartFinder | None:
+        if not self.keypoints:
+            return None
+        patches, parts = data.tokens_of("train", list(self.keypoints)).patches, list(self.keypoints.values())
+        grid, prior_share = self._encoder.blueprint.grid, self.settings.keypoints.prior_share
+        finder = fit_part_finder(patches, parts, self.concepts.parts, grid, prior_share)
+        log.info("  learnt %d parts from the keypoints of %d training images", len(finder.weight), len(parts))
+        return finder
+
+    def _model_after(self, stage: str, runner: StageRunner) -> DOTCBM:
+        weights = load_file(_weights_file(runner.run, stage))
+        return DOTCBM.from_weights(self.settings.bottleneck, weights).to(runner.trainers.device)
+
+
+def _progress(runner: StageRunner, split: Split) -> str | None:
+    return f"{split} images" if runner.trainers.shows_progress else None
+
+
+def _embeddings_file(run: RunFolder) -> Path:
+    return run.stage_folder("encode") / "concepts.safetensors"
+
+
+def _weights_file(run: RunFolder, stage: str) -> Path:
+    return run.stage_folder(stage) / "weights.safetensors"

@@ -1,0 +1,43 @@
+"""What `fit` needs of a method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+from jsonargparse import ArgumentParser, Namespace
+
+from callbacks.conformal import ConformalSettings
+from conceptlight_cli.stages import Stage
+from datamodules import ImageDataModule
+
+
+class Pipeline(ABC):
+    """A method's groups of settings, and its stages. The methods are called in the order in which they stand here."""
+
+    stages: list[Stage]
+
+    @staticmethod
+    @abstractmethod
+    def add_arguments(parser: ArgumentParser) -> None: ...
+
+    def __init__(self, settings: Namespace) -> None:
+        self.data: ImageDataModule = settings.data
+        self.conformal: ConformalSettings = settings.conformal
+
+    def shorten(self) -> None:
+        """Make the work outside the training loops brief too, for a trial run."""
+        self.data.keep_at_most(2)
+
+    @abstractmethod
+    def check(self) -> None:
+        """Refuse settings that a later stage would fail on."""
+
+    def fingerprints(self) -> dict[str, str]:
+        """Digests of the inputs that decide the result and are not settings."""
+        return {"images": self.data.catalog.fingerprint()}
+
+    @abstractmethod
+    def fetch_weights(self) -> None:
+        """Fill the hub's cache once, before several ranks ask for it."""
+
+    @abstractmethod
+    def summary(self, metrics: Mapping[str, float]) -> str: ...

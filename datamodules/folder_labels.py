@@ -1,0 +1,81 @@
+"""What users can add to a folder of their own images: masks, and keypoints on a few of them."""
+
+import csv
+import io
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from PIL import Image
+
+from conceptlight.errors import InputError, did_you_mean
+from conceptlight.files import read_spreadsheet_text
+from conceptlight.images import open_image
+from conceptlight.parts import Part, Point, box_around
+
+_COLUMNS = ("image", "part", "x", "y")
+
+Keypoint = tuple[str, Point]
+
+
+@dataclass(frozen=True, slots=True)
+class FolderAnnotation:
+    image: Path
+    mask_file: Path | None
+    keypoints: Sequence[Keypoint]
+    """In pixels of the upright image."""
+
+    def parts(self) -> list[Part]:
+        if not self.keypoints:
+            return []
+        frame, parts = (0, 0, *open_image(self.image).size), []
+        for name, point in self.keypoints:
+            if (part := Part.within(frame, name, box_around(point, frame), point)) is None:
+                raise InputError(
+                    f"data.keypoints puts {name!r} at {point}, outside {self.image}. Give pixels from the top left."
+                )
+            parts.append(part)
+        return parts
+
+    def mask(self) -> Image.Image:
+        if self.mask_file is None:
+            raise InputError(
+                "data.shortcut needs a mask of the object in every image. Name their folder as data.masks."
+            )
+        if not self.mask_file.is_file():
+            raise InputError(f"There is no mask {self.mask_file}. data.masks needs a PNG at the place of each image.")
+        mask = open_image(self.mask_file).convert("L")
+        return mask.point(lambda value: 255 * value) if mask.getextrema() == (0, 1) else mask
+
+
+def read_keypoints(path: Path, images: Collection[str]) -> dict[str, list[Keypoint]]:
+    """A CSV file's keypoints under each of `images`, which are paths from the data's root with forward slashes."""
+    text = read_spreadsheet_text(path, "data.keypoints").lstrip()
+    delimiter = max(",;\t", key=text.partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader if "".join(cells).strip()]
+    except csv.Error as error:
+        raise InputError(f"{path} is not a CSV file ({error}). Check data.keypoints.") from error
+    header = [name.casefold() for name in rows[0][1]] if rows else []
+    if not set(_COLUMNS) <= set(header):
+        raise InputError(f"{path} must begin with a header that has the columns {', '.join(_COLUMNS)}.")
+
+    keypoints = defaultdict(list)
+    for line, cells in rows[1:]:
+        try:
+            image, part, *numbers = (cells[header.index(column)] for column in _COLUMNS)
+            x, y = (float(number.replace(",", ".")) for number in numbers)
+            if not part or not math.isfinite(x + y):
+                raise ValueError
+        except (IndexError, ValueError) as error:
+            raise InputError(
+                f"{path}, line {line}: give an image, a part's name, and its x and y in pixels."
+            ) from error
+        if (image := str(PurePosixPath(image.replace("\\", "/")))) not in images:
+            hint = did_you_mean(image, images) or " Give its path from data.root."
+            raise InputError(f"{path}, line {line}: there is no image {image!r}.{hint}")
+        keypoints[image].append((" ".join(part.casefold().split()), (x, y)))
+    return dict(keypoints)

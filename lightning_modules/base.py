@@ -1,0 +1,70 @@
+"""What every training stage shares: seeding, the optimiser and the training curves."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import OneCycleLR, StepLR
+from torchmetrics import MeanMetric
+
+from conceptlight.models.classifiers import Output
+from lightning_modules.settings import OptimizerSettings
+
+
+class StageModule(LightningModule):
+    """Trains `model`. Its keys in the log begin with `name`.
+
+    Args:
+        curves: The names of what `log_step` is given, beside the loss and the accuracy.
+    """
+
+    name: str
+
+    def __init__(self, model: nn.Module, settings: OptimizerSettings, curves: Sequence[str] = ()) -> None:
+        super().__init__()
+        self.model = model
+        self.settings = settings
+        self.means = nn.ModuleDict({name: MeanMetric(nan_strategy="disable") for name in ("loss", "accuracy", *curves)})
+        self._seed = torch.initial_seed()
+
+    def forward(self, inputs: Any) -> Output:
+        return self.model(inputs)
+
+    def on_train_epoch_start(self) -> None:
+        # Each rank gets dropout masks of its own, and an epoch gets the same ones after an interruption.
+        torch.manual_seed(np.random.default_rng([self._seed, self.current_epoch, self.global_rank]).integers(2**32))
+
+    def log_step(self, loss: Tensor, logits: Tensor, labels: Tensor, curves: Mapping[str, Tensor]) -> None:
+        accuracy = (logits.argmax(dim=1) == labels).float().mean()
+        for name, value in {"loss": loss, "accuracy": accuracy, **curves}.items():
+            mean: Any = self.means[name]
+            mean.update(value.detach(), len(labels))
+            self.log(f"{self.name}/train_{name}", mean, on_step=False, on_epoch=True)
+        self.log(f"{self.name}/step_loss", loss)
+        self.log(f"{self.name}/lr", self.trainer.optimizers[0].param_groups[0]["lr"])
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": self.model.parameters(), "lr": self.settings.lr}]
+
+    def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
+        settings, groups = self.settings, self.parameter_groups()
+        optimizer: torch.optim.Optimizer
+        if settings.optimizer == "sgd":
+            optimizer = torch.optim.SGD(groups, momentum=settings.momentum, weight_decay=settings.weight_decay)
+        else:
+            optimizer = torch.optim.AdamW(groups, weight_decay=settings.weight_decay)
+
+        if settings.schedule == "step":
+            steps = StepLR(optimizer, settings.step_epochs, settings.step_factor)
+            return {"optimizer": optimizer, "lr_scheduler": {"scheduler": steps, "interval": "epoch"}}
+        cycle = OneCycleLR(
+            optimizer,
+            max_lr=[group["lr"] for group in groups],
+            total_steps=int(self.trainer.estimated_stepping_batches),
+            cycle_momentum=settings.optimizer == "adamw",  # It would overrule the momentum that SGD was given.
+        )
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": cycle, "interval": "step"}}
