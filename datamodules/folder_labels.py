@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -52,19 +53,25 @@ class FolderAnnotation:
 
 def read_keypoints(path: Path, images: Collection[str]) -> dict[str, list[Keypoint]]:
     """A CSV file's keypoints under each of `images`, which are paths from the data's root with forward slashes."""
-    text = read_spreadsheet_text(path, "data.keypoints").lstrip()
-    delimiter = max(",;\t", key=text.partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    try:
-        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader if "".join(cells).strip()]
-    except csv.Error as error:
-        raise InputError(f"{path} is not a CSV file ({error}). Check data.keypoints.") from error
-    header = [name.casefold() for name in rows[0][1]] if rows else []
-    if not set(_COLUMNS) <= set(header):
-        raise InputError(f"{path} must begin with a header that has the columns {', '.join(_COLUMNS)}.")
+    text = read_spreadsheet_text(path, "data.keypoints")
+    for delimiter in ",;\t":
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        try:
+            # This passes over whatever title stands above the header.
+            headers = ([cell.strip().casefold() for cell in cells] for cells in reader)
+            if header := next((cells for cells in headers if set(_COLUMNS) <= set(cells)), None):
+                rows = [
+                    (reader.line_num, [cell.strip() for cell in cells]) for cells in reader if "".join(cells).strip()
+                ]
+                break
+        except csv.Error as error:
+            raise InputError(f"{path} is not a CSV file ({error}). Check data.keypoints.") from error
+    else:
+        raise InputError(f"{path} needs a header with the columns {', '.join(_COLUMNS)}.")
 
+    known = {_spelling(image): image for image in images}
     keypoints = defaultdict(list)
-    for line, cells in rows[1:]:
+    for line, cells in rows:
         try:
             image, part, *numbers = (cells[header.index(column)] for column in _COLUMNS)
             x, y = (float(number.replace(",", ".")) for number in numbers)
@@ -74,8 +81,13 @@ def read_keypoints(path: Path, images: Collection[str]) -> dict[str, list[Keypoi
             raise InputError(
                 f"{path}, line {line}: give an image, a part's name, and its x and y in pixels."
             ) from error
-        if (image := str(PurePosixPath(image.replace("\\", "/")))) not in images:
+        if _spelling(image) not in known:
             hint = did_you_mean(image, images) or " Give its path from data.root."
             raise InputError(f"{path}, line {line}: there is no image {image!r}.{hint}")
-        keypoints[image].append((" ".join(part.casefold().split()), (x, y)))
+        keypoints[known[_spelling(image)]].append((" ".join(part.casefold().split()), (x, y)))
     return dict(keypoints)
+
+
+def _spelling(path: str) -> str:
+    """The same for a path as Windows writes it, and with its accents as macOS stores them."""
+    return unicodedata.normalize("NFC", str(PurePosixPath(path.replace("\\", "/"))))

@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,14 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # The workers share the cores.
 def _forget_the_last_seed(monkeypatch):
     """`seed_everything` leaves its seed in the environment, where the next test's datamodule would find it."""
     monkeypatch.delenv("PL_GLOBAL_SEED", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _hear_the_next_ctrl_c():
+    """After one, Lightning ignores the others."""
+    handler = signal.getsignal(signal.SIGINT)
+    yield
+    signal.signal(signal.SIGINT, handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

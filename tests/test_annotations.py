@@ -87,7 +87,7 @@ class TestFolder:
         "text",
         [
             "image,part,x,y\na/images1.png,beak,6,15.5\n",
-            "\ufeffPart;Image;Y;X;note\r\n\r\nBeak ;.\\a\\images1.png;15,5;6;checked\r\n",
+            "\ufeffOur birds, 2024\r\nPart;Image;Y;X;note\r\n\r\nBeak ;.\\a\\images1.png;15,5;6;checked\r\n",
         ],
     )
     def test_keypoints(self, root, caplog, text):
@@ -100,7 +100,7 @@ class TestFolder:
     @pytest.mark.parametrize(
         ("text", "message"),
         [
-            ("a/images1.png,beak,6,15\n", "must begin with a header"),
+            ("a/images1.png,beak,6,15\n", "needs a header"),
             ("image,part,x,y\na/images1.png,beak,6\n", "line 2: give an image"),
             ("image,part,x,y\nimages1.png,beak,6,1\n", "line 2: there is no image 'images1.png'. Did you mean"),
             ("image,part,x,y\na/images1.png,beak,60,1\n", "outside"),

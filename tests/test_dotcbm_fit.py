@@ -1,6 +1,7 @@
 """DOT-CBM through the real command line."""
 
 import json
+import os
 import shutil
 import sys
 
@@ -178,6 +179,16 @@ def test_the_published_configs_run_to_part_scores(tmp_path, config, write, chang
     scored = {key.removeprefix("dotcbm/map_") for key in read_metrics(tmp_path / "run") if "dotcbm/map_" in key}
     assert len(scored) >= 2
     assert scored <= parts
+
+
+@pytest.mark.slow
+def test_the_demo_at_full_size_with_no_network(tmp_path):
+    run_program(
+        command("fit", "--config=demo_dotcbm.yaml", "--run_dir", tmp_path), env=os.environ | {"HF_HUB_OFFLINE": "1"}
+    )
+    metrics = read_metrics(tmp_path)
+    assert metrics["dotcbm/accuracy"] >= 0.9
+    assert metrics["dotcbm/pointing"] > metrics["dotcbm/prior_pointing"]
 
 
 class TestOwnImages:

@@ -4,7 +4,6 @@ import itertools
 import json
 import os
 import shutil
-import signal
 from importlib.metadata import version
 from types import SimpleNamespace
 
@@ -14,7 +13,7 @@ import yaml
 from filelock import FileLock
 from safetensors.torch import load_file
 
-from conceptlight import InputError
+from conceptlight import InputError, load
 from conceptlight.model_folder import read_model
 from tests.helpers import (
     SMALL_DEMO,
@@ -39,9 +38,6 @@ INTERRUPTIBLE = "--trainer.callbacks=tests.helpers.InterruptAt"
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    handler = signal.getsignal(signal.SIGINT)
-    yield
-    signal.signal(signal.SIGINT, handler)  # After a Ctrl-C, Lightning ignores the next ones.
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +107,21 @@ def test_wandb_has_one_run_with_every_stages_curves_and_the_final_metrics(first_
 
 def test_the_model_folder_alone_reproduces_the_metrics(first_run):
     assert_model_folder_reproduces_metrics(first_run.path, small_demo_data())
+
+
+def test_the_loaded_model_answers_as_the_metrics_say_and_its_concepts_sum_to_the_logit(first_run):
+    model, catalog = load(first_run.path), small_demo_data().catalog
+    images = [sample.picture.open() for sample in catalog.of("test")]
+    answers = model.predict(images)
+    right = [
+        each.label == catalog.class_names[label] for each, label in zip(answers, catalog.labels("test"), strict=True)
+    ]
+    assert sum(right) / len(right) == pytest.approx(read_metrics(first_run.path)["monoqpm/accuracy"])
+    stored = read_model(first_run.path / "model")
+    logits = stored.qpm(stored.preprocessing(images[0])[None]).logits
+    assert sum(answers[0].concepts.values()) == pytest.approx(logits.max().item(), abs=1e-4)
+    with pytest.raises(InputError, match="Only a DOT-CBM"):
+        model.predict(images, corrections={"concept 0": 1})
 
 
 def test_fine_tuning_moves_the_backbone_and_not_the_head(first_run):

@@ -5,7 +5,7 @@ import pytest
 from benchmarks import cases
 from datamodules import CUBDataModule
 from datamodules.checks import check_readable
-from tests.helpers import fit, read_metrics
+from tests.helpers import CHECKOUT, fit, read_metrics
 
 
 def test_original_cub_files(real_files):
@@ -36,3 +36,14 @@ def test_the_published_cub_settings_run_on_real_birds(real_files, tmp_path):
     assert fit("--config=cub_qpm.yaml", "--data.root", real_files / "data/birds100", "--run_dir", tmp_path, *cuts) == 0
     metrics = read_metrics(tmp_path)
     assert metrics["monoqpm/accuracy"] == metrics["qpm/accuracy"] > 1 / 4
+
+
+@pytest.mark.slow
+def test_dotcbm_finds_the_parts_of_real_birds(real_files, tmp_path):
+    configs = ["--config=folder_dotcbm.yaml", "--config", CHECKOUT / "benchmarks/birds_dotcbm.yaml"]
+    changes = ["--data.classes=8", "--concept_set.min_classes=1", "--keypoints.images=20"]
+    assert fit(*configs, *changes, "--data.root", real_files / "data/birds100", "--run_dir", tmp_path) == 0
+    metrics = read_metrics(tmp_path)
+    assert metrics["dotcbm/accuracy"] >= 0.95
+    assert metrics["dotcbm/concept_accuracy"] >= 0.97
+    assert metrics["dotcbm/pointing"] >= 0.7 > 0.4 > metrics["dotcbm/prior_pointing"]

@@ -92,6 +92,8 @@ def _from_rows(path: Path, rows: Sequence[Row], known: set[str]) -> Table:
     width = max(len(cells) for _, cells in rows[header_at:])
     padded = [(line, cells + [""] * (width - len(cells))) for line, cells in rows[header_at:]]
     used = [column for column in range(width) if any(cells[column] for _, cells in padded)]
+    naming = max(used, key=lambda column: len(known & {loosely(cells[column]) for _, cells in padded[1:]}))
+    used.sort(key=lambda column: column != naming)  # The classes need not stand first.
     (header_line, header), *body = [(line, [cells[column] for column in used]) for line, cells in padded]
 
     concepts = header[1:]
@@ -107,7 +109,7 @@ def _from_rows(path: Path, rows: Sequence[Row], known: set[str]) -> Table:
         for line, cells in body
     ]
     if nameless := [line for line, cells in body if not cells[0]]:
-        raise InputError(f"{path}, line {nameless[0]}: the first cell must name a class.")
+        raise InputError(f"{path}, line {nameless[0]}: this row names no class. Name one, or remove the row.")
     return Table([cells[0] for _, cells in body], concepts, np.array(values))
 
 
