@@ -51,6 +51,8 @@ def part_named_in(concept: str, parts: Mapping[str, Sequence[str]]) -> str | Non
     >>> parts = {"beak": ["bill"], "head": [], "leg": []}
     >>> [part_named_in(text, parts) for text in ("bill longer than head", "Yellow_Legs", "forehead")]
     ['beak', 'leg', None]
+    >>> [part_named_in(text, {"nose": [], "patch": []}) for text in ("wet noses", "white patches")]
+    ['nose', 'patch']
     """
     text = _words(concept)
     mentions = [
@@ -65,4 +67,4 @@ def part_named_in(concept: str, parts: Mapping[str, Sequence[str]]) -> str | Non
 def _words(text: str) -> str:
     """In lower case and a crude singular, with a space on both sides of each."""
     words = (_IRREGULAR_PLURALS.get(word, word) for word in re.findall(r"[^\W_]+", text.casefold()))
-    return f" {' '.join(re.sub('ies$', 'y', word).removesuffix('s') for word in words)} "
+    return f" {' '.join(re.sub('(?<=[sxzh])es?$|(?<!s)s$', '', re.sub('ies$', 'y', word)) for word in words)} "

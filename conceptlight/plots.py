@@ -1,5 +1,6 @@
 """Figures. They never touch pyplot, so they need no display, and names are drawn as they are, not as TeX."""
 
+import logging
 import textwrap
 import warnings
 from collections.abc import Sequence
@@ -17,6 +18,8 @@ from conceptlight.dotcbm.interventions import Curves
 from conceptlight.files import replacing
 from conceptlight.images import Box
 from conceptlight.parts import Part
+
+log = logging.getLogger("conceptlight")
 
 _SIDE = 224
 _ORDER_NAMES = {"random": "in random order", "uncertain": "most uncertain first"}
@@ -72,12 +75,16 @@ def intervention_plot(curves: Curves) -> Figure:
     axes.set(xlabel="Concepts corrected in each image", ylabel="Test accuracy", title="Interventions")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
+    low, high = axes.get_ylim()
+    axes.set_yticks([tick for tick in axes.get_yticks() if low <= tick <= min(high, 1 + 1e-9)])
     axes.grid(alpha=0.3)
     axes.legend(loc="lower right")
     return figure
 
 
 def save(figure: Figure, path: Path) -> None:
-    with replacing(path) as temporary, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")  # One for each letter that the font lacks.
+    with replacing(path) as temporary, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         figure.savefig(temporary, format="png", dpi=120)
+    if any("Glyph" in str(each.message) for each in caught):  # There is one for each letter that the font lacks.
+        log.warning("%s shows boxes for letters that matplotlib's font lacks. Set font.family in matplotlibrc.", path)

@@ -57,7 +57,7 @@ def of_dotcbm(metrics: Mapping[str, float], alpha: float, settings: BottleneckSe
     taught = (
         f"keypoints from {n_keypoint_images} images" if n_keypoint_images else "no keypoints (see keypoints.images)"
     )
-    prior = "CLS attention" if settings.patch_prior == "uniform" else "the patch prior"
+    prior = "CLS attention" if settings.patch_prior == "uniform" and not n_keypoint_images else "the patch prior"
     lines += ["", f"Where the heatmaps find each part, with {taught}:", *_aligned(rows)]
     return "\n".join([*lines, f"The baseline is {prior}, which ignores the concept."])
 

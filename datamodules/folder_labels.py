@@ -85,6 +85,8 @@ def read_keypoints(path: Path, images: Collection[str]) -> dict[str, list[Keypoi
             hint = did_you_mean(image, images) or " Give its path from data.root."
             raise InputError(f"{path}, line {line}: there is no image {image!r}.{hint}")
         keypoints[known[_spelling(image)]].append((" ".join(part.casefold().split()), (x, y)))
+    if keypoints and all(max(point) <= 1 for own in keypoints.values() for _, point in own):
+        raise InputError(f"{path} has no x or y above 1. Give them in pixels, not as shares of the image.")
     return dict(keypoints)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import zlib
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,7 +29,7 @@ class OnPlainColour:
         return Image.composite(image, Image.new("RGB", image.size, self.colour), mask)
 
     def identity(self) -> str:
-        return f"{self.source.identity()} on {self.colour}"
+        return f"{self.source.identity()} on {self.colour} by {zlib.crc32(self.annotation.mask().tobytes())}"
 
 
 def with_shortcut(catalog: Catalog, seed: int) -> Catalog:

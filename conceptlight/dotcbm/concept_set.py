@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from conceptlight.arrays import Array
-from conceptlight.dotcbm.table_files import Table, loosely
+from conceptlight.dotcbm.table_files import Table, loosely, unnumbered
 from conceptlight.errors import InputError, did_you_mean, require_at_least, some_of
 from conceptlight.parts import part_named_in
 
@@ -102,7 +101,7 @@ def concept_set(
 
 def _rows_of(class_names: Sequence[str], listed: Sequence[str], left_out: Sequence[str], source: str) -> list[int]:
     """Each row goes to the class that it names most exactly. CUB's numbers, as in "001.", may be left off."""
-    spellings: list[Callable[[str], str]] = [str, loosely, lambda name: loosely(re.sub(r"^\d+\.", "", name))]
+    spellings: list[Callable[[str], str]] = [str, loosely, unnumbered]
     meanings: list[defaultdict[str, list[str]]] = [defaultdict(list) for _ in spellings]
     for name in dict.fromkeys([*class_names, *left_out]):
         for spell, meaning in zip(spellings, meanings, strict=True):
@@ -129,7 +128,9 @@ def _parts_of(
     concepts: Sequence[str], parts: Mapping[str, Sequence[str]], given: Mapping[str, str | None]
 ) -> list[str | None]:
     part_of = {loosely(concept): part_named_in(concept, parts) for concept in concepts}
+    spelt = {loosely(part): part for part in parts}
     for concept, part in given.items():
+        part = part and spelt.get(loosely(part), part)
         if loosely(concept) not in part_of:
             raise InputError(f"concept_set.parts: there is no concept {concept!r}.{did_you_mean(concept, concepts)}")
         if part is not None and part not in parts:

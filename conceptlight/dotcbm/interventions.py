@@ -23,8 +23,9 @@ class Curves(NamedTuple):
     """At each count, for each of `ORDERS`."""
 
     def at(self, order: str, share: float) -> float:
-        """The accuracy at the count that is nearest to this share of the concepts."""
-        return self.accuracy[order][int(np.argmin(np.abs(np.array(self.counts) - share * self.counts[-1])))]
+        """The accuracy at the count that is nearest to this share of the concepts, and at least one."""
+        wanted = max(share * self.counts[-1], 1)
+        return self.accuracy[order][int(np.argmin(np.abs(np.array(self.counts) - wanted)))]
 
 
 def intervention_curves(

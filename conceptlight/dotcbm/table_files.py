@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import logging
 import math
 import re
 import unicodedata
@@ -16,7 +17,10 @@ from conceptlight.arrays import Array
 from conceptlight.errors import InputError
 from conceptlight.files import read_spreadsheet_text
 
+log = logging.getLogger("conceptlight")
+
 _WORDS = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
+_CLASS_HEADINGS = ("", "class", "label", "name")
 _LAYOUT = (
     "It needs a header of concepts, then a row for each class: its name, and a value from 0 to 1 for each concept."
 )
@@ -43,6 +47,11 @@ def loosely(name: str) -> str:
     return re.sub(r"[\s_\u200b\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def unnumbered(name: str) -> str:
+    """`loosely`, and without a number such as CUB's "001."."""
+    return loosely(re.sub(r"^\d+\.", "", name))
+
+
 def read_table(path: Path, class_names: Collection[str]) -> Table:
     """`class_names` only help to tell the header from a title above it."""
     text = read_spreadsheet_text(path, "concept_set.table")
@@ -53,7 +62,7 @@ def read_table(path: Path, class_names: Collection[str]) -> Table:
         rows = max((_rows(text, delimiter) for delimiter in ";\t,"), key=lambda rows: sum(map(_n_values, rows)))
     except csv.Error as error:
         raise InputError(f"{path} is not a CSV file ({error}). {_LAYOUT}") from error
-    return _from_rows(path, rows, {loosely(name) for name in class_names})
+    return _from_rows(path, rows, {spell(name) for name in class_names for spell in (loosely, unnumbered)})
 
 
 def _rows(text: str, delimiter: str) -> list[Row]:
@@ -87,12 +96,23 @@ def _from_rows(path: Path, rows: Sequence[Row], known: set[str]) -> Table:
     of_classes = [i for i, row in enumerate(rows) if i and is_of_a_class(row)]
     start = next(iter(of_classes or [i for i, row in enumerate(rows) if is_body(row)][-1:]), 0)
     header_at = next((i for i in reversed(range(start)) if not is_body(rows[i])), None)
+    if header_at is None and of_classes and loosely(rows[start - 1][1][0]) in _CLASS_HEADINGS:
+        header_at = start - 1  # Its concepts are named like values, as in "class,1,2".
     if header_at is None:
         raise InputError(f"{path} has no header above rows of values. {_LAYOUT}")
     width = max(len(cells) for _, cells in rows[header_at:])
     padded = [(line, cells + [""] * (width - len(cells))) for line, cells in rows[header_at:]]
     used = [column for column in range(width) if any(cells[column] for _, cells in padded)]
-    naming = max(used, key=lambda column: len(known & {loosely(cells[column]) for _, cells in padded[1:]}))
+    if header_at and sum(map(bool, rows[header_at - 1][1])) >= max(len(used), 3):
+        log.warning(
+            "%s: line %d is taken for the header, and line %d for a title.", path, padded[0][0], rows[header_at - 1][0]
+        )
+
+    def fit_for_names(column: int) -> tuple[int, bool]:
+        names = known & {loosely(cells[column]) for _, cells in padded[1:]}
+        return len(names), loosely(padded[0][1][column]) in _CLASS_HEADINGS[1:]
+
+    naming = max(used, key=fit_for_names)
     used.sort(key=lambda column: column != naming)  # The classes need not stand first.
     (header_line, header), *body = [(line, [cells[column] for column in used]) for line, cells in padded]
 

@@ -33,7 +33,7 @@ class OpenClipEncoder(ImageEncoder):
         architecture = {
             "embed_dim": config["embed_dim"],
             "vision_cfg": config["vision_cfg"] | {"image_size": size},
-            "quick_gelu": config.get("quick_gelu", False),
+            "quick_gelu": bool(config.get("quick_gelu") or config.get("force_quick_gelu")),
         }
         own = (network.preprocess_cfg[key] for key in ("mean", "std", "interpolation"))
         # Built again from the blueprint, so that the encoder that trains is surely the one that `load` will build.

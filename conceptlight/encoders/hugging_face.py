@@ -41,8 +41,8 @@ class HuggingFaceEncoder(ImageEncoder):
             check_size(size, config.patch_size)
             if config.model_type == "vit_mae":
                 config.mask_ratio = 0.0
-            own = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-            network = _load(name, config, pretrained)
+            own = AutoImageProcessor.from_pretrained(name, trust_remote_code=False, **_where(options))
+            network = _load(name, config, pretrained, **_where(options))
         architecture = {key: value for key, value in config.to_dict().items() if key not in _NOT_ARCHITECTURE}
         interpolation = Image.Resampling(own.resample).name.lower()
         blueprint = Blueprint(
@@ -72,9 +72,9 @@ class HuggingFaceEncoder(ImageEncoder):
 def embed(texts: Sequence[str], name: str, pretrained: bool, options: dict[str, Any]) -> Tensor:
     with _quietly():
         config = AutoConfig.from_pretrained(name, trust_remote_code=False, **options).get_text_config()
-        tokenize = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        network = _load(name, config, pretrained).eval()
-    by_cls, embeddings = _pools_by_cls(name), []
+        tokenize = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **_where(options))
+        network = _load(name, config, pretrained, **_where(options)).eval()
+    by_cls, embeddings = _pools_by_cls(name, **_where(options)), []
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         inputs = tokenize(
             list(texts[start : start + _TEXTS_AT_ONCE]), padding=True, truncation=True, return_tensors="pt"
@@ -88,22 +88,27 @@ def embed(texts: Sequence[str], name: str, pretrained: bool, options: dict[str, 
     return torch.cat(embeddings)
 
 
-def _pools_by_cls(name: str) -> bool:
+def _where(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that choose the files, and so hold for every one of them. The others change the architecture."""
+    return {key: options[key] for key in ("revision", "subfolder", "cache_dir", "local_files_only") if key in options}
+
+
+def _pools_by_cls(name: str, **where: Any) -> bool:
     """A sentence-transformers model says how it pools. Most take the mean."""
     try:
-        path = cached_file(name, "1_Pooling/config.json")
+        path = cached_file(name, "1_Pooling/config.json", **where)
     except OSError:
         return False
     pooling = json.loads(Path(path).read_text(encoding="utf-8")) if path else {}
     return bool(pooling.get("pooling_mode_cls_token")) or pooling.get("pooling_mode") == "cls"
 
 
-def _load(name: str, config: Any, pretrained: bool) -> Any:
+def _load(name: str, config: Any, pretrained: bool, **where: Any) -> Any:
     # Fused attention returns no weights.
-    options: dict[str, Any] = {"attn_implementation": "eager", "dtype": torch.float32}
+    options: dict[str, Any] = {"attn_implementation": "eager", "dtype": torch.float32, "trust_remote_code": False}
     if not pretrained:
         return AutoModel.from_config(config, **options)
-    network, report = AutoModel.from_pretrained(name, config=config, output_loading_info=True, **options)
+    network, report = AutoModel.from_pretrained(name, config=config, output_loading_info=True, **options, **where)
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise ValueError(f"its weights lack {missing[0]}")
     if getattr(network, "pooler", None) is not None:  # Unused, and random where a checkpoint has none.

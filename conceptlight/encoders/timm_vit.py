@@ -8,6 +8,7 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
 from conceptlight.encoders.base import Blueprint, ImageEncoder, check_size, recording_attention
+from conceptlight.models.backbone import architecture_options
 
 
 class TimmEncoder(ImageEncoder):
@@ -25,7 +26,7 @@ class TimmEncoder(ImageEncoder):
             raise ValueError("it has no CLS token")
         patch_size, given = network.patch_embed.patch_size[0], timm.data.resolve_model_data_config(network)
         check_size(size, patch_size)
-        architecture = {"name": name, "options": options}
+        architecture = {"name": name, "options": architecture_options(options)}
         blueprint = Blueprint(
             "timm", architecture, size, patch_size, given["mean"], given["std"], given["interpolation"]
         )
@@ -33,7 +34,7 @@ class TimmEncoder(ImageEncoder):
 
     @classmethod
     def untrained(cls, blueprint: Blueprint) -> Self:
-        name, options = blueprint.architecture["name"], blueprint.architecture["options"]
+        name, options = blueprint.architecture["name"], architecture_options(blueprint.architecture["options"])
         return cls(blueprint, timm.create_model(name, img_size=tuple(blueprint.size), num_classes=0, **options))
 
     def _run(self, pixels: Tensor) -> tuple[Tensor, Sequence[Tensor]]:

@@ -1,7 +1,7 @@
 """Backbones: networks that turn images into feature maps."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import timm
 import torch
@@ -10,6 +10,8 @@ from timm.models.resnet import ResNet
 from torch import Tensor, nn
 
 from conceptlight.errors import InputError, did_you_mean
+
+_OPTIONS_OF_WEIGHTS = ("checkpoint_path", "cache_dir", "pretrained_cfg", "pretrained_cfg_overlay")
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,10 @@ class BackboneSettings:
             hint = did_you_mean(self.name, timm.list_models(module="resnet")) or " Try resnet18.a1_in1k."
             raise InputError(f"backbone.name: timm has no model {self.name!r}.{hint}")
 
+    def untrained(self) -> Self:
+        """The same architecture, which needs no file and no network."""
+        return replace(self, pretrained=False, options=architecture_options(self.options))
+
 
 class Backbone(nn.Module):
     """A timm ResNet without its classifier. It normalises its own input, so data need not know the network."""
@@ -61,6 +67,11 @@ class Backbone(nn.Module):
         """uint8 images [B, 3, height, width] to maps [B, n_features, H, W]."""
         pixels = (images / 255 - self.pixel_mean) / self.pixel_std
         return self.network.forward_features(pixels.contiguous(memory_format=torch.channels_last))
+
+
+def architecture_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Without timm's arguments that name files of weights, which a stored model must neither need nor open."""
+    return {key: value for key, value in options.items() if key not in _OPTIONS_OF_WEIGHTS}
 
 
 def _create_resnet(settings: BackboneSettings) -> ResNet:

@@ -1,6 +1,6 @@
 """A MonoQPM as `RUN/model/` holds it."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ class StoredQPM(StoredModel):
     def description(self) -> dict[str, Any]:
         concepts = self.concepts
         return {
-            "backbone": asdict(self.qpm.backbone.settings),
+            "backbone": asdict(self.qpm.backbone.settings.untrained()),
             "concepts": [
                 {"feature": int(feature), "classes": np.flatnonzero(owners).tolist()}
                 for feature, owners in zip(concepts.concept_feature, concepts.concept_assignment.T, strict=True)
@@ -37,7 +37,7 @@ class StoredQPM(StoredModel):
 
     @classmethod
     def rebuild(cls, description: dict[str, Any], weights: dict[str, Tensor]) -> dict[str, Any]:
-        backbone = Backbone(replace(BackboneSettings(**description["backbone"]), pretrained=False))
+        backbone = Backbone(BackboneSettings(**description["backbone"]).untrained())
         qpm = QPM(backbone, weights["selected"], weights["assignment"], weights["feature_mean"], weights["feature_std"])
         labels = np.arange(len(description["class_names"]))
         concepts = ConceptSplit(
