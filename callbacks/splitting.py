@@ -38,16 +38,15 @@ class FeatureSplitting(PeriodicEvaluation):
         assert isinstance(module.model, QPM)
         train = predict_split(trainer, "train", codes=True)
         assignment = module.model.class_weights.bool()
-        split = distributed.on_first_rank(
-            lambda: self.splitter.split(
+        with distributed.dealing():
+            split = self.splitter.split(
                 torch.cat(train.codes, dim=1),
                 [block.shape[1] for block in train.codes],
                 train.labels,
                 train.features,
                 assignment,
-                progress=trainer.progress_bar_callback is not None,
+                progress=trainer.progress_bar_callback is not None and trainer.is_global_zero,
             )
-        )
         self.split, self.step = split, trainer.global_step
         log.info("  split %d features into %d concepts", assignment.shape[1], len(split.concept_feature))
         splits = {module.name: ConceptSplit.unsplit(assignment), self.splitter.name: split}

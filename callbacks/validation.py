@@ -33,6 +33,8 @@ class KeepBestEpoch(Callback):
             self._best = {"merit": merit, "epoch": trainer.current_epoch, "weights": weights}
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not self._best:  # The stage had no epoch to train.
+            return
         trainee(pl_module).model.load_state_dict(self._best["weights"])
         log.info(
             "  kept epoch %d, with validation accuracy %.1f%%", self._best["epoch"] + 1, 100 * self._best["merit"][0]

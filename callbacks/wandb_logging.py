@@ -1,16 +1,27 @@
-"""One W&B run for all the stages of a fit."""
+"""One W&B run for all the stages of a fit, whose failures never reach the training."""
 
+import logging
 import os
-from collections.abc import Mapping, Sequence
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, Literal
 
+from lightning.fabric.loggers.logger import _DummyExperiment
 from lightning.pytorch.loggers import WandbLogger
-from lightning.pytorch.utilities import rank_zero_only
 
+from callbacks import wandb_parts
 from conceptlight.errors import InputError
-from conceptlight.files import write_text
+
+log = logging.getLogger("conceptlight")
+
+_START_SECONDS = 30.0
+_STEP_AXIS = "trainer/global_step"
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,8 @@ class WandbSettings:
 
     def resolved_mode(self) -> str:
         """Decided with no prompt and no request."""
+        if self.mode != "disabled" and Path("state.json").exists():
+            wandb_parts.refuse_settings_file(Path.cwd())
         if self.mode in ("offline", "disabled"):
             return self.mode
         import wandb
@@ -36,11 +49,16 @@ class WandbSettings:
         # W&B's own settings know of WANDB_MODE and of `wandb offline`.
         try:
             mode = self.mode or wandb.setup(wandb.Settings(silent=True)).settings.mode
-        except (ValueError, wandb.Error) as error:
+        except (ValueError, wandb.errors.UsageError) as error:
             reason = " ".join(line.strip() for line in str(error).splitlines()[:3])
             raise InputError(f"W&B refuses its settings: {reason}\nCorrect the WANDB_ variables.") from error
-        if mode != "online" or wandb.login(prompt=False, verify=False):
-            return "offline" if mode == "dryrun" else mode
+        except Exception:  # Its service does not start. The logger will meet that too, and warn.
+            return "offline"
+        try:
+            if mode != "online" or wandb.login(prompt=False, verify=False):
+                return "offline" if mode == "dryrun" else mode
+        except Exception:  # Likewise for a malformed key.
+            return "online"
         if "online" in (self.mode, os.environ.get("WANDB_MODE")):
             raise InputError(
                 "W&B is set to online, but you are not logged in. Run `wandb login`, or pass --wandb.mode offline."
@@ -51,40 +69,190 @@ class WandbSettings:
 class StagedWandbLogger(WandbLogger):
     """Each Trainer counts steps and epochs from 0. This logger continues the steps and gives each stage its own epoch.
 
+    It sends nothing until `connect`, which rank 0 alone calls. From then on a thread of its own talks to W&B, so a call
+    that fails or hangs there costs the training nothing.
+
     Attributes:
         step: The highest step logged so far, over all stages.
     """
 
-    def __init__(self, settings: WandbSettings, mode: str, folder: Path, run_id: str) -> None:
-        import wandb
-
-        folder = folder.resolve()  # W&B writes from a process of its own, with another working folder.
+    def __init__(self, settings: WandbSettings, folder: Path, run_id: str) -> None:
+        self._folder = folder.resolve()  # W&B writes from a process of its own, with another working folder.
         super().__init__(
-            name=os.environ.get("WANDB_NAME") or folder.name,
-            save_dir=folder,
+            name=os.environ.get("WANDB_NAME") or self._folder.name,
+            save_dir=self._folder,
             id=run_id,
             project=settings.project or os.environ.get("WANDB_PROJECT") or "conceptlight",
             entity=settings.entity,
-            mode=mode,
-            settings=wandb.Settings(silent=True, console="off", x_transaction_log_flush_interval=1),
         )
         # A resumed run repeats part of an epoch, whose steps the log already has.
-        self._step_file = folder / "wandb" / "last-step.txt"
-        self.step = int(self._step_file.read_text()) if self._step_file.exists() else 0
+        self._step_file = self._folder / "wandb" / "last-step.txt"
+        self.step = 0
+        with suppress(OSError, ValueError):
+            self.step = int(self._step_file.read_text()) if self._step_file.is_file() else 0
         self._stage, self._first_step = "", 0
+        self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self._sender = threading.Thread(target=self._make_calls, name="wandb-sender", daemon=True)
+        self._closing = threading.Lock()
+        self._open = self._warned = False
+
+    @property
+    def experiment(self) -> Any:
+        """Lightning's own would start a run whenever there is none."""
+        return self._experiment or _DummyExperiment()
+
+    def connect(self, mode: str) -> None:
+        """Start in `mode`, or else offline, or else not at all. Only a name that W&B cannot take is an error."""
+        import wandb
+
+        try:
+            wandb.Settings(project=self._project, run_id=self._id)
+        except (ValueError, wandb.Error) as error:
+            raise InputError(f"W&B did not start: {error}\nCheck wandb.project.") from error
+        problem = None
+        for attempt in dict.fromkeys([mode, "offline"]):
+            try:
+                self._experiment = self._start(attempt)
+                break
+            except Exception as error:
+                problem = problem or _reason(error)
+                _stop_service()
+        if problem:
+            outcome = "offline" if self._experiment else "without it"
+            log.warning("W&B did not start (%s). Training goes on %s.", problem, outcome)
+        if self._experiment:
+            self._open = True
+            self._sender.start()
+            if not self._experiment.offline:
+                log.info("W&B: %s", self._experiment.url)
+
+    def _start(self, mode: str) -> Any:
+        import wandb
+
+        wandb.setup(wandb.Settings(silent=True))
+        settings = wandb.Settings(
+            console="off",
+            init_timeout=os.environ.get("WANDB_INIT_TIMEOUT", _START_SECONDS),  # type: ignore[arg-type]
+            finish_timeout_raises=True,
+            use_dot_wandb=False,
+            symlink=False,
+            x_transaction_log_flush_interval=1,  # By default a kill loses 15 seconds of rows.
+        )
+        run = wandb.init(**self._wandb_init, mode=mode, settings=settings)  # type: ignore[arg-type]
+        run.define_metric(_STEP_AXIS)
+        run.define_metric("*", step_metric=_STEP_AXIS, step_sync=True)
+        return run
 
     def begin_stage(self, name: str, first_step: int) -> None:
         self._stage, self._first_step = name, first_step
 
-    @rank_zero_only
+    def log_hyperparams(self, params: Any) -> None:
+        self._send(partial(super().log_hyperparams, params))
+
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        self.step = max(self.step, self._first_step + (step or 0))
-        write_text(self._step_file, str(self.step))
         named = {f"{self._stage}/epoch" if key == "epoch" else key: value for key, value in metrics.items()}
-        super().log_metrics(named, self.step)
+        self._log_row(lambda: named, step)
 
     def log_picture_table(self, key: str, columns: list[str], rows: Sequence[Sequence[Any]]) -> None:
         """Each row ends with a PIL image."""
         import wandb
 
-        self.log_table(key, columns, [[*cells, wandb.Image(picture)] for *cells, picture in rows])
+        self._log_row(lambda: {key: wandb.Table([*columns], [[*cells, wandb.Image(last)] for *cells, last in rows])})
+
+    def log_summary(self, metrics: Mapping[str, float]) -> None:
+        self._send(lambda: self.experiment.summary.update(dict(metrics)))
+
+    def _log_row(self, row: Callable[[], dict[str, Any]], step: int | None = None) -> None:
+        self.step = step = max(self.step, self._first_step + (step or 0))
+        self._send(lambda: self._save_step(step))
+        self._send(lambda: self.experiment.log({**row(), _STEP_AXIS: step}))
+
+    def _save_step(self, step: int) -> None:
+        """Without a sync to disk, which is too slow for every step, and never through a link that was left here."""
+        temporary = self._step_file.with_suffix(".tmp")
+        temporary.unlink(missing_ok=True)
+        temporary.write_text(str(step))
+        temporary.replace(self._step_file)
+
+    def _send(self, call: Callable[[], object]) -> None:
+        if self._open:
+            self._calls.put(call)
+
+    def _make_calls(self) -> None:
+        while call := self._calls.get():
+            try:
+                call()
+            except Exception as error:
+                self._warn(_reason(error))
+
+    def _warn(self, reason: str) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning("W&B failed (%s), so its curves may have gaps. The run's results do not depend on it.", reason)
+
+    def close(self, exit_code: int, seconds: float) -> None:
+        """End the W&B run within `seconds`, and say how to upload what is left. Any thread may call it, at any time."""
+        # A stalled disk or terminal can block any step, so the caller only waits.
+        with suppress(RuntimeError):  # No thread can start while the interpreter shuts down.
+            _within(seconds, partial(self._close, exit_code, time.monotonic() + 0.8 * seconds))
+
+    def _close(self, exit_code: int, deadline: float) -> None:
+        with self._closing:
+            if not self._open:
+                return
+            self._open = False
+            run, finished = self.experiment, threading.Event()
+            part, is_online = Path(run.settings.sync_file), not run.offline
+            self._calls.put(partial(_finish, run, exit_code, finished))  # Lightning's `finalize` leaves the run open.
+            self._calls.put(None)
+            self._sender.join(deadline - time.monotonic())
+            if not finished.is_set():
+                self._warn("it did not finish in time")
+            _stop_service()
+            if not finished.is_set():
+                wandb_parts.mend(part)
+                if is_online:
+                    with suppress(OSError):
+                        wandb_parts.mark_unsent(part)
+            say_how_to_upload(self._folder)
+
+
+def say_how_to_upload(run_folder: Path) -> None:
+    if command := wandb_parts.sync_command(run_folder):
+        log.info("W&B does not have all of this run yet. To upload: %s", command)
+
+
+def _finish(run: Any, exit_code: int, finished: threading.Event) -> None:
+    run.finish(exit_code)
+    # When the server refuses rows for good, W&B stops sending them, and only its debug log tells.
+    if b"filestream: fatal error" in Path(run.settings.log_internal).read_bytes():
+        raise ConnectionError("the server refused rows")
+    finished.set()
+
+
+def _stop_service() -> None:
+    """W&B's exit handler waits for its service without a limit, and W&B has no public way to end a stuck one."""
+    import wandb
+    from wandb.sdk.wandb_setup import singleton
+
+    with suppress(AttributeError):  # There is none, or it is another program's.
+        process = singleton()._connection._proc._process  # type: ignore[union-attr]
+        process.kill()
+        process.wait()
+    _within(1, wandb.teardown)  # It removes that handler, and lets the next run start afresh.
+
+
+def _within(seconds: float, work: Callable[[], object]) -> None:
+    """Wait at most `seconds` for `work`, and ignore how it ends."""
+
+    def quietly() -> None:
+        with suppress(Exception, SystemExit):
+            work()
+
+    thread = threading.Thread(target=quietly, daemon=True)
+    thread.start()
+    thread.join(seconds)
+
+
+def _reason(error: Exception) -> str:
+    return (str(error).splitlines() or [type(error).__name__])[0].rstrip(".")

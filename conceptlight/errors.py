@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Bad input. The message names the file or key and the remedy; the command line shows it with no traceback."""
 
 
+class DivergedError(InputError):
+    """Training has led to values that are not finite."""
+
+
 def require_at_least(minimum: float, values: Mapping[str, float | None]) -> None:
     """Refuse any of the named values that lies under `minimum`. None stands for "not set" and passes."""
     for name, value in values.items():

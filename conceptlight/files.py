@@ -3,8 +3,9 @@
 import codecs
 import json
 import os
+import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,22 @@ from conceptlight.errors import InputError
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` once the block has ended without an error."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Beside the target, because a rename is atomic only within one filesystem.
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    # Beside the target, because a rename is atomic only within one filesystem. Two nodes may share a process id.
+    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
+        with temporary.open("r+b") as file:
+            os.fsync(file.fileno())  # Or a power cut could keep the rename and lose the contents.
         temporary.replace(path)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path} ({error.strerror}). What was written before is whole: "
+            "free some space or mend the permissions, and repeat the command."
+        ) from error
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            temporary.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from conceptlight import distributed
-from conceptlight.errors import InputError
+from conceptlight.errors import DivergedError
 from conceptlight.models.classifiers import Classifier
 from conceptlight.models.codes import recording_codes
 from conceptlight.progress import progress_bar
@@ -49,7 +49,7 @@ def predict(model: nn.Module, batches: Batches, progress: str | None = None, *, 
         rows = [row for part in distributed.gather(rows) for row in part]
         logits, features, labels, *all_blocks = (torch.cat(column) for column in zip(*rows, strict=True))
     if not logits.isfinite().all():
-        raise InputError("Training has diverged: the model's logits are not finite. Lower this stage's lr.")
+        raise DivergedError("Training has diverged: the model's logits are not finite. Lower this stage's lr.")
     return Predictions(logits, features, labels, tuple(all_blocks))
 
 

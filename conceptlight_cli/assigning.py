@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from conceptlight import qp
+from conceptlight import distributed, qp
 from conceptlight.qp.problem import check_feasible
 from conceptlight.qp.search import check_effort
 
@@ -42,21 +42,24 @@ class AssignSettings:
 
 
 def solve(statistics: qp.FeatureStatistics, settings: AssignSettings, seed: int, progress: bool) -> qp.Solution:
-    affinity = statistics.affinity()
+    """Every rank calls this, takes its share of the restarts, and receives the best solution."""
+    affinity, bias = distributed.on_first_rank(lambda: (statistics.affinity(), statistics.bias()))
     n_features, n_per_class = settings.sizes(*affinity.shape)
     log.info("  solving for %d of %d features", n_features, len(affinity))
-    redundancy = qp.redundancy(affinity, n_features)
-    return qp.solve(
-        affinity,
-        redundancy,
-        statistics.bias(),
-        n_features,
-        n_per_class,
-        settings.time_limit,
-        seed,
-        restarts=settings.restarts,
-        progress=progress,
-    )
+    # From rank 0, as the two above, so that nodes whose arithmetic differs still solve one problem.
+    redundancy = distributed.on_first_rank(lambda: qp.redundancy(affinity, n_features))
+    with distributed.dealing():
+        return qp.solve(
+            affinity,
+            redundancy,
+            bias,
+            n_features,
+            n_per_class,
+            settings.time_limit,
+            seed,
+            restarts=settings.restarts,
+            progress=progress and distributed.rank() == 0,
+        )
 
 
 def qpm_head(statistics: qp.FeatureStatistics, solution: qp.Solution) -> dict[str, torch.Tensor]:

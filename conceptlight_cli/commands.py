@@ -1,5 +1,7 @@
 """The entry point. Importing Lightning takes seconds, so a command's module is loaded only once it is chosen."""
 
+import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -7,11 +9,13 @@ from importlib import import_module
 from jsonargparse import ArgumentParser
 
 from conceptlight import InputError, __version__
-from conceptlight_cli.console import console
+from conceptlight_cli.console import BAD_INPUT, console, error_line
+from conceptlight_cli.signals import Signals
 
-_COMMANDS = {"fit": "train, calibrate and evaluate a model; run it again to go on after an interruption"}
-_BAD_INPUT = 2
-_INTERRUPTED = 130
+_COMMANDS = {
+    "fit": "train, calibrate and evaluate a model; run it again to go on after an interruption",
+    "prepare": "download the data and weights that a config needs, for nodes with no network",
+}
 
 
 def main(args: Sequence[str] | None = None) -> int:
@@ -26,13 +30,18 @@ def main(args: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     parser.add_argument("command", choices=list(_COMMANDS), help="; ".join(f"{k}: {v}" for k, v in _COMMANDS.items()))
     command = parser.parse_args(args[:1] or ["--help"]).command
-    with console():
+    with console(), Signals() as signals:
         try:
-            import_module(f"conceptlight_cli.{command}").run(args[1:])
-        except InputError as error:
-            # An error from a loader's worker comes back with that worker's traceback in front of the message.
-            print(f"error: {str(error).rpartition('InputError: ')[2].strip()}", file=sys.stderr)
-            return _BAD_INPUT
-        except KeyboardInterrupt:
-            return _INTERRUPTED
+            import_module(f"conceptlight_cli.{command}").run(args[1:], signals)
+        except BaseException as error:
+            # Whatever is raised after a signal comes of it, such as the death of a loader's worker.
+            if signals.received or isinstance(error, KeyboardInterrupt):
+                number = signals.received or signal.SIGINT
+                if all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID")):
+                    signals.farewell(number)
+                return 128 + number
+            if not isinstance(error, InputError):
+                raise
+            print(error_line(error), file=sys.stderr)
+            return BAD_INPUT
     return 0

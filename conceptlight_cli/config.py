@@ -1,13 +1,14 @@
 """The settings of `fit`: their parser, and the resolved config that a run stores."""
 
 import platform
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import yaml
-from jsonargparse import SUPPRESS, ArgumentError, ArgumentParser, Namespace
+from jsonargparse import SUPPRESS, ArgumentError, ArgumentParser, Namespace, set_parsing_settings
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser
 
@@ -17,6 +18,7 @@ from conceptlight import __version__
 from conceptlight.errors import InputError
 from conceptlight_cli.config_errors import refuse_what_slips_through, retell
 from conceptlight_cli.config_files import peek, shipped_configs, take_configs
+from conceptlight_cli.config_safety import importing_only_our_classes, is_from_a_run, refuse_unsafe_options
 from conceptlight_cli.dotcbm_pipeline import DOTCBMPipeline
 from conceptlight_cli.pipeline import Pipeline
 from conceptlight_cli.qpm_pipeline import QPMPipeline
@@ -40,20 +42,22 @@ _DECIDED_ELSEWHERE = {
 class Config:
     """Parsed settings. Every other part of `fit` gets typed objects from `build`."""
 
-    def __init__(self, args: Sequence[str]) -> None:
-        files, overrides = take_configs(args)
+    def __init__(self, args: Sequence[str], command: str, description: str) -> None:
+        files, overrides = take_configs([arg for arg in args if arg != "--trust_config"])
         method = str(peek("method", files, overrides) or "qpm")
         if method not in _METHODS:
             raise InputError(f"method cannot be {method!r}. It takes: {', '.join(_METHODS)}.")
         self.name = files[-1].stem if files else method
         self.pipeline = _METHODS[method]
-        self._parser = _make_parser(method)
+        self._method = method
+        self._parser = _make_parser(method, command, description)
+        for file in filter(is_from_a_run, [] if "--trust_config" in args else files):
+            self._refuse_foreign_code(file)
         try:
             self._values = self._parse(files, overrides)
         except ArgumentError as error:
-            known_keys = list(self._parser.get_defaults().keys())
-            message = retell(str(error), known_keys, _DECIDED_ELSEWHERE | _groups_of_other_methods(method))
-            raise InputError(self._file_at_fault(files, error) + message) from error
+            raise InputError(self._file_at_fault(files, error) + self._retold(error)) from error
+        refuse_unsafe_options(flatten(self._values.as_dict()))
         refuse_what_slips_through(self._values, self._parser.get_defaults())
         if not 0 <= self._values.seed_everything < 2**32:
             raise InputError(f"seed_everything must be from 0 to {2**32 - 1}, not {self._values.seed_everything}.")
@@ -78,6 +82,22 @@ class Config:
 
     def _parse(self, files: Sequence[Path], overrides: Sequence[str] = ()) -> Namespace:
         return self._parser.parse_args([*(f"--config={file}" for file in files), *overrides])
+
+    def _refuse_foreign_code(self, file: Path) -> None:
+        try:
+            with importing_only_our_classes():
+                self._parse([file])
+        except (ArgumentError, ImportError) as error:
+            if named := re.search(r"Importing '([^']+)' is not allowed", str(error)):
+                raise InputError(
+                    f"{file} is a run's config and names {named[1]}, which is not one of conceptlight's classes. "
+                    "Loading it runs its code. If you trust the file, pass --trust_config."
+                ) from error
+            raise InputError(f"{file}: {self._retold(error)}") from error
+
+    def _retold(self, error: Exception) -> str:
+        known_keys = list(self._parser.get_defaults().keys())
+        return retell(str(error), known_keys, _DECIDED_ELSEWHERE | _groups_of_other_methods(self._method))
 
     def _file_at_fault(self, files: Sequence[Path], error: ArgumentError) -> str:
         """The parser does not say which file it complains of, so they are added one by one until it does again."""
@@ -108,12 +128,14 @@ def _groups_of_other_methods(method: str) -> dict[str, str]:
     return remedies
 
 
-def _make_parser(method: str) -> LightningArgumentParser:
+def _make_parser(method: str, command: str, description: str) -> LightningArgumentParser:
+    set_parsing_settings(instantiate_subclass_spec_in_any=False)  # Or a class_path within `options` would be imported.
     parser = LightningArgumentParser(
-        prog="conceptlight fit",
+        prog=f"conceptlight {command}",
         usage="%(prog)s --config CONFIG [--data.root DIR] [--run_dir RUN] [--KEY VALUE ...]",
-        description=f"Train, calibrate and evaluate a model. These are the settings of method {method}.",
-        epilog="For a dataset's options: conceptlight fit --data.help ImageFolderDataModule",
+        description=f"{description} These are the settings of method {method}.",
+        epilog="For a dataset's options: conceptlight fit --data.help ImageFolderDataModule. A run's own config.yaml "
+        "may name only conceptlight's classes, unless you pass --trust_config.",
         exit_on_error=False,
         allow_abbrev=False,
     )

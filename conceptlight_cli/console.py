@@ -10,6 +10,9 @@ from tqdm import tqdm
 
 log = logging.getLogger("conceptlight")
 
+BAD_INPUT = 2
+"""The exit status after a user's mistake."""
+
 _ROUTINE_WARNINGS = (
     r".*does not have many workers",  # chosen from the hardware
     r".*smaller than the logging interval",  # each epoch is logged in any case
@@ -38,6 +41,11 @@ def console() -> Iterator[None]:
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
+
+
+def error_line(error: Exception) -> str:
+    # An error from a loader's worker comes back with that worker's traceback in front of the message.
+    return f"error: {str(error).rpartition('InputError: ')[2].strip()}"
 
 
 def quieten_libraries() -> None:

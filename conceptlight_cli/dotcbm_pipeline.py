@@ -4,14 +4,16 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 from jsonargparse import ArgumentParser, Namespace
-from safetensors.torch import load_file
 from torch import Tensor
 
 from callbacks.concepts import ConceptEvaluation
@@ -25,13 +27,14 @@ from conceptlight.dotcbm.model import DOTCBM, BottleneckSettings
 from conceptlight.dotcbm.stored import StoredDOTCBM
 from conceptlight.encoders.base import ImageEncoder
 from conceptlight.encoders.choice import ImageEncoderSettings, TextEncoderSettings, embed_concepts, image_encoder
-from conceptlight.files import write_tensors
 from conceptlight.model_folder import write_model
 from conceptlight.models.classifiers import LinearModel
+from conceptlight.transport.solver import NotConvergedWarning
 from conceptlight_cli import concept_inputs, summary
 from conceptlight_cli.pipeline import Pipeline
 from conceptlight_cli.run_folder import RunFolder
 from conceptlight_cli.stages import Stage, StageRunner
+from datamodules.augmentation import Augmentation
 from datamodules.catalog import Split
 from datamodules.encoded import EncodedImages
 from datamodules.features import FeatureTables
@@ -59,6 +62,7 @@ class EncodeSettings:
         return Path(self.cache_dir or os.environ.get("CONCEPTLIGHT_CACHE") or default).expanduser() / "features"
 
 
+_EMBEDDINGS_FILE = "checkpoints/encode/concepts.safetensors"
 _GROUPS = {
     "image_encoder": ImageEncoderSettings,
     "text_encoder": TextEncoderSettings,
@@ -99,14 +103,20 @@ class DOTCBMPipeline(Pipeline):
         self.keypoints = concept_inputs.keypoint_images(
             catalog, self.concepts, settings.keypoints.images, settings.seed_everything
         )
+        if getattr(self.data, "keypoints", None) and not settings.keypoints.images:
+            log.warning("data.keypoints is only scored, not learnt from, while keypoints.images is 0. Try 20.")
+        if settings.encode.cache and self.data.augmentation != Augmentation():
+            log.warning("data.augmentation has no effect on cached features. To use it, pass --encode.cache false.")
         self.test_parts = concept_inputs.parts_in(catalog.of("test"), self.concepts, log.isEnabledFor(logging.INFO))
 
     def fingerprints(self) -> dict[str, str]:
-        keypoints = hashlib.sha256(json.dumps(self.keypoints).encode()).hexdigest()
-        return super().fingerprints() | {"concepts": self.concepts.fingerprint(), "keypoints": keypoints}
+        keypoints = hashlib.sha256(json.dumps([self.keypoints, self.test_parts]).encode()).hexdigest()
+        own = {"concepts": self.concepts.fingerprint(), "keypoints": keypoints, "encoder": self._encoder.weights_digest}
+        return super().fingerprints() | own
 
     def fetch_weights(self) -> None:
-        _ = self._encoder, self._concept_embeddings
+        _ = self._encoder
+        embed_concepts(self.settings.text_encoder, ["wing"])
 
     def summary(self, metrics: Mapping[str, float]) -> str:
         return summary.of_dotcbm(metrics, self.conformal.alpha, self.settings.bottleneck, len(self.keypoints))
@@ -114,9 +124,8 @@ class DOTCBMPipeline(Pipeline):
     def _encode(self, runner: StageRunner) -> dict[str, float]:
         placed = sum(part is not None for part in self.concepts.parts)
         log.info("  %d concepts%s", len(self.concepts.names), f", {placed} of them about a marked part" * bool(placed))
-        distributed.on_first_rank(
-            lambda: write_tensors(_embeddings_file(runner.run), {"embeddings": self._concept_embeddings})
-        )
+        embeddings = distributed.on_first_rank(lambda: embed_concepts(self.settings.text_encoder, self.concepts.names))
+        runner.write(runner.run.path / _EMBEDDINGS_FILE, {"embeddings": embeddings})
         self._encoded(runner)
         return {}
 
@@ -130,15 +139,16 @@ class DOTCBMPipeline(Pipeline):
     def _train_concepts(self, runner: StageRunner) -> dict[str, float]:
         data, settings = self._encoded(runner), self.settings.concepts
         finder = distributed.on_first_rank(lambda: self._part_finder(data))
-        tables = load_file(_embeddings_file(runner.run))["embeddings"], torch.tensor(self.concepts.values)
+        tables = runner.read(runner.run.path / _EMBEDDINGS_FILE)["embeddings"], torch.tensor(self.concepts.values)
         model = DOTCBM(self.settings.bottleneck, self._encoder.width, *tables, finder)
         module = ConceptsModule(model, settings, self.settings.keypoints.weight)
         grid = self._encoder.blueprint.grid
         evaluation = ConceptEvaluation(self.concepts, self.test_parts, grid, self.settings.localization)
         # The head and the report each pass over the images once more.
         estimate = TimeEstimate(0, evaluation_batches=2 * len(self.data.catalog.samples) / self.data.batch_size)
-        runner.train(module, settings.epochs, [evaluation, estimate], data)
-        distributed.on_first_rank(lambda: write_tensors(_weights_file(runner.run, "concepts"), model.state_dict()))
+        with _one_convergence_warning():
+            runner.train(module, settings.epochs, [evaluation, estimate], data)
+        runner.write(_weights_file(runner.run, "concepts"), model.state_dict())
         return evaluation.metrics
 
     def _train_head(self, runner: StageRunner) -> dict[str, float]:
@@ -156,7 +166,7 @@ class DOTCBMPipeline(Pipeline):
             calibration_features=evaluation.calibration.features,
             calibration_labels=evaluation.calibration.labels,
         )
-        distributed.on_first_rank(lambda: write_tensors(_weights_file(runner.run, "head"), model.state_dict()))
+        runner.write(_weights_file(runner.run, "head"), model.state_dict())
         distributed.on_first_rank(lambda: write_model(runner.run.model, stored))
         return evaluation.metrics
 
@@ -171,14 +181,9 @@ class DOTCBMPipeline(Pipeline):
 
     @cached_property
     def _encoder(self) -> ImageEncoder:
-        size = self.data.preprocessing
-        encoder = image_encoder(self.settings.image_encoder, (size.height, size.width))
+        encoder = image_encoder(self.settings.image_encoder, self.data.height_and_width)
         self.data.resize_by(encoder.blueprint.interpolation)
         return encoder
-
-    @cached_property
-    def _concept_embeddings(self) -> Tensor:
-        return embed_concepts(self.settings.text_encoder, self.concepts.names)
 
     def _encoded(self, runner: StageRunner) -> EncodedImages:
         if self._tokens is None:
@@ -220,16 +225,30 @@ class DOTCBMPipeline(Pipeline):
         return finder
 
     def _model_after(self, stage: str, runner: StageRunner) -> DOTCBM:
-        weights = load_file(_weights_file(runner.run, stage))
+        weights = runner.read(_weights_file(runner.run, stage))
         return DOTCBM.from_weights(self.settings.bottleneck, weights).to(runner.trainers.device)
+
+
+@contextmanager
+def _one_convergence_warning() -> Iterator[None]:
+    """In the config's words. Lightning resets Python's record of what was shown, so it would come at every step."""
+    show = warnings.showwarning
+
+    def once(message: Any, category: type[Warning], *args: Any, **options: Any) -> None:
+        if category is not NotConvergedWarning:
+            return show(message, category, *args, **options)
+        warnings.filterwarnings("ignore", category=NotConvergedWarning)
+        log.warning("Sinkhorn did not converge on some images. Raise bottleneck.max_iterations or bottleneck.epsilon.")
+
+    warnings.showwarning = once
+    try:
+        yield
+    finally:
+        warnings.showwarning = show
 
 
 def _progress(runner: StageRunner, split: Split) -> str | None:
     return f"{split} images" if runner.trainers.shows_progress else None
-
-
-def _embeddings_file(run: RunFolder) -> Path:
-    return run.stage_folder("encode") / "concepts.safetensors"
 
 
 def _weights_file(run: RunFolder, stage: str) -> Path:

@@ -4,10 +4,11 @@ import logging
 import tempfile
 import warnings
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 from lightning import seed_everything
+from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 from conceptlight import distributed
 from conceptlight.conformal.calibration import TooFewImagesWarning, images_needed
@@ -15,51 +16,75 @@ from conceptlight.errors import InputError, some_of
 from conceptlight_cli import console, run_folder
 from conceptlight_cli.config import Config, flatten
 from conceptlight_cli.run_folder import RunFolder
+from conceptlight_cli.signals import Signals
 from conceptlight_cli.stages import StageRunner
 from conceptlight_cli.tracking import tracking
 from conceptlight_cli.trainers import Trainers
+from conceptlight_cli.watchdog import Watchdog
 from datamodules.checks import check_readable
 
 log = logging.getLogger("conceptlight")
 
+_LAST_WORDS_SECONDS = 10
 
-def run(args: Sequence[str]) -> None:
+
+def run(args: Sequence[str], signals: Signals) -> None:
     console.quieten_libraries()
     warnings.filterwarnings("ignore", category=TooFewImagesWarning)  # `_check_sizes` says it once, before training.
-    Fit(Config(args)).run()
+    Fit(Config(args, "fit", "Train, calibrate and evaluate a model."), signals).run()
 
 
 class Fit:
-    """Every rank runs this. Lightning starts the others only after rank 0's checks, so an error shows once."""
+    """Every rank runs this."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, signals: Signals) -> None:
         self.config = config
+        self.signals = signals
         self.settings = config.build()
         self.resolved = config.resolved()
-        self.trainers = Trainers(lambda: dict(vars(config.build().trainer)))
+        self.trainers = trainers = Trainers(lambda: dict(vars(config.build().trainer)))
         self.pipeline = config.pipeline(self.settings)
         self.data = self.pipeline.data
+        self.watchdog = Watchdog(
+            signals, trainers.rank, starts_others=trainers.starts_others, speaks_for_node=trainers.node > 0
+        )
+        if isinstance(trainers.environment, SLURMEnvironment):
+            signals.requeue_on(trainers.environment.requeue_signal if trainers.environment.auto_requeue else None)
 
     def run(self) -> None:
-        if not self.trainers.is_first_rank:
+        trainers = self.trainers
+        if not trainers.is_first_rank:
             console.leave_the_talking_to_first_rank()
         seed_everything(self.settings.seed_everything, verbose=False)
+        with ExitStack() as stack:
+            # A mistake is told before other ranks are started. Ranks that are there already connect first, since
+            # their rendezvous would time out while rank 0 downloads and checks.
+            if trainers.is_alone_at_first:
+                fingerprints = self._check()
+                prepared = self._prepare(stack, fingerprints)
+            if trainers.world_size > 1:
+                stack.enter_context(self.watchdog)
+            trainers.launch()
+            if trainers.world_size > 1:
+                self.watchdog.connect()
+            if not trainers.is_alone_at_first:
+                fingerprints = self._check()
+            if any(each != fingerprints for each in distributed.gather(fingerprints)):
+                raise InputError("The ranks do not see the same data. Give every node the same files under data.root.")
+            run, wandb_mode = distributed.on_first_rank(
+                lambda: prepared if trainers.is_alone_at_first else self._prepare(stack, fingerprints)
+            )
+            self._run_stages(run, wandb_mode)
+
+    def _check(self) -> dict[str, str]:
+        """Returns the fingerprints of the data."""
         self.data.prepare_data()
         self.data.setup()
         if self.trainers.is_trial:
             self.pipeline.shorten()
         self.pipeline.check()
         self._check_sizes()
-        with ExitStack() as stack:
-            prepared = self._prepare(stack) if self.trainers.is_first_rank else None
-
-            def on_every_rank() -> None:
-                shared = distributed.on_first_rank(lambda: prepared)
-                assert shared is not None
-                self._run_stages(*shared)
-
-            with suppress(distributed.FirstRankError):  # Rank 0 has the message and the exit status.
-                self.trainers.launch(on_every_rank)
+        return self.pipeline.fingerprints()
 
     def _check_sizes(self) -> None:
         catalog, alpha, n_devices = self.data.catalog, self.settings.conformal.alpha, self.trainers.world_size
@@ -76,13 +101,13 @@ class Fit:
                 *(alpha, images_needed(alpha), n_calibration),
             )
 
-    def _prepare(self, stack: ExitStack) -> tuple[RunFolder, str]:
-        """Rank 0's work before the launch. Returns the run folder, held until `stack` closes, and W&B's mode."""
+    def _prepare(self, stack: ExitStack, fingerprints: dict[str, str]) -> tuple[RunFolder, str]:
+        """Rank 0's work before the stages. Returns the run folder, held until `stack` closes, and W&B's mode."""
         catalog, trainers = self.data.catalog, self.trainers
         check_readable(catalog)
         wandb_mode = "disabled" if trainers.is_trial else self.settings.wandb.resolved_mode()
         flat = dict(flatten(self.resolved))
-        identity = run_folder.settings_that_matter(flat, self.pipeline.fingerprints())
+        identity = run_folder.settings_that_matter(flat, fingerprints)
         if trainers.is_trial:
             path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="conceptlight-trial-")))
         elif self.settings.run_dir:
@@ -93,8 +118,13 @@ class Fit:
                 if key.endswith(".root") and root and path.resolve().is_relative_to(Path(root).resolve()):
                     raise InputError(f"runs/ would lie inside {key}, which is only read. Pass a --run_dir outside it.")
         if not (path / "checkpoints").exists():
-            self.pipeline.fetch_weights()
+            self.pipeline.check_new_run(identity)
         run = stack.enter_context(RunFolder.claim(path, identity))
+        self.signals.advice = (
+            "This was a trial."
+            if trainers.is_trial
+            else f"The same command goes on from the last finished epoch in {path}"
+        )
         self.resolved["run_dir"] = str(path.absolute())
         finished = all(stage.name in run.state.stages for stage in self.pipeline.stages)
         if not finished:
@@ -109,17 +139,14 @@ class Fit:
 
     def _run_stages(self, run: RunFolder, wandb_mode: str) -> None:
         with tracking(self.settings.wandb, wandb_mode, run, self.resolved) as logger:
+            if logger:
+                self.watchdog.last_words.append(lambda: logger.close(1, _LAST_WORDS_SECONDS))
             runner = StageRunner(run, self.data, self.trainers, logger, self.settings.seed_everything)
-            try:
-                runner.run_all(self.pipeline.stages)
-            except (KeyboardInterrupt, SystemExit) as stop:
-                # Lightning turns Ctrl-C into SystemExit, and SIGTERM into one with status 0, which would mean success.
-                log.info("Interrupted. The same command goes on from the last finished epoch in %s", run.path)
-                raise KeyboardInterrupt from stop
+            runner.run_all(self.pipeline.stages)
             if self.trainers.is_first_rank:
                 run.write_metrics()
                 if logger:
-                    logger.experiment.summary.update(run.metrics)
+                    logger.log_summary(run.metrics)
                 log.info("\n%s\n", self.pipeline.summary(run.metrics))
         log.info(
             "This was a trial on a few images; nothing was kept."

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from typing import Any
 
 from jsonargparse import ArgumentParser, Namespace
 
@@ -11,7 +12,7 @@ from datamodules import ImageDataModule
 
 
 class Pipeline(ABC):
-    """A method's groups of settings, and its stages. The methods are called in the order in which they stand here."""
+    """A method's groups of settings, and its stages."""
 
     stages: list[Stage]
 
@@ -33,11 +34,16 @@ class Pipeline(ABC):
 
     def fingerprints(self) -> dict[str, str]:
         """Digests of the inputs that decide the result and are not settings."""
-        return {"images": self.data.catalog.fingerprint()}
+        catalog = self.data.catalog
+        return {"images": catalog.fingerprint(), "training_images": catalog.fingerprint(("train", "validation"))}
+
+    def check_new_run(self, settings: Mapping[str, Any]) -> None:
+        """Get what only the first stage needs, for a run with these `settings_that_matter` that has not begun."""
+        self.fetch_weights()
 
     @abstractmethod
     def fetch_weights(self) -> None:
-        """Fill the hub's cache once, before several ranks ask for it."""
+        """Fill the hub's cache once, before several ranks ask for it. This does not read the data."""
 
     @abstractmethod
     def summary(self, metrics: Mapping[str, float]) -> str: ...

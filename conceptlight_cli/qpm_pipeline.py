@@ -1,20 +1,19 @@
 """The stages that make a calibrated MonoQPM, and their groups of settings."""
 
 import logging
+import re
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 from jsonargparse import ArgumentParser, Namespace
 from jsonargparse.typing import NonNegativeInt
-from safetensors.torch import load_file
 
 from callbacks.conformal import ConformalEvaluation
 from callbacks.progress import TimeEstimate
 from callbacks.splitting import FeatureSplitting
 from conceptlight import distributed, inference
-from conceptlight.errors import some_of
-from conceptlight.files import write_tensors
+from conceptlight.errors import InputError, some_of
 from conceptlight.model_folder import write_model
 from conceptlight.models.backbone import Backbone, BackboneSettings
 from conceptlight.models.classifiers import DenseModel
@@ -22,7 +21,7 @@ from conceptlight.models.stored import StoredQPM
 from conceptlight_cli import assigning, summary
 from conceptlight_cli.assigning import AssignSettings
 from conceptlight_cli.pipeline import Pipeline
-from conceptlight_cli.run_folder import RunFolder
+from conceptlight_cli.run_folder import differences, read_state
 from conceptlight_cli.stages import Stage, StageRunner
 from lightning_modules.dense import DenseModule
 from lightning_modules.qpm import QPMModule
@@ -30,6 +29,10 @@ from lightning_modules.settings import DenseSettings, FinetuneSettings
 from splitters import MonoQPMSplitter
 
 log = logging.getLogger("conceptlight")
+
+_DENSE_FILE = "checkpoints/dense/weights.safetensors"
+_HEAD_FILE = "checkpoints/assign/head.safetensors"
+_OF_THE_DENSE_MODEL = re.compile(r"training_images|backbone\..*|dense\.(?!from_run).*")
 
 
 class QPMPipeline(Pipeline):
@@ -71,39 +74,60 @@ class QPMPipeline(Pipeline):
     def check(self) -> None:
         self.assign.sizes(self._untrained_backbone().n_features, self._n_classes)
 
+    def check_new_run(self, settings: Mapping[str, Any]) -> None:
+        if self.dense.from_run is None:
+            return super().check_new_run(settings)
+        source = self.dense.from_run.expanduser()
+        if not (source / "state.json").is_file() or "dense" not in (state := read_state(source)).stages:
+            raise InputError(f"dense.from_run: {source} has no finished dense stage. Name a QPM's run folder.")
+        # With other training images, some that it has seen could be held out here.
+        theirs, ours = (
+            {k: v for k, v in each.items() if _OF_THE_DENSE_MODEL.fullmatch(k)} for each in (state.settings, settings)
+        )
+        if changes := differences(theirs, ours):
+            raise InputError(
+                f"dense.from_run: the dense model of {source} is not this config's: {changes}. "
+                "Use that run's data, data.seed, backbone.* and dense.*, or leave dense.from_run out."
+            )
+
     def fetch_weights(self) -> None:
-        Backbone(self.backbone)
+        if self.dense.from_run is None:
+            Backbone(self.backbone)
 
     def summary(self, metrics: Mapping[str, float]) -> str:
         return summary.of_qpm(metrics, self.conformal.alpha)
 
     def _train_dense(self, runner: StageRunner) -> dict[str, float]:
-        module = DenseModule(Backbone(self.backbone), self._n_classes, self.dense)
+        source = self.dense.from_run
+        module = DenseModule(
+            self._untrained_backbone() if source else Backbone(self.backbone), self._n_classes, self.dense
+        )
         evaluation = ConformalEvaluation(self.conformal, runner.seed)
-        runner.train(module, self.dense.epochs, [evaluation, *self._time_estimate(runner)])
-        distributed.on_first_rank(lambda: write_tensors(_dense_file(runner.run), module.model.state_dict()))
+        if source:
+            log.info("  taken from %s", source)
+            module.model.load_state_dict(runner.read(source.expanduser() / _DENSE_FILE))
+            runner.train(module, 0, [evaluation])
+        else:
+            runner.train(module, self.dense.epochs, [evaluation, *self._time_estimate(runner)])
+        runner.write(runner.run.path / _DENSE_FILE, module.model.state_dict())
         return evaluation.metrics
 
     def _assign(self, runner: StageRunner) -> dict[str, float]:
-        model = self._trained_dense_model(runner.run).to(runner.trainers.device)
+        model = self._trained_dense_model(runner).to(runner.trainers.device)
         progress = runner.trainers.shows_progress
         loader = self.data.evaluation_loader("train", runner.trainers.device)
         statistics = inference.feature_statistics(model, loader, "train images" if progress else None)
-
-        def solve_and_store() -> None:
-            solution = assigning.solve(statistics, self.assign, runner.seed, progress)
-            write_tensors(_head_file(runner.run), assigning.qpm_head(statistics, solution))
-            if runner.logger:
-                for restart, objective in enumerate(solution.history, start=1):
-                    runner.logger.log_metrics({"assign/objective": objective, "assign/restart": restart}, step=restart)
-
-        distributed.on_first_rank(solve_and_store)
+        solution = assigning.solve(statistics, self.assign, runner.seed, progress)
+        runner.write(runner.run.path / _HEAD_FILE, assigning.qpm_head(statistics, solution))
+        if runner.logger:
+            for restart, objective in enumerate(solution.history, start=1):
+                runner.logger.log_metrics({"assign/objective": objective, "assign/restart": restart}, step=restart)
         return {}
 
     def _finetune(self, runner: StageRunner) -> dict[str, float]:
         catalog = self.data.catalog
-        backbone = self._trained_dense_model(runner.run).backbone
-        module = QPMModule(backbone, load_file(_head_file(runner.run)), self.finetune)
+        backbone = self._trained_dense_model(runner).backbone
+        module = QPMModule(backbone, runner.read(runner.run.path / _HEAD_FILE), self.finetune)
         splitting = FeatureSplitting(
             self.splitter, self.split_every_n_epochs, catalog.class_similarity(), catalog.mixed_origins()
         )
@@ -132,11 +156,11 @@ class QPMPipeline(Pipeline):
         return len(self.data.catalog.class_names)
 
     def _untrained_backbone(self) -> Backbone:
-        return Backbone(replace(self.backbone, pretrained=False))
+        return Backbone(self.backbone.untrained())
 
-    def _trained_dense_model(self, run: RunFolder) -> DenseModel:
+    def _trained_dense_model(self, runner: StageRunner) -> DenseModel:
         model = DenseModel(self._untrained_backbone(), self._n_classes)
-        model.load_state_dict(load_file(_dense_file(run)))
+        model.load_state_dict(runner.read(runner.run.path / _DENSE_FILE))
         return model
 
     def _time_estimate(self, runner: StageRunner) -> list[TimeEstimate]:
@@ -157,11 +181,3 @@ class QPMPipeline(Pipeline):
             + len(of("validation")) * (dense + finetune)
         )
         return [TimeEstimate(later_epochs=finetune if dense else 0, evaluation_batches=images / self.data.batch_size)]
-
-
-def _dense_file(run: RunFolder) -> Path:
-    return run.stage_folder("dense") / "weights.safetensors"
-
-
-def _head_file(run: RunFolder) -> Path:
-    return run.stage_folder("assign") / "head.safetensors"

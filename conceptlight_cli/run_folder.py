@@ -12,7 +12,11 @@ from typing import Any, Self
 
 import yaml
 from filelock import FileLock, Timeout
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
 
+from callbacks.checkpoints import remove_checkpoints
 from conceptlight.errors import InputError, some_of
 from conceptlight.files import write_json, write_text
 
@@ -21,12 +25,14 @@ FORMAT_VERSION = 1
 # A root or a table may move, because what it holds is recognised by its fingerprint.
 _HARMLESS = re.compile(
     r"run_dir|versions\..*|wandb\..*|trainer\..*|.*\.every_n_epochs"
-    r"|data\..*(root|keypoints|num_workers)|concept_set\.table|encode\.cache_dir"
+    r"|data\..*(root|keypoints|masks|num_workers)|concept_set\.table|encode\.cache_dir"
 )
 _FINGERPRINTS = {
     "images": "the images or their labels differ",
+    "training_images": "the training images or their labels differ",
     "concepts": "the concept table differs",
     "keypoints": "the keypoints differ",
+    "encoder": "the image encoder's weights differ",
 }
 _TRAINER_KEYS_THAT_MATTER = re.compile(
     r"trainer\.((max|min)_(epochs|steps)|max_time|precision|limit_train_batches|accumulate_grad_batches|gradient_clip_.*|callbacks)"
@@ -87,7 +93,15 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"Cannot write to {path} ({error.strerror}). Pass another --run_dir.") from error
         with lock:
-            run = cls(path, _read_state(path, settings) if (path / "state.json").exists() else RunState(settings))
+            run = cls(path, read_state(path) if (path / "state.json").exists() else RunState(settings))
+            if changes := differences(run.state.settings, settings):
+                raise InputError(
+                    f"{path} holds a run with other settings: {changes}. "
+                    "Restore them to continue it, or pass another --run_dir."
+                )
+            for pattern in (".*.tmp", "model/.*.tmp", "figures/.*.tmp", "checkpoints/*/.*.tmp"):
+                for killed_while_written in path.glob(pattern):
+                    killed_while_written.unlink()
             run._write_state()
             yield run
 
@@ -111,42 +125,45 @@ class RunFolder:
         """Lightning resumes from any SLURM checkpoint in a Trainer's root folder, so no two stages share one."""
         return self.checkpoints / stage
 
-    def epoch_checkpoint(self, stage: str) -> Path:
-        return self.stage_folder(stage) / "last.ckpt"
-
     def write_config(self, config: Mapping[str, Any]) -> None:
         write_text(self.path / "config.yaml", yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
 
     def write_metrics(self) -> None:
         write_json(self.path / "metrics.json", dict(sorted(self.metrics.items())))
 
-    def finish_stage(self, stage: str, metrics: dict[str, float], step: int) -> None:
-        self.state.stages[stage], self.state.step = metrics, step
+    def finish_stage(self, stage: str) -> None:
+        """Store the state, which by now has that stage's metrics."""
         self._write_state()
-        self.epoch_checkpoint(stage).unlink(missing_ok=True)
+        remove_checkpoints(self.stage_folder(stage))
 
     def _write_state(self) -> None:
         write_json(self.path / "state.json", asdict(self.state))
 
 
-def _read_state(path: Path, settings: dict[str, Any]) -> RunState:
+def read_state(path: Path) -> RunState:
     try:
         content = json.loads((path / "state.json").read_text(encoding="utf-8"))
         state = RunState(**content) if content["format_version"] <= FORMAT_VERSION else None
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(
-            f"{path / 'state.json'} is damaged, so that run cannot go on. Pass another --run_dir."
+            f"{path / 'state.json'} is damaged, so that run cannot be used. Name another run folder."
         ) from error
     if state is None:
-        raise InputError(f"{path} was written by a newer conceptlight. Upgrade, or pass another --run_dir.")
-    before = state.settings
-    changed = [key for key in sorted({*before, *settings}) if before.get(key) != settings.get(key)]
-    if changed:
-        described = [
-            f"{key} was {before.get(key)} and is {settings.get(key)}" for key in changed if key not in _FINGERPRINTS
-        ] or [_FINGERPRINTS[key] for key in changed]
-        raise InputError(
-            f"{path} holds a run with other settings: {some_of(described)}. "
-            "Restore them to continue it, or pass another --run_dir."
-        )
+        raise InputError(f"{path} was written by a newer conceptlight. Upgrade, or name another run folder.")
     return state
+
+
+def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    """In words, or nothing. A changed setting is named in place of the fingerprints that change with it."""
+    changed = [key for key in sorted({*before, *now}) if before.get(key) != now.get(key)]
+    settings = [f"{key} was {before.get(key)} and is {now.get(key)}" for key in changed if key not in _FINGERPRINTS]
+    return some_of(settings, 10) if settings else next((_FINGERPRINTS[key] for key in changed), "")
+
+
+def read_stage_result(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise InputError(
+            f"{path} is missing or damaged, and its stage counts as done. Restore it, or start a new run."
+        ) from error

@@ -2,19 +2,24 @@
 
 import logging
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from lightning import Callback, LightningDataModule, LightningModule, seed_everything
+from lightning import Callback, LightningDataModule, seed_everything
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from torch import Tensor
 
+from callbacks.checkpoints import newest_whole_checkpoint
 from callbacks.validation import KeepBestEpoch
 from callbacks.wandb_logging import StagedWandbLogger
 from conceptlight import distributed
 from conceptlight.errors import InputError
-from conceptlight_cli.run_folder import RunFolder
+from conceptlight.files import write_tensors
+from conceptlight_cli.run_folder import RunFolder, read_stage_result
 from conceptlight_cli.trainers import Trainers
 from datamodules import ImageDataModule
+from lightning_modules.base import StageModule
 
 log = logging.getLogger("conceptlight")
 
@@ -56,11 +61,12 @@ class StageRunner:
             self.logger.begin_stage(stage.name, self.run.state.step)
         metrics = stage.work(self)
         step = self.logger.step if self.logger else self.run.state.step
-        distributed.on_first_rank(lambda: self.run.finish_stage(stage.name, metrics, step))
+        self.run.state.stages[stage.name], self.run.state.step = metrics, step
+        distributed.on_first_rank(lambda: self.run.finish_stage(stage.name))
 
     def train(
         self,
-        module: LightningModule,
+        module: StageModule,
         epochs: int,
         callbacks: Sequence[Callback],
         data: LightningDataModule | None = None,
@@ -68,12 +74,22 @@ class StageRunner:
         """Fit `module` to the images or to `data`, going on from the stage's last finished epoch if there is one."""
         if self.data.catalog.of("validation"):
             callbacks = [KeepBestEpoch(), *callbacks]
-        checkpoint = self.run.epoch_checkpoint(self._stage)
-        resumes = distributed.on_first_rank(checkpoint.exists)
-        trainer = self.trainers.new(epochs, callbacks, self.logger, checkpoint)
+        folder = self.run.stage_folder(self._stage)
+        trainer = self.trainers.new(epochs, callbacks, self.logger, folder)
+        checkpoint = distributed.on_first_rank(lambda: newest_whole_checkpoint(folder))
         try:
-            trainer.fit(
-                module, datamodule=data or self.data, ckpt_path=checkpoint if resumes else None, weights_only=True
-            )
+            trainer.fit(module, datamodule=data or self.data, ckpt_path=checkpoint, weights_only=True)
         except MisconfigurationException as error:
             raise InputError(f"The trainer settings do not work here: {error}") from error
+        except SystemExit as stop:  # Lightning's answer to a KeyboardInterrupt
+            raise KeyboardInterrupt from stop
+        if not module.has_trained:  # With no epoch left, Lightning skips the hooks that evaluate the final model.
+            for callback in callbacks:
+                callback.on_train_end(trainer, module.to(self.trainers.device))
+
+    def write(self, path: Path, tensors: Mapping[str, Tensor]) -> None:
+        distributed.on_first_rank(lambda: write_tensors(path, dict(tensors)))
+
+    def read(self, path: Path) -> dict[str, Tensor]:
+        """Rank 0 reads for all, so the others need not see the run folder, or a network filesystem's latest state."""
+        return distributed.on_first_rank(lambda: read_stage_result(path))

@@ -1,49 +1,57 @@
 """Opening and closing the run's W&B log, and telling the user where to see it."""
 
 import logging
-import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-from callbacks.wandb_logging import StagedWandbLogger, WandbSettings
+from callbacks import wandb_parts
+from callbacks.wandb_logging import StagedWandbLogger, WandbSettings, say_how_to_upload
 from conceptlight import distributed
-from conceptlight.errors import InputError
 from conceptlight_cli.run_folder import RunFolder
 
 log = logging.getLogger("conceptlight")
+
+_FINISH_SECONDS = 120.0
+_ABORT_SECONDS = 15.0  # A scheduler that has asked the job to stop will soon kill it.
 
 
 @contextmanager
 def tracking(
     settings: WandbSettings, mode: str, run: RunFolder, config: Mapping[str, Any]
 ) -> Iterator[StagedWandbLogger | None]:
-    """Every rank gets a logger, as Lightning expects, and only rank 0's is connected."""
+    """Every rank gets a logger, as Lightning expects, even if W&B does not start. Only rank 0's is connected."""
     if mode == "disabled":
-        yield None
+        distributed.on_first_rank(lambda: _check_earlier_parts(run.path))
+        try:
+            yield None
+        finally:
+            if distributed.rank() == 0:
+                say_how_to_upload(run.path)
         return
-    logger = StagedWandbLogger(settings, mode, run.path, run.state.wandb_id)
-    distributed.on_first_rank(lambda: _connect(logger, config))
-    if distributed.rank() != 0:
-        yield logger
-        return
-    if mode == "online":
-        log.info("W&B: %s", logger.experiment.url)
-    exit_code = 1
+    logger = StagedWandbLogger(settings, run.path, run.state.wandb_id)
+    exit_code, seconds = 1, _ABORT_SECONDS
     try:
-        yield logger
-        exit_code = 0
-    finally:
-        logger.experiment.finish(exit_code)  # Lightning's `finalize` leaves the run open.
-        if mode == "offline":
-            # Each resumption is a part of its own, and one command must carry them all.
-            log.info("W&B was offline. To upload: wandb sync %s/offline-run-*", shlex.quote(str(run.path / "wandb")))
-
-
-def _connect(logger: StagedWandbLogger, config: Mapping[str, Any]) -> None:
-    import wandb
-
-    try:
+        distributed.on_first_rank(lambda: _connect(logger, mode, run.path))
         logger.log_hyperparams(dict(config))
-    except wandb.Error as error:
-        raise InputError(f"W&B did not start: {error}\nCheck wandb.project, wandb.entity and wandb.mode.") from error
+        yield logger
+        exit_code, seconds = 0, _FINISH_SECONDS
+    finally:
+        logger.close(exit_code, seconds)
+
+
+def _check_earlier_parts(folder: Path) -> None:
+    for part in wandb_parts.waiting_logs(folder):
+        wandb_parts.refuse_settings_file(folder)  # The sync command may be run from inside the folder.
+        wandb_parts.mend(part)
+
+
+def _connect(logger: StagedWandbLogger, mode: str, folder: Path) -> None:
+    wandb_parts.refuse_settings_file(folder)
+    _check_earlier_parts(folder)
+    if mode == "online" and wandb_parts.waiting_logs(folder):
+        # The server only appends, so old rows would land after new ones, and old values would become the summary.
+        log.warning("W&B stays offline, since an earlier part of this run has to be uploaded first.")
+        mode = "offline"
+    logger.connect(mode)

@@ -13,9 +13,11 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from callbacks.checkpoints import AtomicCheckpointIO, EpochCheckpoint
+from callbacks.gradient_sums import OrderFreeFirstSum
 from callbacks.progress import EpochProgress
 from conceptlight.errors import InputError, require_at_least
 from conceptlight_cli.hardware import native_precision
+from conceptlight_cli.launchers import adopt_the_launchers_ranks
 
 log = logging.getLogger("conceptlight")
 
@@ -29,7 +31,7 @@ class Trainers:
 
     def __init__(self, arguments: Callable[[], dict[str, Any]]) -> None:
         self._arguments = arguments
-        given = arguments()
+        given = self._given()
         self.is_trial = bool(given["fast_dev_run"])
         self.shows_progress = given["enable_progress_bar"] is not False
         self._max_epochs = None if given["max_epochs"] == -1 else given["max_epochs"]
@@ -45,46 +47,61 @@ class Trainers:
         self.device: torch.device = self._launcher.strategy.root_device
         self.world_size = self._launcher.world_size
         self.is_first_rank = self._launcher.is_global_zero
+        self.rank, self.node = self._launcher.global_rank, self._launcher.node_rank
+        self.environment = self._launcher._accelerator_connector.cluster_environment
+        self.starts_others = self.world_size > 1 and not self.environment.creates_processes_externally
+        self.is_alone_at_first = self.world_size == 1 or (self.starts_others and self._launcher.num_nodes == 1)
         for key in ("limit_val_batches", "limit_test_batches", "limit_predict_batches", "num_sanity_val_steps"):
             if given[key] is not None and self.is_first_rank:
                 log.warning("trainer.%s has no effect: evaluation runs in callbacks, on whole splits.", key)
         self.precision = self._launcher.precision if given["precision"] else native_precision(self.device)
 
-    def launch(self, work: Callable[[], None]) -> None:
-        """Do `work` on every rank, with the process group up: a stage with no Trainer may be the first to need it."""
+    def launch(self) -> None:
+        """Start the other ranks if that is ours to do, and connect them: not every stage has a Trainer."""
         strategy = self._launcher.strategy
-
-        def connected() -> None:
-            strategy.setup_environment()
-            work()
-
-        if strategy.launcher is None:
-            connected()
-        else:
-            strategy.launcher.launch(connected, trainer=self._launcher)
+        try:
+            if strategy.launcher is None:
+                strategy.setup_environment()
+            else:
+                strategy.launcher.launch(strategy.setup_environment, trainer=self._launcher)
+        except (ValueError, RuntimeError) as error:
+            raise InputError(
+                f"The ranks could not connect: {error}\n"
+                "Check trainer.devices, trainer.num_nodes, MASTER_ADDR and MASTER_PORT."
+            ) from error
 
     def epochs(self, wanted: int) -> int:
         """A stage's epochs, under the cap of `trainer.max_epochs`."""
-        return 1 if self.is_trial else min(wanted, self._max_epochs or wanted)
+        return min(wanted, 1 if self.is_trial else self._max_epochs or wanted)
 
-    def new(self, epochs: int, callbacks: Sequence[Callback], logger: Logger | None, checkpoint: Path) -> Trainer:
-        arguments = self._arguments()
-        callbacks = [*callbacks, *_as_list(arguments["callbacks"])]
+    def new(self, epochs: int, callbacks: Sequence[Callback], logger: Logger | None, folder: Path) -> Trainer:
+        arguments = self._given()
+        callbacks = [*callbacks, OrderFreeFirstSum(), *arguments["callbacks"]]
         if self.shows_progress and not any(isinstance(callback, ProgressBar) for callback in callbacks):
             callbacks.insert(0, EpochProgress())
-        if arguments["enable_checkpointing"] is not False:
-            callbacks.append(EpochCheckpoint(checkpoint))
+        if arguments["enable_checkpointing"] is not False and not self.is_trial:
+            callbacks.append(EpochCheckpoint(folder))
         arguments.update(
             max_epochs=self.epochs(epochs),
             precision=self.precision,
             callbacks=callbacks,
             logger=logger or False,
-            plugins=[AtomicCheckpointIO(), *_as_list(arguments["plugins"])],
-            default_root_dir=checkpoint.parent,
+            plugins=[AtomicCheckpointIO(), *arguments["plugins"]],
+            default_root_dir=folder,
             use_distributed_sampler=False,
             sync_batchnorm=arguments["sync_batchnorm"] and self.device.type == "cuda" and self.world_size > 1,
         )
-        return Trainer(**arguments)
+        if self.device.type == "cuda" and arguments["deterministic"] is None and not arguments["benchmark"]:
+            arguments["deterministic"] = "warn"  # A GPU's fastest kernels add in a varying order.
+        trainer = Trainer(**arguments)
+        trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]  # see `signals`
+        return trainer
+
+    def _given(self) -> dict[str, Any]:
+        given = self._arguments()
+        given.update(callbacks=_as_list(given["callbacks"]), plugins=_as_list(given["plugins"]))
+        adopt_the_launchers_ranks(given)
+        return given
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -63,7 +63,7 @@ class ImageDataModule(LightningDataModule, ABC):
         self._key = "data"  # Where this dataset's settings stand in the config, for messages.
         self._catalog: Catalog | None = None
         self._interpolation = "bilinear"
-        require_at_least(8, {"data.image_size": min(self._height_and_width)})
+        require_at_least(8, {"data.image_size": min(self.height_and_width)})
         require_at_least(2, {"data.batch_size": self.batch_size})
         require_at_least(0, {"data.num_workers": self.num_workers, "data.seed": self.seed})
         require_share({"data.validation_share": self.validation_share}, allow_zero=True)
@@ -80,9 +80,13 @@ class ImageDataModule(LightningDataModule, ABC):
         """List the dataset, with every image marked "train", "validation" or "held_out"."""
 
     def _check_root(self) -> None:
-        """Refuse a dataset that is not where the user said. This is quick, and runs before any download."""
+        """Refuse a dataset that is not where the user said. This is quick."""
+
+    def download(self) -> None:
+        """Fetch the dataset, under a lock, if it can be fetched and is not here."""
 
     def prepare_data(self) -> None:
+        self.download()
         self._check_root()
 
     def setup(self, stage: str | None = None) -> None:
@@ -115,7 +119,7 @@ class ImageDataModule(LightningDataModule, ABC):
     @property
     def preprocessing(self) -> Preprocessing:
         box_crops = any(file.box is not None for file in self.catalog.files())
-        return Preprocessing(*self._height_and_width, box_crops, self._interpolation)
+        return Preprocessing(*self.height_and_width, box_crops, self._interpolation)
 
     def keep_at_most(self, n_per_class: int) -> None:
         """Cut each split down to a few images a class, for a trial run."""
@@ -147,21 +151,21 @@ class ImageDataModule(LightningDataModule, ABC):
     def shuffled_loader(self, rows: Any, trainer: Trainer | None, min_steps: int = 1) -> DataLoader[Any]:
         """Over the augmented training images, or over `rows` that stand for them and take a `Draw` as their index."""
         if rows is None:
-            augment = self.augmentation.transform(*self._height_and_width)
+            augment = self.augmentation.transform(*self.height_and_width)
             rows = AugmentedImages(self.resized(self.catalog.of("train")), augment)
         batches = shared_batches(len(rows), self.batch_size, min_steps, trainer.current_epoch if trainer else 0)
         options = self._loader_options(len(rows), trainer)
         return DataLoader(rows, batch_sampler=batches, persistent_workers=options["num_workers"] > 0, **options)
 
     def loader_of_share(self, rows: Any, device: torch.device | None) -> DataLoader[Any]:
-        return self.loader(Subset(rows, distributed.share(len(rows))), device)
-
-    def loader(self, rows: Any, device: torch.device | None) -> DataLoader[Any]:
         batch_size = max(self.batch_size // distributed.world_size(), 1)
+        return self.loader(Subset(rows, distributed.share(len(rows))), device, batch_size)
+
+    def loader(self, rows: Any, device: torch.device | None, batch_size: int) -> DataLoader[Any]:
         return DataLoader(rows, batch_size=batch_size, **self._loader_options(len(rows), self.trainer, device))
 
     @property
-    def _height_and_width(self) -> tuple[int, int]:
+    def height_and_width(self) -> tuple[int, int]:
         height, width = (self.image_size,) * 2 if isinstance(self.image_size, int) else self.image_size
         return height, width
 

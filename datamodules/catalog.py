@@ -1,10 +1,10 @@
 """What a dataset holds, before any image is decoded."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol, Self
+from typing import Literal, NamedTuple, Protocol, Self, get_args
 
 import numpy as np
 from PIL import Image
@@ -114,9 +114,10 @@ class Catalog:
             return (origins[:, None] == origins).astype(float)
         return None if self.attributes is None else row_cosines(self.attributes)
 
-    def fingerprint(self) -> str:
-        """A digest of every image's name, size, class and split."""
+    def fingerprint(self, splits: Collection[Split] = get_args(Split)) -> str:
+        """A digest of the name, size, class and split of every image in `splits`."""
         digest = hashlib.sha256()
         for picture, label, split, _ in self.samples:
-            digest.update(ascii((picture.identity(), self.class_names[label], split)).encode())
+            if split in splits:
+                digest.update(ascii((picture.identity(), self.class_names[label], split)).encode())
         return digest.hexdigest()

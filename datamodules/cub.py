@@ -40,11 +40,10 @@ class CUBDataModule(ImageDataModule):
     root: Path | None = None
     crop_to_box: bool = True
 
-    def prepare_data(self) -> None:
+    def download(self) -> None:
         if self.root is None and not _DOWNLOAD_FOLDER.exists():
             remedy = f"You can also unpack the archive yourself and pass its folder as --{self._key}.root."
             download_and_unpack(_URL, _MD5, _DOWNLOAD_FOLDER, remedy)
-        self._check_root()
 
     def _check_root(self) -> None:
         if self.root is not None:

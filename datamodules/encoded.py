@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
 from conceptlight import distributed
-from conceptlight.encoders.base import ImageEncoder, Tokens, join_tokens
+from conceptlight.encoders.base import IMAGES_AT_ONCE, ImageEncoder, Tokens, join_tokens
 from conceptlight.encoders.cache import FeatureCache
 from conceptlight.errors import InputError
 from conceptlight.images import pixel_key
@@ -75,7 +75,7 @@ class EncodedImages(LightningDataModule):
             mine = [places[index] for index in distributed.share(len(places))]
             by_split = {split: self.catalog.of(split) for split in _PRECISION}
             self._encode_into(self._caches[dtype], [by_split[split][index] for split, index in mine])
-        distributed.gather(None)
+        distributed.wait_for_all()
         for split, keys in self._keys.items():
             cache = self._caches[_PRECISION[split]]
             cache.refresh()
@@ -148,15 +148,20 @@ class EncodedImages(LightningDataModule):
     def _encode_into(self, cache: FeatureCache, samples: Sequence[Sample]) -> None:
         keys, batches = list[bytes](), list[Tokens]()
         with progress_bar("encoding", total=len(samples), show=self.progress and bool(samples), unit="image") as bar:
-            for images, _ in self.images.loader(self.images.resized(samples), self.device):
+            for images, _ in self.images.loader(self.images.resized(samples), self.device, IMAGES_AT_ONCE):
                 keys += map(pixel_key, images)
-                batches.append(self.encode(images).to("cpu"))
+                batches.append(self._encode_in_full_batches(images))
                 bar.update(len(images))
                 if len(keys) >= cache.images_per_shard:
                     cache.add(keys, join_tokens(batches))
                     keys, batches = [], []
         if keys:
             cache.add(keys, join_tokens(batches))
+
+    def _encode_in_full_batches(self, images: Tensor) -> Tokens:
+        """A kernel's rounding can follow the batch's size, and an entry should not depend on what else was missing."""
+        filler = images.new_zeros(-len(images) % IMAGES_AT_ONCE, *images.shape[1:])
+        return Tokens(*(field[: len(images)].cpu() for field in self.encode(torch.cat([images, filler]))))
 
 
 @dataclass(frozen=True)

@@ -52,10 +52,10 @@ class UnionDataModule(ImageDataModule):
             )
         return chosen
 
-    def prepare_data(self) -> None:
-        self._check_root()
-        self.first.prepare_data()
-        self.second.prepare_data()
+    def download(self) -> None:
+        self._check_root()  # So that a mistake in one part is told before the other is fetched.
+        self.first.download()
+        self.second.download()
 
     def _read(self, seed: int) -> Catalog:
         first, second = (part._chosen_classes(part._read(seed)) for part in (self.first, self.second))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import OneCycleLR, StepLR
 from torchmetrics import MeanMetric
 
+from conceptlight.errors import DivergedError
 from conceptlight.models.classifiers import Output
 from lightning_modules.settings import OptimizerSettings
 
@@ -19,7 +20,7 @@ class StageModule(LightningModule):
     """Trains `model`. Its keys in the log begin with `name`.
 
     Args:
-        curves: The names of what `log_step` is given, beside the loss and the accuracy.
+        curves: The names of what `finish_step` is given, beside the loss and the accuracy.
     """
 
     name: str
@@ -30,15 +31,32 @@ class StageModule(LightningModule):
         self.settings = settings
         self.means = nn.ModuleDict({name: MeanMetric(nan_strategy="disable") for name in ("loss", "accuracy", *curves)})
         self._seed = torch.initial_seed()
+        self.has_trained = False
 
     def forward(self, inputs: Any) -> Output:
         return self.model(inputs)
 
     def on_train_epoch_start(self) -> None:
+        self.has_trained = True
         # Each rank gets dropout masks of its own, and an epoch gets the same ones after an interruption.
         torch.manual_seed(np.random.default_rng([self._seed, self.current_epoch, self.global_rank]).integers(2**32))
 
-    def log_step(self, loss: Tensor, logits: Tensor, labels: Tensor, curves: Mapping[str, Tensor]) -> None:
+    def on_train_epoch_end(self) -> None:
+        # The epoch's last step can spoil the weights unseen, and they must not take the place of a good checkpoint.
+        if not torch.stack([parameter.isfinite().all() for parameter in self.parameters()]).all():
+            raise self.diverged("the weights are not finite after", self.global_step)
+
+    def diverged(self, what: str, step: int) -> DivergedError:
+        stage = self.settings.key
+        return DivergedError(
+            f"Training has diverged: {what} step {step} of stage {stage}, in epoch {self.current_epoch + 1}. "
+            f"Lower {stage}.lr, or set trainer.gradient_clip_val."
+        )
+
+    def finish_step(self, loss: Tensor, logits: Tensor, labels: Tensor, curves: Mapping[str, Tensor]) -> Tensor:
+        """Check and log this rank's mean `loss`, and return it as its part of the global batch's mean."""
+        if not loss.isfinite():
+            raise self.diverged(f"the loss is {loss.item()} at", self.global_step + 1)
         accuracy = (logits.argmax(dim=1) == labels).float().mean()
         for name, value in {"loss": loss, "accuracy": accuracy, **curves}.items():
             mean: Any = self.means[name]
@@ -46,6 +64,11 @@ class StageModule(LightningModule):
             self.log(f"{self.name}/train_{name}", mean, on_step=False, on_epoch=True)
         self.log(f"{self.name}/step_loss", loss)
         self.log(f"{self.name}/lr", self.trainer.optimizers[0].param_groups[0]["lr"])
+        if self.trainer.world_size == 1:
+            return loss
+        # DDP weighs the ranks alike, but where the batch does not divide, some have one image fewer.
+        loader: Any = self.trainer.train_dataloader
+        return loss * (len(labels) * self.trainer.world_size / loader.batch_sampler.batch_size)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": self.model.parameters(), "lr": self.settings.lr}]

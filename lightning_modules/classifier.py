@@ -23,8 +23,7 @@ class ClassifierModule(StageModule):
         output = self(images)
         diversity = diversity_loss(output.maps, self.model.class_weights[output.logits.argmax(dim=1)])
         loss = cross_entropy(output.logits, labels) + self.settings.diversity * diversity
-        self.log_step(loss, output.logits, labels, {"diversity": diversity})
-        return loss
+        return self.finish_step(loss, output.logits, labels, {"diversity": diversity})
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": self.model.backbone.parameters(), "lr": self.settings.lr}]

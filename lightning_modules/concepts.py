@@ -9,6 +9,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from conceptlight.dotcbm.keypoints import keypoint_loss
 from conceptlight.dotcbm.model import DOTCBM
 from conceptlight.encoders.base import Tokens
+from conceptlight.errors import DivergedError
 from conceptlight.losses import orthogonality_loss
 from lightning_modules.base import StageModule
 from lightning_modules.settings import ConceptsSettings
@@ -34,8 +35,11 @@ class ConceptsModule(StageModule):
 
     def training_step(self, batch: tuple[Tokens, Tensor]) -> Tensor:
         tokens, labels = batch
-        match, squared = self.model.match(tokens), self.settings.orthogonality == "squared"
-        concepts = match.concepts[None]
+        try:
+            match = self.model.match(tokens)
+        except DivergedError as error:
+            raise self.diverged("the cost is not finite at", self.global_step + 1) from error
+        concepts, squared = match.concepts[None], self.settings.orthogonality == "squared"
         evenly = torch.full_like(concepts[:, :, 0], 1 / concepts.shape[1])
         terms = {
             "concept_loss": binary_cross_entropy_with_logits(match.logits, self.model.class_concepts[labels]),
@@ -46,8 +50,7 @@ class ConceptsModule(StageModule):
             terms["keypoint_loss"] = keypoint_loss(match.heatmaps, match.places)
         loss = torch.stack([weight * terms[name] for name, weight in self.weights.items()]).sum()
         logits = self.model.head(match.logits.detach().sigmoid()).logits
-        self.log_step(loss, logits, labels, terms | {"marginal_error": match.marginal_error})
-        return loss
+        return self.finish_step(loss, logits, labels, terms | {"marginal_error": match.marginal_error})
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         model, settings = self.model, self.settings

@@ -18,6 +18,4 @@ class LinearModule(StageModule):
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         features, labels = batch
         logits = self(features).logits
-        loss = cross_entropy(logits, labels)
-        self.log_step(loss, logits, labels, {})
-        return loss
+        return self.finish_step(cross_entropy(logits, labels), logits, labels, {})

@@ -1,6 +1,7 @@
 """How one stage trains. The defaults are the recipe for CPUs."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar, Literal
 
 from conceptlight.errors import require_at_least, require_share
@@ -66,11 +67,13 @@ class DenseSettings(TrainingSettings):
 
     Args:
         head_lr: The linear layer's learning rate.
+        from_run: Take the dense model of this other run instead of training one.
     """
 
     key = "dense"
 
     head_lr: float = 5e-3
+    from_run: Path | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

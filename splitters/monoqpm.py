@@ -8,6 +8,7 @@ from typing import get_args
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from conceptlight import distributed
 from conceptlight.arrays import Array, ArrayOrTensor, checked, checked_labels
 from conceptlight.concepts import ConceptSplit
 from conceptlight.errors import InputError, require_at_least
@@ -65,15 +66,17 @@ class MonoQPMSplitter(Splitter):
         codes = checked("codes", codes, (len(features), sum(widths)))
         correct = ConceptSplit.unsplit(assignment).logits(features).argmax(axis=1) == labels
 
-        owners, left_whole = [], {}
-        for feature, classes in enumerate(progress_bar("splitter", assignment.T, show=progress, unit="feature")):
+        def examine(classes: Array) -> tuple[Array, str]:
             rows = correct & classes[labels]
             try:
                 with threadpool_limits(None if rows.sum() >= _IMAGES_WORTH_THREADS else 1):
-                    owners.append(self._split_feature(codes[rows], widths, labels[rows], classes))
+                    return self._split_feature(codes[rows], widths, labels[rows], classes), ""
             except UnsplittableError as reason:
-                owners.append(classes[:, None])
-                left_whole[feature] = str(reason)
+                return classes[:, None], str(reason)
+
+        results = distributed.deal(examine, progress_bar("splitter", assignment.T, show=progress, unit="feature"))
+        owners, reasons = zip(*results, strict=True)
+        left_whole = {feature: reason for feature, reason in enumerate(reasons) if reason}
         concept_feature = np.repeat(np.arange(len(owners)), [owns.shape[1] for owns in owners])
         return ConceptSplit(np.hstack(owners), concept_feature, features.min(axis=0), left_whole)
 

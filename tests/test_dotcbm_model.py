@@ -127,7 +127,7 @@ def test_orthogonality_is_the_sum_over_pairs(n_vectors, power):
 def test_the_loss_has_the_published_weights(monkeypatch):
     model, tokens, labels = model_with(), random_tokens(), torch.tensor([0, 2, 1, 0])
     module = ConceptsModule(model, ConceptsSettings())
-    monkeypatch.setattr(module, "log_step", lambda *args: None)
+    monkeypatch.setattr(module, "finish_step", lambda loss, *args: loss)
     match = model.match(tokens)
     activations, truth = match.logits.double().sigmoid(), TABLE[labels]
     entropy = -(truth * activations.log() + (1 - truth) * (1 - activations).log()).mean()

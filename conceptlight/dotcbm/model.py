@@ -15,7 +15,7 @@ from torch.nn.functional import normalize
 from conceptlight.dotcbm.keypoints import PartFinder
 from conceptlight.dotcbm.priors import PATCH_PRIORS, cooccurrence_prior
 from conceptlight.encoders.base import Tokens
-from conceptlight.errors import InputError, require_at_least, require_share
+from conceptlight.errors import DivergedError, InputError, require_at_least, require_share
 from conceptlight.models.classifiers import LinearModel, Output
 from conceptlight.transport import sinkhorn
 
@@ -29,7 +29,7 @@ class BottleneckSettings:
     Args:
         hidden: The width of both adapters and of the space that they share.
         dropout: In both adapters.
-        transport: False compares each concept with the mean patch instead, and takes its heatmaps from Grad-CAM.
+        transport: False compares each concept with the prior's mean patch instead, with heatmaps from Grad-CAM.
         epsilon: Of the transport. The smaller it is, the sharper the heatmaps and the more iterations they need.
         max_iterations: Of Sinkhorn's algorithm, which stops sooner when it has converged.
         backend: Whose Sinkhorn to use.
@@ -161,7 +161,7 @@ class DOTCBM(nn.Module):
     def _by_transport(self, cosines: Tensor, prior: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         settings, cost = self.settings, 1 - cosines
         if not cost.sum().isfinite():
-            raise InputError("Training has diverged: the adapters' outputs are not finite. Lower concepts.lr.")
+            raise DivergedError("Training has diverged: the adapters' outputs are not finite. Lower concepts.lr.")
         options = {"max_iterations": settings.max_iterations, "backend": settings.backend}
         result = sinkhorn(cost, prior, self.concept_prior, settings.epsilon, **options)  # type: ignore[arg-type]
         columns = _summing_to_one(result.plan)
@@ -172,10 +172,9 @@ class DOTCBM(nn.Module):
     def _by_pooling(self, adapted: Tensor, concepts: Tensor, prior: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         pooled = normalize((prior[:, :, None] * adapted).sum(dim=1), dim=1)
         cosines = pooled @ concepts.T
-        with torch.no_grad():
-            # Grad-CAM at the adapter's output. A cosine's gradient is the concept less its part along the mean patch.
-            along_gradient = adapted @ concepts.T - (adapted @ pooled[:, :, None]) * cosines[:, None]
-            grad_cam = (self.scale * along_gradient).relu()
+        # Grad-CAM at the adapter's output. A cosine's gradient is the concept less its part along the mean patch.
+        along_gradient = adapted @ concepts.T - (adapted @ pooled[:, :, None]) * cosines[:, None]
+        grad_cam = (self.scale * along_gradient).relu()
         return self.scale * cosines + self.bias, _summing_to_one(grad_cam), cosines.new_zeros(())
 
 

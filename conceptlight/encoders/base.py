@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from conceptlight.errors import InputError
 
-_IMAGES_AT_ONCE = 16  # Every layer's attention is held for the rollout, which for a large model is 160 MB an image.
+IMAGES_AT_ONCE = 16  # Every layer's attention is held for the rollout, which for a large model is 160 MB an image.
 
 
 class Tokens(NamedTuple):
@@ -96,7 +96,7 @@ class ImageEncoder(nn.Module, ABC):
     @torch.no_grad()
     def forward(self, images: Tensor) -> Tokens:
         """From uint8 images [B, 3, height, width]."""
-        return join_tokens([self._encode(some) for some in images.split(_IMAGES_AT_ONCE)])
+        return join_tokens([self._encode(some) for some in images.split(IMAGES_AT_ONCE)])
 
     def _encode(self, images: Tensor) -> Tokens:
         tokens, attentions = self._run((images / 255 - self.pixel_mean) / self.pixel_std)
@@ -114,7 +114,13 @@ class ImageEncoder(nn.Module, ABC):
 
     def fingerprint(self) -> str:
         """A digest of everything that decides the tokens, given the resized image."""
-        digest = hashlib.sha256(json.dumps(vars(self.blueprint), sort_keys=True).encode())
+        return hashlib.sha256(
+            json.dumps([vars(self.blueprint), self.weights_digest], sort_keys=True).encode()
+        ).hexdigest()
+
+    @property
+    def weights_digest(self) -> str:
+        digest = hashlib.sha256()
         for name, tensor in self.state_dict().items():
             digest.update(name.encode())
             digest.update(tensor.cpu().contiguous().numpy())

@@ -72,12 +72,7 @@ class FeatureCache:
         if not all(field.isfinite().all() for field in stored):
             raise InputError("The encoder's tokens are not finite in the cache's precision. Pass --encode.cache false.")
         key_rows = torch.tensor([list(key) for key in keys], dtype=torch.uint8)
-        try:
-            write_tensors(self.folder / f"{secrets.token_hex(8)}.safetensors", {"keys": key_rows, **stored._asdict()})
-        except OSError as error:
-            raise InputError(
-                f"Cannot write to {self.folder} ({error.strerror}). Name another folder as encode.cache_dir."
-            ) from error
+        write_tensors(self.folder / f"{secrets.token_hex(8)}.safetensors", {"keys": key_rows, **stored._asdict()})
 
     def _shard(self, path: Path) -> Any:
         if path not in self._shards:

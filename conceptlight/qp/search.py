@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from conceptlight import distributed
 from conceptlight.arrays import Array, ArrayOrTensor
 from conceptlight.errors import InputError, require_at_least
 from conceptlight.progress import progress_bar
@@ -49,19 +50,16 @@ def solve(
         only = SwapSearch(problem, deadline).complete(np.arange(n_features))
         return replace(only, optimal=True, history=(only.objective,))
 
-    best, history = None, []
-    numbers = range(restarts) if time_limit is None else itertools.count()
+    def restart(number: int) -> Solution:
+        return _restart(problem, SwapSearch(problem, deadline), np.random.default_rng([seed, number]))
+
+    in_time = itertools.takewhile(lambda number: not number or time.monotonic() < deadline, itertools.count())
+    numbers = range(restarts) if time_limit is None else in_time
     # The products are too small to gain from threads, and one thread sums in one order on any number of cores.
     with threadpool_limits(1), progress_bar("solver", numbers, show=progress, unit="restart") as bar:
-        for number in bar:
-            found = _restart(problem, SwapSearch(problem, deadline), np.random.default_rng([seed, number]))
-            best = found if best is None or found.objective > best.objective else best
-            history.append(best.objective)
-            bar.set_postfix(objective=f"{best.objective:.2f}", refresh=False)
-            if time.monotonic() >= deadline:
-                break
-    assert best is not None
-    return replace(best, history=tuple(history))
+        found = distributed.deal(restart, bar)
+    history = itertools.accumulate((solution.objective for solution in found), max)
+    return replace(max(found, key=lambda solution: solution.objective), history=tuple(history))
 
 
 def check_effort(restarts: int, time_limit: float | None, prefix: str = "") -> None:
