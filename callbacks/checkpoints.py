@@ -39,6 +39,9 @@ class EpochCheckpoint(Checkpoint):
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         trainer.should_stop = checkpoint.get("should_stop", False)
+        # Lightning restores `current_epoch` only after the loader's workers have begun to fetch epoch 0's batches.
+        epochs_done = checkpoint["loops"]["fit_loop"]["epoch_progress"]["current"]["processed"]
+        trainer.fit_loop.epoch_progress.current.completed = epochs_done
 
 
 def newest_whole_checkpoint(folder: Path) -> Path | None:

@@ -33,5 +33,6 @@ class OrderFreeFirstSum(Callback):
 
     def _average(self, state: None, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
         gradients = bucket.buffer()
-        terms = (gradients.double() if self._is_first_step else gradients).div_(dist.get_world_size())
-        return dist.all_reduce(terms, async_op=True).get_future().then(lambda total: gradients.copy_(total.value()[0]))
+        # Divided afterwards: thirds would be rounded, and their sum would depend on the order again.
+        total = dist.all_reduce(gradients.double() if self._is_first_step else gradients, async_op=True).get_future()
+        return total.then(lambda done: gradients.copy_(done.value()[0] / dist.get_world_size()))

@@ -42,7 +42,7 @@ _DECIDED_ELSEWHERE = {
 class Config:
     """Parsed settings. Every other part of `fit` gets typed objects from `build`."""
 
-    def __init__(self, args: Sequence[str], command: str, description: str) -> None:
+    def __init__(self, args: Sequence[str], command: str = "fit", description: str = "") -> None:
         files, overrides = take_configs([arg for arg in args if arg != "--trust_config"])
         method = str(peek("method", files, overrides) or "qpm")
         if method not in _METHODS:

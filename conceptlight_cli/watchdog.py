@@ -132,6 +132,7 @@ class Watchdog:
                     self.signals.farewell(ending.status - 128)
                 self._count("told")
             else:  # A launcher that sees this rank fail kills rank 0, which would cut its words short.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # torch would print a C++ stack when the store goes.
                 self._wait_for("told", 1, _WAIT_FOR_FIRST_RANK_SECONDS)
             for worker in multiprocessing.active_children():
                 worker.kill()

@@ -102,5 +102,6 @@ def _building(key: str, name: str) -> Iterator[None]:
     except Exception as error:  # Three libraries, the hub client and its HTTP library share no base class.
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"Cannot build {name!r}: {reason}\nCheck {key}.name, {key}.options and the connection to huggingface.co."
+            f"Cannot build {name!r}: {reason}\nCheck {key}.name, {key}.options and the connection to huggingface.co. "
+            "For a node with no network, first run `prepare` with this config on one that has."
         ) from error
