@@ -32,6 +32,11 @@ def _keep_out_of_the_developers_caches(tmp_path_factory):
     os.environ.update(dict.fromkeys(["CONCEPTLIGHT_CACHE", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"], str(folder)))
 
 
+@pytest.fixture
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture(scope="session")
 def real_files():
     """The folder that holds `data/` and `cases/`; see docs/development.md."""
