@@ -15,7 +15,8 @@ from conceptlight.parts import Part
 from datamodules import splits
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, ImageFile, Sample, Split
-from datamodules.part_labels import RESTORE, folder_with, parts_as_attributes, read_json, report_left_out
+from datamodules.part_labels import parts_as_attributes
+from datamodules.published import RESTORE, folder_with, read_json, report_left_out
 
 _PARTS_OF = {
     "Quadruped": ("head", "body", "foot", "tail"),

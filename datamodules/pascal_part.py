@@ -20,7 +20,8 @@ from conceptlight.progress import progress_bar
 from datamodules import splits
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, ImageFile, Sample, Split
-from datamodules.part_labels import RESTORE, folder_with, parts_as_attributes, report_left_out
+from datamodules.part_labels import parts_as_attributes
+from datamodules.published import RESTORE, folder_with, report_left_out
 
 log = logging.getLogger("conceptlight")
 

@@ -20,7 +20,7 @@ from conceptlight.parts import Part
 from conceptlight.progress import progress_bar
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, ImageFile, Sample, Split
-from datamodules.part_labels import RESTORE, folder_with, read_json, report_left_out
+from datamodules.published import RESTORE, folder_with, read_json, report_left_out
 
 log = logging.getLogger("conceptlight")
 
