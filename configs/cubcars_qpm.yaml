@@ -1,6 +1,6 @@
 # CUBCars at the published settings, which are CUB's. It needs a GPU.
 #   --data.first.root   CUB-200-2011; without it, a download to data/cub
-#   --data.second.root  Stanford Cars, as train/<class>/ and test/<class>/
+#   --data.second.root  Stanford Cars, in the layout of any of its mirrors
 data:
   class_path: datamodules.UnionDataModule
   init_args:
@@ -10,7 +10,9 @@ data:
       init_args:
         crop_to_box: true
     second:
-      class_path: datamodules.ImageFolderDataModule
+      class_path: datamodules.CarsDataModule
+      init_args:
+        crop_to_box: false
     image_size: 224
     batch_size: 16
     augmentation:

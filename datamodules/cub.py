@@ -1,5 +1,6 @@
 """CUB-200-2011 (Wah et al., 2011) in its official layout."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, ImageFile, Sample, Split
 from datamodules.download import download_and_unpack
 
+log = logging.getLogger("conceptlight")
+
 T = TypeVar("T")
 
 _URL = "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz"
@@ -26,6 +29,7 @@ _DOWNLOAD_FOLDER = Path("data/cub")
 _SPLITS: dict[str, Split] = {"1": "train", "0": "held_out"}
 _RESTORE = "Restore the file from the official archive."
 _OTHER_NAMES = {"beak": ["bill"]}
+_NOT_VISIBLE = 1
 
 
 @dataclass(kw_only=True, eq=False)
@@ -41,9 +45,8 @@ class CUBDataModule(ImageDataModule):
     crop_to_box: bool = True
 
     def download(self) -> None:
-        if self.root is None and not _DOWNLOAD_FOLDER.exists():
-            remedy = f"You can also unpack the archive yourself and pass its folder as --{self._key}.root."
-            download_and_unpack(_URL, _MD5, _DOWNLOAD_FOLDER, remedy)
+        if self.root is None:
+            download_and_unpack(_URL, _MD5, _DOWNLOAD_FOLDER, self._key)
 
     def _check_root(self) -> None:
         if self.root is not None:
@@ -72,13 +75,17 @@ class CUBDataModule(ImageDataModule):
         for image, path in paths.items():
             file = ImageFile(folder / "images" / path, boxes.get(image))
             samples.append(Sample(file, labels[image], splits[image], _Bird(file, image, keypoints)))
-        attribute_list = next(
-            (p for p in (folder / "attributes.txt", folder.parent / "attributes.txt") if p.is_file()), None
-        )
+        places = (folder, folder / "attributes", folder.absolute().parent, folder.resolve().parent)
+        attribute_list = next((p / "attributes.txt" for p in places if (p / "attributes.txt").is_file()), None)
+        attributes = _read_attributes(folder / "attributes" / "class_attribute_labels_continuous.txt", list(names))
+        if attributes is None:
+            # Answers about held-out images would leak into what the model learns from.
+            training = {image: labels[image] for image in paths if splits[image] == "train"}
+            attributes = _mean_answers(folder / "attributes" / "image_attribute_labels.txt", training, len(names))
         return Catalog(
             list(names.values()),
             samples,
-            attributes=_read_attributes(folder / "attributes" / "class_attribute_labels_continuous.txt", list(names)),
+            attributes=attributes,
             attribute_names=list(_read_table(attribute_list, _as_phrase).values()) if attribute_list else (),
             parts={name: _OTHER_NAMES.get(name, ()) for name in keypoints.part_names.values()},
         )
@@ -173,3 +180,28 @@ def _read_attributes(path: Path, class_ids: list[int]) -> Array | None:
         return np.loadtxt(path, ndmin=2, encoding="utf-8-sig")[np.array(class_ids) - 1] / 100
     except (ValueError, IndexError) as error:
         raise InputError(f"{path} is not a table with a row for each class ({error}). {_RESTORE}") from error
+
+
+def _mean_answers(path: Path, labels: dict[int, int], n_classes: int) -> Array | None:
+    """[C, A]: of the images in `labels` that show the part in question, the share that have the attribute."""
+    if not path.is_file():
+        return None
+    try:
+        # Some rows of the official file have a field too many, after these four.
+        rows = np.loadtxt(path, np.int32, usecols=range(4), ndmin=2, encoding="utf-8-sig")
+        image, attribute, is_present, certainty = rows.T
+        if attribute.min() < 1 or not np.isin(is_present, (0, 1)).all():
+            raise ValueError("a value is out of range")
+    except ValueError as error:
+        raise InputError(
+            f"{path} is not a table of image, attribute, presence and certainty ({error}). {_RESTORE}"
+        ) from error
+    images, index = np.unique(image, return_inverse=True)
+    label = np.array([labels.get(number, -1) for number in images.tolist()])[index]
+    counted = (label >= 0) & (certainty != _NOT_VISIBLE)
+    cells = label[counted], attribute[counted] - 1
+    yes, answers = np.zeros((2, n_classes, attribute.max()))
+    np.add.at(yes, cells, is_present[counted].astype(float))
+    np.add.at(answers, cells, 1.0)
+    log.info("There are no class attributes, so they are the means of the training images' in %s.", path)
+    return yes / np.maximum(answers, 1)

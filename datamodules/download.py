@@ -6,7 +6,7 @@ import tarfile
 import tempfile
 import urllib.request
 from http.client import HTTPException
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from filelock import FileLock
 
@@ -20,11 +20,14 @@ _CHUNK_BYTES = 1 << 20
 _TIMEOUT_SECONDS = 30
 
 
-def download_and_unpack(url: str, md5: str, folder: Path, remedy: str) -> None:
+def download_and_unpack(url: str, md5: str, folder: Path, key: str) -> None:
     """Make `folder` hold the contents of the tar archive at `url`. It appears whole or not at all.
 
-    `remedy` ends any error message.
+    `key` is where the dataset's settings stand in the config, for messages.
     """
+    if folder.exists():  # Before the lock, which a node with a read-only disk could not take.
+        return
+    remedy = f"You can also unpack the archive yourself and pass its folder as --{key}.root."
     if not hasattr(tarfile, "data_filter"):
         raise InputError(f"Python unpacks downloads safely only from 3.11.4 on. {remedy}")
     try:
@@ -63,5 +66,13 @@ def _download(url: str, path: Path) -> str:
 
 def _unpack(archive: Path, folder: Path) -> None:
     with tarfile.open(archive) as tar:
-        # The "data" filter refuses members and links that lead outside the folder, and device files.
-        tar.extractall(folder, members=progress_bar("unpacking", tar, unit="file"), filter="data")
+        tar.extractall(folder, members=progress_bar("unpacking", tar, unit="file"), filter=_staying_inside)
+
+
+def _staying_inside(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
+    """Python's "data" filter alone moves an absolute path into the folder, and older ones miss chains of links."""
+    for path in (member.name, member.linkname):
+        either_slash = PureWindowsPath(path)
+        if either_slash.anchor or ".." in either_slash.parts:
+            raise tarfile.FilterError(f"{member.name[:80]!r} leads outside its folder")
+    return tarfile.data_filter(member, folder)

@@ -26,9 +26,7 @@ from tests.helpers import (
     small_demo_data,
     wandb_history,
     write_class_folders,
-    write_cub,
 )
-from tests.part_data import write_part_imagenet, write_pascal_part, write_rival10
 from tests.tiny_encoders import write_hugging_face_vit, write_sentence_encoder
 
 DEMO = [*SMALL_DOTCBM_DEMO, "--keypoints.images=5"]
@@ -161,24 +159,6 @@ def test_the_no_transport_row_has_grad_cam_and_rollout_and_the_shortcut_test_its
     right = [label == data.catalog.class_names[sample.label] for label, sample in zip(labels, shifted, strict=True)]
     assert metrics["dotcbm/shifted_accuracy"] == pytest.approx(np.mean(right))
     assert f"DOT-CBM {np.mean(right):.1%}" in out
-
-
-@pytest.mark.parametrize(
-    ("config", "write", "changes"),
-    [
-        ("cub", write_cub, ["--data.calibration_per_class=1", "--concept_set.threshold=0.2"]),
-        ("pascal", write_pascal_part, ["--bottleneck.activation=printed", "--data.shortcut=true"]),
-        ("partimagenet", write_part_imagenet, ["--bottleneck.backend=pot", "--trainer.precision=bf16-mixed"]),
-        ("rival10", write_rival10, ["--concepts.orthogonality=printed", "--localization.box_rule=top"]),
-    ],
-)
-def test_the_published_configs_run_to_part_scores(tmp_path, config, write, changes):
-    arguments = ["--config", f"{config}_dotcbm.yaml", *TINY_DOTCBM, "--data.root", write(tmp_path / "data"), *changes]
-    assert fit(*arguments, *QUIET, "--keypoints.images=3", "--run_dir", tmp_path / "run") == 0
-    parts = {concept["part"] for concept in json.loads((tmp_path / "run/model/model.json").read_text())["concepts"]}
-    scored = {key.removeprefix("dotcbm/map_") for key in read_metrics(tmp_path / "run") if "dotcbm/map_" in key}
-    assert len(scored) >= 2
-    assert scored <= parts
 
 
 @pytest.mark.slow

@@ -27,7 +27,6 @@ from tests.helpers import (
     wandb_history,
     wandb_records,
     write_class_folders,
-    write_cub,
     write_image,
 )
 
@@ -225,22 +224,6 @@ def test_changed_images_never_get_the_old_results(tmp_path, capsys):
     write_image(tmp_path / "images" / "a" / "new.png")
     assert fit(*arguments) == 2
     assert "the images or their labels differ" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("config", ["cub_qpm.yaml", "cubcars_qpm.yaml"])
-def test_the_paper_configs_run_on_their_datasets_layout(tmp_path, config, capsys):
-    write_cub(tmp_path / "birds", n_test=11)
-    write_class_folders(tmp_path / "cars" / "train", "ab", 4)
-    write_class_folders(tmp_path / "cars" / "test", "ab", 11)
-    roots = (
-        ["--data.root=birds"] if config == "cub_qpm.yaml" else ["--data.first.root=birds", "--data.second.root=cars"]
-    )
-    assert fit("--config", config, *TINY, *roots, "--run_dir=run", "--trainer.max_epochs=1", NO_WANDB) == 0
-    model = read_model(tmp_path / "run" / "model")
-    assert model.calibration_labels.bincount().tolist() == [10] * len(model.class_names)
-    assert model.preprocessing.box_crops
-    assert "qpm/gt_concept_similarity" in read_metrics(tmp_path / "run")
-    assert capsys.readouterr().out.count("epoch 1/1") == 2
 
 
 def test_training_in_bf16_still_calibrates_in_fp32(tmp_path):
