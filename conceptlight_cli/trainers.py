@@ -10,12 +10,14 @@ from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins import LayerSync
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from callbacks.checkpoints import AtomicCheckpointIO, EpochCheckpoint
 from callbacks.gradient_sums import OrderFreeFirstSum
 from callbacks.progress import EpochProgress
 from conceptlight.errors import InputError, require_at_least
+from conceptlight_cli.batch_norm import SyncBatchNormWithActivations
 from conceptlight_cli.hardware import native_precision
 from conceptlight_cli.launchers import adopt_the_launchers_ranks
 
@@ -91,6 +93,8 @@ class Trainers:
             use_distributed_sampler=False,
             sync_batchnorm=arguments["sync_batchnorm"] and self.device.type == "cuda" and self.world_size > 1,
         )
+        if arguments["sync_batchnorm"] and not any(isinstance(plugin, LayerSync) for plugin in arguments["plugins"]):
+            arguments["plugins"].append(SyncBatchNormWithActivations())
         if self.device.type == "cuda" and arguments["deterministic"] is None and not arguments["benchmark"]:
             arguments["deterministic"] = "warn"  # A GPU's fastest kernels add in a varying order.
         trainer = Trainer(**arguments)
