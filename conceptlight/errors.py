@@ -36,6 +36,11 @@ def some_of(names: Sequence[str], limit: int = 5) -> str:
     return ", ".join(names[:limit]) + rest
 
 
+def first_line(error: Exception) -> str:
+    """Of another library's error, to quote in a message."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing if no known name is close."""
     matches = get_close_matches(name, list(known), n=1)

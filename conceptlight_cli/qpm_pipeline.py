@@ -17,7 +17,10 @@ from conceptlight.errors import InputError, some_of
 from conceptlight.model_folder import write_model
 from conceptlight.models.backbone import Backbone, BackboneSettings
 from conceptlight.models.classifiers import DenseModel
+from conceptlight.models.codes import check_codes
+from conceptlight.models.pretrained import adopt_classifier
 from conceptlight.models.stored import StoredQPM
+from conceptlight.models.weights import weights_digest
 from conceptlight_cli import assigning, summary
 from conceptlight_cli.assigning import AssignSettings
 from conceptlight_cli.pipeline import Pipeline
@@ -61,8 +64,9 @@ class QPMPipeline(Pipeline):
         self.splitter: MonoQPMSplitter = settings.split.monoqpm
         self.split_every_n_epochs: int = settings.split.every_n_epochs
         self._has_estimated = False
+        dense_title = "Training the dense model" if self.dense.epochs else "Evaluating the pretrained classifier"
         self.stages = [
-            Stage("dense", "Training the dense model", self._train_dense),
+            Stage("dense", dense_title, self._train_dense),
             Stage("assign", "Choosing each class's features", self._assign),
             Stage("finetune", "Fine-tuning the QPM and splitting its features", self._finetune),
         ]
@@ -72,11 +76,26 @@ class QPMPipeline(Pipeline):
         self.assign = replace(self.assign, time_limit=0)
 
     def check(self) -> None:
-        self.assign.sizes(self._untrained_backbone().n_features, self._n_classes)
+        if not (self.dense.epochs or self.backbone.pretrained or self.backbone.weights):
+            raise InputError(
+                "dense.epochs is 0, which takes the pretrained classifier, but backbone.pretrained is false. "
+                "Set that to true, name a file in backbone.weights, or set dense.epochs to 1 or more."
+            )
+        backbone = self._untrained_backbone()
+        check_codes(backbone)
+        self.assign.sizes(backbone.n_features, self._n_classes)
+
+    def fingerprints(self) -> dict[str, Any]:
+        """Two settings count by what they stand for: a default by its value, and a path by the file's contents."""
+        return super().fingerprints() | {
+            "backbone.unstrided_stages": self.backbone.n_unstrided,
+            "backbone.weights": self.backbone.weights and weights_digest(self.backbone.weights),
+        }
 
     def check_new_run(self, settings: Mapping[str, Any]) -> None:
         if self.dense.from_run is None:
-            return super().check_new_run(settings)
+            self._new_dense_module()
+            return
         source = self.dense.from_run.expanduser()
         if not (source / "state.json").is_file() or "dense" not in (state := read_state(source)).stages:
             raise InputError(f"dense.from_run: {source} has no finished dense stage. Name a QPM's run folder.")
@@ -92,20 +111,21 @@ class QPMPipeline(Pipeline):
 
     def fetch_weights(self) -> None:
         if self.dense.from_run is None:
-            Backbone(self.backbone)
+            Backbone(self.backbone, self.data.height_and_width)
 
     def summary(self, metrics: Mapping[str, float]) -> str:
         return summary.of_qpm(metrics, self.conformal.alpha)
 
     def _train_dense(self, runner: StageRunner) -> dict[str, float]:
         source = self.dense.from_run
-        module = DenseModule(
-            self._untrained_backbone() if source else Backbone(self.backbone), self._n_classes, self.dense
+        module = (
+            DenseModule(self._untrained_backbone(), self._n_classes, self.dense) if source else self._new_dense_module()
         )
         evaluation = ConformalEvaluation(self.conformal, runner.seed)
         if source:
             log.info("  taken from %s", source)
             module.model.load_state_dict(runner.read(source.expanduser() / _DENSE_FILE))
+        if source or not self.dense.epochs:
             runner.train(module, 0, [evaluation])
         else:
             runner.train(module, self.dense.epochs, [evaluation, *self._time_estimate(runner)])
@@ -156,7 +176,15 @@ class QPMPipeline(Pipeline):
         return len(self.data.catalog.class_names)
 
     def _untrained_backbone(self) -> Backbone:
-        return Backbone(self.backbone.untrained())
+        return Backbone(self.backbone.untrained(), self.data.height_and_width)
+
+    def _new_dense_module(self) -> DenseModule:
+        module = DenseModule(Backbone(self.backbone, self.data.height_and_width), self._n_classes, self.dense)
+        if not self.dense.epochs:
+            catalog = self.data.catalog
+            rows = [catalog.listed_names.index(name) for name in catalog.class_names]
+            adopt_classifier(module.model, rows, len(catalog.listed_names))
+        return module
 
     def _trained_dense_model(self, runner: StageRunner) -> DenseModel:
         model = DenseModel(self._untrained_backbone(), self._n_classes)

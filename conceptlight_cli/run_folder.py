@@ -33,6 +33,7 @@ _FINGERPRINTS = {
     "concepts": "the concept table differs",
     "keypoints": "the keypoints differ",
     "encoder": "the image encoder's weights differ",
+    "backbone.weights": "the contents of backbone.weights differ",
 }
 _TRAINER_KEYS_THAT_MATTER = re.compile(
     r"trainer\.((max|min)_(epochs|steps)|max_time|precision|limit_train_batches|accumulate_grad_batches|gradient_clip_.*|callbacks)"

@@ -10,7 +10,7 @@ data:
       shift: 0.0625
 backbone:
   name: resnet18.a1_in1k
-  unstrided_stages: 1
+  unstrided_stages: null  # 1 for a ResNet, 0 for any other network
 dense:
   epochs: 8
   optimizer: adamw

@@ -64,6 +64,7 @@ class Catalog:
         parts: The names of the parts that the annotations give, each with other words that a concept may use for it.
         left_out: The dataset's other classes, which a table of classes may well list.
         concept_table: Where a dataset with no attributes expects the user's table of them.
+        listed_names: After `select`, all the classes in the dataset's own order, which a pretrained classifier follows.
     """
 
     class_names: list[str]
@@ -74,6 +75,7 @@ class Catalog:
     parts: Mapping[str, Sequence[str]] = field(default_factory=dict)
     left_out: Sequence[str] = ()
     concept_table: Path | None = None
+    listed_names: Sequence[str] = ()
 
     def select(self, labels: Sequence[int]) -> Self:
         """Only these classes, numbered in this order."""
@@ -87,6 +89,7 @@ class Catalog:
             origins=None if self.origins is None else self.origins[list(labels)],
             attributes=None if self.attributes is None else self.attributes[list(labels)],
             left_out=[*self.left_out, *(name for old, name in enumerate(self.class_names) if old not in renumbered)],
+            listed_names=self.listed_names or self.class_names,
         )
 
     def of(self, split: Split) -> list[Sample]:

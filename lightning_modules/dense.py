@@ -17,4 +17,5 @@ class DenseModule(ClassifierModule):
         super().__init__(DenseModel(backbone, n_classes, settings.dropout), settings)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        return [*super().parameter_groups(), {"params": self.model.linear.parameters(), "lr": self.settings.head_lr}]
+        head = [*self.model.norm.parameters(), *self.model.linear.parameters()]
+        return [*super().parameter_groups(), {"params": head, "lr": self.settings.head_lr}]

@@ -23,6 +23,7 @@ class OptimizerSettings:
     """
 
     key: ClassVar[str]
+    least_epochs: ClassVar[int] = 1
 
     epochs: int = 8
     optimizer: Literal["adamw", "sgd"] = "adamw"
@@ -34,7 +35,8 @@ class OptimizerSettings:
     step_factor: float = 0.4
 
     def __post_init__(self) -> None:
-        require_at_least(1, self._named("epochs", "step_epochs"))
+        require_at_least(self.least_epochs, self._named("epochs"))
+        require_at_least(1, self._named("step_epochs"))
         require_at_least(0, self._named("lr", "weight_decay", "step_factor"))
         require_share(self._named("momentum"), allow_zero=True)
 
@@ -66,11 +68,13 @@ class DenseSettings(TrainingSettings):
     """Training the dense model.
 
     Args:
+        epochs: Passes over the training images. With 0, the pretrained classifier is the dense model.
         head_lr: The linear layer's learning rate.
         from_run: Take the dense model of this other run instead of training one.
     """
 
     key = "dense"
+    least_epochs = 0
 
     head_lr: float = 5e-3
     from_run: Path | None = None

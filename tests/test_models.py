@@ -21,7 +21,7 @@ def _seed():
 
 
 def backbone(name="test_resnet", unstrided_stages=1):
-    return Backbone(BackboneSettings(name, pretrained=False, unstrided_stages=unstrided_stages)).eval()
+    return Backbone(BackboneSettings(name, pretrained=False, unstrided_stages=unstrided_stages), (32, 32)).eval()
 
 
 def images(n=2, side=32):
@@ -120,7 +120,7 @@ def test_inference_keeps_no_tensor_of_the_loaders():
     ("name", "message"),
     [
         ("resnet81", "Did you mean"),
-        ("vit_tiny_patch16_224", "not one of timm's ResNets"),
+        ("vit_tiny_patch16_224", "does not end in a feature map"),
         ("resnet18.no_tag", "no_tag"),
     ],
 )

@@ -42,11 +42,13 @@ def test_constant_features_have_no_affinity(maps_and_labels):
     assert not statistics_of(0 * maps, labels).bias().any()
 
 
-def test_bias_equals_its_description_written_out(maps_and_labels):
+@pytest.mark.parametrize("shift", [0, 1.5], ids=["rectified", "signed"])
+def test_bias_equals_its_description_written_out(maps_and_labels, shift):
     maps, labels = maps_and_labels
+    maps -= shift
     locality, on_border, total_share = np.zeros((3, 20))
     for image, feature in itertools.product(maps, range(20)):
-        share = image[feature].sum() / image.sum()
+        share = np.abs(image[feature]).sum() / np.abs(image).sum()
         row, column = np.unravel_index(image[feature].argmax(), (4, 5))
         locality[feature] += share * softmax(image[feature]).max() / len(maps)
         on_border[feature] += share * (row in (0, 3) or column in (0, 4))

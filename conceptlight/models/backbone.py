@@ -1,15 +1,18 @@
 """Backbones: networks that turn images into feature maps."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
 import timm
 import torch
-from timm.layers import BlurPool2d
-from timm.models.resnet import ResNet
 from torch import Tensor, nn
 
-from conceptlight.errors import InputError, did_you_mean
+from conceptlight.errors import InputError, did_you_mean, first_line
+from conceptlight.models import strides
+from conceptlight.models.weights import load_weights
 
 _OPTIONS_OF_WEIGHTS = ("checkpoint_path", "cache_dir", "pretrained_cfg", "pretrained_cfg_overlay")
 
@@ -19,54 +22,117 @@ class BackboneSettings:
     """The network that makes the feature maps.
 
     Args:
-        name: A timm ResNet, with the tag of its weights.
+        name: A timm model that ends in a feature map, with the tag of its weights.
         pretrained: Start from the tag's weights on the Hugging Face hub, instead of random ones.
-        unstrided_stages: How many of the last stages get stride 1. Each doubles the side of the maps.
+        unstrided_stages: How many of the last stages get stride 1. Each doubles the side of the maps. By default 1 for
+            ResNets and 0 for other networks.
         options: Further arguments of timm.create_model.
+        weights: A safetensors or torch file to start from, in place of the hub's or random weights.
     """
 
     name: str = "resnet18.a1_in1k"
     pretrained: bool = True
-    unstrided_stages: int = 1
+    unstrided_stages: int | None = None
     options: dict[str, Any] = field(default_factory=dict)
+    weights: Path | None = None
 
     def __post_init__(self) -> None:
-        if not 0 <= self.unstrided_stages <= 3:
+        if not 0 <= (self.unstrided_stages or 0) <= 3:
             raise InputError(f"backbone.unstrided_stages must be 0, 1, 2 or 3, not {self.unstrided_stages}.")
         if self.options.get("in_chans", 3) != 3:
             raise InputError("backbone.options.in_chans must be 3: every image, also a grey one, is read as RGB.")
+        for option in ("aux_logits", "features_only", "num_classes"):
+            if self.options.get(option):
+                raise InputError(f"backbone.options.{option} has no use: only the last feature map is read. Remove it.")
         if not timm.is_model(self.name):
-            hint = did_you_mean(self.name, timm.list_models(module="resnet")) or " Try resnet18.a1_in1k."
+            hint = did_you_mean(self.name, timm.list_models()) or " Try resnet18.a1_in1k."
+            if longer := timm.list_models(f"{self.name}_*"):
+                hint = f" Did you mean {longer[0]!r}?"
             raise InputError(f"backbone.name: timm has no model {self.name!r}.{hint}")
+
+    @property
+    def n_unstrided(self) -> int:
+        if self.unstrided_stages is None:
+            return int(timm.models.is_model_in_modules(self.name, ["resnet"]))
+        return self.unstrided_stages
 
     def untrained(self) -> Self:
         """The same architecture, which needs no file and no network."""
-        return replace(self, pretrained=False, options=architecture_options(self.options))
+        options = architecture_options(self.options)
+        return replace(self, pretrained=False, unstrided_stages=self.n_unstrided, options=options, weights=None)
 
 
 class Backbone(nn.Module):
-    """A timm ResNet without its classifier. It normalises its own input, so data need not know the network."""
+    """A timm model up to its last map. It normalises its own input, so data need not know the network.
+
+    Args:
+        image_size: The height and width that it must take. By default, those of its pretraining.
+    """
 
     pixel_mean: Tensor
     pixel_std: Tensor
 
-    def __init__(self, settings: BackboneSettings) -> None:
+    def __init__(self, settings: BackboneSettings, image_size: tuple[int, int] | None = None) -> None:
         super().__init__()
         self.settings = settings
-        self.network = _create_resnet(settings)
-        self.n_features: int = self.network.num_features
-        stages = [self.network.get_submodule(f"layer{number}") for number in (4, 3, 2)]
-        for stage in stages[: settings.unstrided_stages]:
-            _remove_stride(stage)
-        statistics: Any = self.network.pretrained_cfg
-        self.register_buffer("pixel_mean", torch.tensor(statistics["mean"]).view(3, 1, 1))
-        self.register_buffer("pixel_std", torch.tensor(statistics["std"]).view(3, 1, 1))
+        self.network = create_network(settings, image_size)
+        given = self.network.pretrained_cfg
+        self.image_size: tuple[int, int] = image_size or tuple(given["input_size"][1:])
+        self.register_buffer("pixel_mean", torch.tensor(given["mean"], dtype=torch.float32).view(3, 1, 1))
+        self.register_buffer("pixel_std", torch.tensor(given["std"], dtype=torch.float32).view(3, 1, 1))
         self.to(memory_format=torch.channels_last)
+
+        with in_eval_mode(self), torch.enable_grad():
+            blank = torch.zeros(1, 3, *self.image_size, dtype=torch.uint8)
+            output = self._try_out(blank)
+            width = self.network.num_features
+            self.is_nhwc = (
+                getattr(self.network, "output_fmt", None) == "NHWC" or output.shape[1] != width == output.shape[3]
+            )
+            if settings.n_unstrided:
+                strides.unstride(self.network, settings.n_unstrided, lambda: self(blank), settings.name)
+        self.n_features: int = output.shape[3 if self.is_nhwc else 1]
+        # What is left of the head gets no gradient, and DDP would wait for one.
+        used = _parameters_behind(output)
+        for parameter in self.parameters():
+            if id(parameter) not in used:
+                parameter.requires_grad_(False)
+        if settings.weights:
+            load_weights(self.network, settings.weights)
 
     def forward(self, images: Tensor) -> Tensor:
         """uint8 images [B, 3, height, width] to maps [B, n_features, H, W]."""
+        maps = self._timms_features(images)
+        return maps.permute(0, 3, 1, 2) if self.is_nhwc else maps
+
+    def norm_after_pooling(self) -> nn.Module:
+        """A copy of the layer norm that heads such as ConvNeXt's apply to the means [B, F], or else the identity."""
+        theirs = getattr(getattr(self.network, "head", None), "norm", None)
+        if not isinstance(theirs, nn.LayerNorm) or theirs.normalized_shape != (self.n_features,):
+            return nn.Identity()
+        norm = nn.LayerNorm(self.n_features, theirs.eps, bias=theirs.bias is not None)
+        norm.load_state_dict(theirs.state_dict())
+        return norm
+
+    def _timms_features(self, images: Tensor) -> Tensor:
         pixels = (images / 255 - self.pixel_mean) / self.pixel_std
         return self.network.forward_features(pixels.contiguous(memory_format=torch.channels_last))
+
+    def _try_out(self, images: Tensor) -> Tensor:
+        name = self.settings.name
+        try:
+            output = self._timms_features(images)
+        except Exception as error:  # Models refuse a size with assertions and errors of any kind.
+            raise InputError(
+                f"The backbone {name!r} cannot take images of {_size(self.image_size)} ({first_line(error)}). "
+                f"Change data.image_size: it was made for {_size(self.network.pretrained_cfg['input_size'])}."
+            ) from error
+        if not isinstance(output, Tensor) or output.ndim != 4:
+            raise InputError(
+                f"backbone.name: {name!r} does not end in a feature map, which a QPM needs. "
+                "Try resnet18.a1_in1k, convnext_tiny or swin_tiny_patch4_window7_224."
+            )
+        return output
 
 
 def architecture_options(options: dict[str, Any]) -> dict[str, Any]:
@@ -74,26 +140,48 @@ def architecture_options(options: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in options.items() if key not in _OPTIONS_OF_WEIGHTS}
 
 
-def _create_resnet(settings: BackboneSettings) -> ResNet:
-    if not timm.models.is_model_in_modules(settings.name, ["resnet"]):
-        raise InputError(f"backbone.name: {settings.name!r} is not one of timm's ResNets. Try resnet18.a1_in1k.")
+def create_network(settings: BackboneSettings, image_size: tuple[int, int] | None, n_classes: int | None = 0) -> Any:
+    """timm's model, with the hub's weights if they are asked for. For `n_classes` None it keeps its classifier."""
+    from_hub = settings.pretrained and not settings.weights
+    options: dict[str, Any] = settings.options | {"num_classes": n_classes}
+    suspects = "backbone.name, backbone.options"
     try:
-        network = timm.create_model(settings.name, pretrained=settings.pretrained, num_classes=0, **settings.options)
+        given = timm.models.get_pretrained_cfg(settings.name)
+        if given and given.fixed_input_size and image_size and image_size != given.input_size[1:]:
+            options.setdefault("img_size", image_size[0] if image_size[0] == image_size[1] else image_size)
+            suspects += f", data.image_size (it was made for {_size(given.input_size)})"
+        return timm.create_model(settings.name, pretrained=from_hub, **options)
     except Exception as error:  # timm, the hub client and its HTTP library share no base class.
-        reason = str(error).strip().partition("\n")[0]
+        hub = (
+            " and the connection to huggingface.co. Or name a local file with --backbone.weights, "
+            "or start from random weights with --backbone.pretrained false"
+        )
         raise InputError(
-            f"Cannot build the backbone {settings.name!r}: {reason}\n"
-            "Check backbone.name, backbone.options and the connection to huggingface.co, "
-            "or start from random weights with --backbone.pretrained false."
+            f"Cannot build the backbone {settings.name!r}: {first_line(error)}\nCheck {suspects}{hub * from_hub}."
         ) from error
-    assert isinstance(network, ResNet)
-    return network
 
 
-def _remove_stride(stage: nn.Module) -> None:
-    """Keep a stage's resolution, without dilation: the weights stay as they are."""
-    for name, module in list(stage.named_modules()):
-        if isinstance(module, nn.Conv2d):
-            module.stride = (1, 1)
-        elif isinstance(module, nn.AvgPool2d | BlurPool2d):  # how the "d", "t" and anti-aliased variants stride
-            stage.set_submodule(name, nn.Identity())
+@contextmanager
+def in_eval_mode(module: nn.Module) -> Iterator[None]:
+    """For trying a network out, which must not move its batch statistics."""
+    was_training = module.training
+    module.eval()
+    try:
+        yield
+    finally:
+        module.train(was_training)
+
+
+def _size(shape: tuple[int, ...]) -> str:
+    return f"{shape[-2]} x {shape[-1]}"
+
+
+def _parameters_behind(output: Tensor) -> set[int]:
+    """The ids of the tensors that a backward pass would reach."""
+    seen: set[Any] = {None}
+    waiting: list[Any] = [output.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return {id(node.variable) for node in seen if hasattr(node, "variable")}

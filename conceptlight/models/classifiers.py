@@ -35,17 +35,18 @@ class DenseModel(nn.Module):
     def __init__(self, backbone: Backbone, n_classes: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.backbone = backbone
+        self.norm = backbone.norm_after_pooling()
         self.dropout = nn.Dropout(dropout)
         self.linear = nn.Linear(backbone.n_features, n_classes)
 
     @property
     def class_weights(self) -> Tensor:
         """[C, F]"""
-        return self.linear.weight
+        return self.linear.weight * self.norm.weight if isinstance(self.norm, nn.LayerNorm) else self.linear.weight
 
     def forward(self, images: Tensor) -> Output:
         maps = self.backbone(images)
-        features = self.dropout(maps.mean(dim=(2, 3)))
+        features = self.dropout(self.norm(maps.mean(dim=(2, 3))))
         return Output(self.linear(features), features, maps)
 
 

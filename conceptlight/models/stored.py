@@ -24,9 +24,10 @@ class StoredQPM(StoredModel):
         return self.qpm
 
     def description(self) -> dict[str, Any]:
-        concepts = self.concepts
+        concepts, backbone = self.concepts, asdict(self.qpm.backbone.settings.untrained())
+        del backbone["weights"]
         return {
-            "backbone": asdict(self.qpm.backbone.settings.untrained()),
+            "backbone": backbone,
             "concepts": [
                 {"feature": int(feature), "classes": np.flatnonzero(owners).tolist()}
                 for feature, owners in zip(concepts.concept_feature, concepts.concept_assignment.T, strict=True)
@@ -37,7 +38,8 @@ class StoredQPM(StoredModel):
 
     @classmethod
     def rebuild(cls, description: dict[str, Any], weights: dict[str, Tensor]) -> dict[str, Any]:
-        backbone = Backbone(BackboneSettings(**description["backbone"]).untrained())
+        image_size = description["preprocessing"]["height"], description["preprocessing"]["width"]
+        backbone = Backbone(BackboneSettings(**description["backbone"]).untrained(), image_size)
         qpm = QPM(backbone, weights["selected"], weights["assignment"], weights["feature_mean"], weights["feature_std"])
         labels = np.arange(len(description["class_names"]))
         concepts = ConceptSplit(
