@@ -1,46 +1,126 @@
-"""From an image file to the pixels that a model sees."""
+"""From an image file to the pixels that a viewer shows, and from those to the pixels that a model sees."""
 
 import hashlib
+import io
+import os
+import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cache, lru_cache
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from conceptlight.errors import InputError
 
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom, in pixels."""
 
-DECODING_ERRORS = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
+FilePath = str | os.PathLike[str]
+
+MAX_PIXELS = 250_000_000
+"""The largest sensors have 200 million."""
+
+if Image.MAX_IMAGE_PIXELS:  # Pillow refuses twice its limit, which by default is less than such a photograph.
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+DECODING_ERRORS = (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error, NotImplementedError)
+# Pillow knows these by name, but cannot decode them or would start another program to.
+_NOT_DECODED = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
+_WITH_A_SIGNATURE = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "JPEG2000")
+_OF_PHONES = (".heic", ".heif")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
-def open_image(path: Path, box: Box | None = None) -> Image.Image:
+class UnreadableImageError(InputError):
+    """`reason` is a few words."""
+
+    reason = ""
+
+
+def open_image(path: FilePath, box: Box | None = None) -> Image.Image:
     """The file as an upright RGB image, or the part of it within `box`, which refers to the pixels as stored."""
     with _opened(path) as image:
         return upright_rgb(image) if box is None else _to_rgb(image.crop(_inside(image, box)))
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
-    return _to_rgb(ImageOps.exif_transpose(image))
+    rgb, turn = _to_rgb(image), None
+    with suppress(*DECODING_ERRORS, TypeError):  # Viewers pass over a damaged tag, where `exif_transpose` fails.
+        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    rgb.info.clear()  # It would be turned and converted once more.
+    return rgb if turn is None else rgb.transpose(turn)
 
 
-def frame_of(path: Path, box: Box | None = None) -> Box:
+def frame_of(path: FilePath, box: Box | None = None) -> Box:
     """The pixels of the file that `open_image` shows. This reads the header alone."""
     with _opened(path) as image:
         return _inside(image, box or (0, 0, image.width, image.height))
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def check_decodes(path: FilePath) -> None:
+    """Raises what `open_image` would. A JPEG is still read to its end, at a fraction of the cost."""
+    with _opened(path) as image:
+        image.draft(None, (1, 1))
+        _to_rgb(image)
+
+
+def has_image_name(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in _extensions()
+
+
+def starts_like_an_image(path: FilePath) -> bool:
     try:
-        with Image.open(path) as image:
+        Image.open(path, formats=[kind for kind in _WITH_A_SIGNATURE if kind in _formats()]).close()
+    except Image.DecompressionBombError:
+        return True
+    except DECODING_ERRORS:
+        return False
+    return True
+
+
+@cache
+def _formats() -> tuple[str, ...]:
+    Image.init()
+    return tuple(kind for kind in Image.ID if kind not in _NOT_DECODED)
+
+
+@cache
+def _extensions() -> frozenset[str]:
+    readable = (*_formats(), "MPO")
+    return frozenset([*(name for name, kind in Image.registered_extensions().items() if kind in readable), *_OF_PHONES])
+
+
+@contextmanager
+def _opened(path: FilePath) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path, formats=_formats()) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
             yield image
-    except DECODING_ERRORS as error:
-        raise InputError(f"Cannot read the image {path} ({error}). Replace or remove the file.") from error
+    except (*DECODING_ERRORS, Image.DecompressionBombError) as cause:
+        reason = _in_few_words(cause, path)
+        error = UnreadableImageError(f"Cannot read the image {path} ({reason}). Replace or remove the file.")
+        error.reason = reason
+        raise error from cause
+
+
+def _in_few_words(error: Exception, path: FilePath) -> str:
+    if isinstance(error, Image.DecompressionBombError):
+        return f"it is over the limit of {MAX_PIXELS:,} pixels"
+    if isinstance(error, UnidentifiedImageError):
+        return "HEIC must be converted to JPEG" if str(path).lower().endswith(_OF_PHONES) else "not an image"
+    return getattr(error, "strerror", None) or str(error).partition(" (")[0]
 
 
 def _inside(image: Image.Image, box: Box) -> Box:
@@ -48,19 +128,35 @@ def _inside(image: Image.Image, box: Box) -> Box:
     return max(left, 0), max(top, 0), min(right, image.width), min(bottom, image.height)
 
 
-def has_deep_pixels(image: Image.Image) -> bool:
-    return image.mode[0] in "IF"
-
-
 def _to_rgb(image: Image.Image) -> Image.Image:
-    if has_deep_pixels(image):  # Pillow's own conversion clips them at 255 instead of scaling.
-        shares = np.asarray(image) / (1 if image.mode == "F" else 65535)
+    """A new image in sRGB, laid on white where it is transparent."""
+    profile, alpha = image.info.get("icc_profile"), None
+    if image.mode[0] in "IF":  # Pillow's own conversion clips deep pixels at 255 instead of scaling.
+        shares = np.asarray(image) / np.float32(1 if image.mode == "F" else 65535)
         if not 0 <= shares.min() <= shares.max() <= 1:
             raise ValueError("its pixels are neither 16-bit integers nor floats from 0 to 1")
         image = Image.fromarray(np.rint(255 * shares).astype(np.uint8))
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+        image = image.convert("RGBA")
+        alpha = image.getchannel("A")
+    if profile and (transform := _to_srgb(profile, mode := "CMYK" if image.mode == "CMYK" else "RGB")):
+        image = transform.apply(image.convert(mode))
+    rgb = image.convert("RGB")
+    return rgb if alpha is None else Image.composite(rgb, Image.new("RGB", rgb.size, "white"), alpha)
+
+
+@lru_cache(maxsize=32)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for a profile that changes nothing, or that is damaged or of other channels, which viewers ignore too."""
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if "sRGB" in ImageCms.getProfileDescription(source):
+            return None
+        return ImageCms.buildTransform(
+            source, ImageCms.createProfile("sRGB"), mode, "RGB", flags=ImageCms.Flags.NOCACHE
+        )
+    except (OSError, ImageCms.PyCMSError):
+        return None
 
 
 @dataclass(frozen=True)

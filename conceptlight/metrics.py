@@ -1,5 +1,7 @@
 """The figures of `metrics.json`, as functions of stored logits and concepts."""
 
+from functools import partial
+
 import numpy as np
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -10,8 +12,13 @@ from conceptlight.concepts import ConceptSplit
 
 
 def classification_metrics(logits: Tensor, labels: Tensor) -> dict[str, float]:
-    accuracy = multiclass_accuracy(logits.argmax(dim=1), labels, num_classes=logits.shape[1], average="micro")
-    return {"accuracy": accuracy.item(), "nll": cross_entropy(logits.double(), labels).item()}
+    accuracy = partial(multiclass_accuracy, logits.argmax(dim=1), labels, num_classes=logits.shape[1])
+    return {
+        "accuracy": accuracy(average="micro").item(),
+        # torchmetrics' macro average counts a class with no image as 0, once it is predicted.
+        "balanced_accuracy": accuracy(average="none")[labels.unique()].mean().item(),
+        "nll": cross_entropy(logits.double(), labels).item(),
+    }
 
 
 def concept_metrics(

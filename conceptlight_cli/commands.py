@@ -14,6 +14,7 @@ from conceptlight_cli.signals import Signals
 
 _COMMANDS = {
     "fit": "train, calibrate and evaluate a model; run it again to go on after an interruption",
+    "check-data": "count the images of each class and split, and list what is wrong with them",
     "prepare": "download the data and weights that a config needs, for nodes with no network",
 }
 
@@ -32,7 +33,7 @@ def main(args: Sequence[str] | None = None) -> int:
     command = parser.parse_args(args[:1] or ["--help"]).command
     with console(), Signals() as signals:
         try:
-            import_module(f"conceptlight_cli.{command}").run(args[1:], signals)
+            return import_module(f"conceptlight_cli.{command.replace('-', '_')}").run(args[1:], signals) or 0
         except BaseException as error:
             # Whatever is raised after a signal comes of it, such as the death of a loader's worker.
             if signals.received or isinstance(error, KeyboardInterrupt):
@@ -44,4 +45,3 @@ def main(args: Sequence[str] | None = None) -> int:
                 raise
             print(error_line(error), file=sys.stderr)
             return BAD_INPUT
-    return 0

@@ -2,7 +2,7 @@
 
 import platform
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -42,7 +42,13 @@ _DECIDED_ELSEWHERE = {
 class Config:
     """Parsed settings. Every other part of `fit` gets typed objects from `build`."""
 
-    def __init__(self, args: Sequence[str], command: str = "fit", description: str = "") -> None:
+    def __init__(
+        self,
+        args: Sequence[str],
+        command: str = "fit",
+        description: str = "",
+        add_options: Callable[[ArgumentParser], None] | None = None,
+    ) -> None:
         files, overrides = take_configs([arg for arg in args if arg != "--trust_config"])
         method = str(peek("method", files, overrides) or "qpm")
         if method not in _METHODS:
@@ -51,6 +57,8 @@ class Config:
         self.pipeline = _METHODS[method]
         self._method = method
         self._parser = _make_parser(method, command, description)
+        if add_options:
+            add_options(self._parser)
         for file in filter(is_from_a_run, [] if "--trust_config" in args else files):
             self._refuse_foreign_code(file)
         try:

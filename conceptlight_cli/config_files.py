@@ -1,5 +1,6 @@
 """Finding the files that `--config` names."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.resources import files
@@ -9,6 +10,10 @@ from pathlib import Path
 import yaml
 
 from conceptlight.errors import InputError, did_you_mean
+
+_MOST_CHARACTERS = 1_000_000
+_MOST_VALUES = 50_000
+_DEEPEST = 30
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -28,6 +33,7 @@ def take_configs(args: Sequence[str]) -> tuple[list[Path], list[str]]:
         if option in ("--config", "-c"):
             configs.append(_find(value if has_value else next(remaining, "")))
         else:
+            _refuse_excess(value if arg.startswith("--") else arg, "A value on the command line")
             others.append(arg)
     return configs, others
 
@@ -48,7 +54,8 @@ def peek(key: str, configs: Sequence[Path], overrides: Sequence[str]) -> object:
 def _find(name: str) -> Path:
     if (path := Path(name).expanduser()).is_file():
         try:
-            path.read_text(encoding="utf-8")
+            with path.open(encoding="utf-8") as file:
+                _refuse_excess(file.read(_MOST_CHARACTERS + 1), str(path))
         except (OSError, UnicodeDecodeError) as error:
             raise InputError(f"{path}: cannot read it as UTF-8 text ({error}). Save it as UTF-8.") from error
         return path
@@ -57,3 +64,26 @@ def _find(name: str) -> Path:
         return shipped[name]
     hint = did_you_mean(name, shipped) or f" Give a path, or one of: {', '.join(shipped)}."
     raise InputError(f"--config: there is no file {name!r}, here or among the shipped configs.{hint}")
+
+
+def _refuse_excess(text: str, source: str) -> None:
+    """Counted on YAML's events, before anything is built: a few aliases can stand for billions of values."""
+    if len(text) > _MOST_CHARACTERS:
+        raise InputError(
+            f"{source} is longer than {_MOST_CHARACTERS:,} characters, so it is no config. Check the name."
+        )
+    n_values, opened, sizes = 0, list[tuple[str | None, int]](), dict[str | None, float]()
+    with suppress(yaml.YAMLError):  # The parser reports it.
+        for event in yaml.parse(text, Loader=yaml.SafeLoader):
+            if isinstance(event, yaml.CollectionStartEvent):
+                opened.append((event.anchor, n_values))
+                sizes[event.anchor] = math.inf  # An alias within it would never end.
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, before = opened.pop()
+                sizes[anchor] = n_values - before
+            size = sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+            n_values += int(min(size, _MOST_VALUES))
+            if len(opened) > _DEEPEST:
+                raise InputError(f"{source} is nested more than {_DEEPEST} levels deep. Flatten it.")
+            if n_values > _MOST_VALUES:
+                raise InputError(f"{source} stands for more than {_MOST_VALUES:,} values. Shorten it, or its aliases.")

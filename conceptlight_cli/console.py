@@ -16,6 +16,7 @@ BAD_INPUT = 2
 _ROUTINE_WARNINGS = (
     r".*does not have many workers",  # chosen from the hardware
     r".*smaller than the logging interval",  # each epoch is logged in any case
+    r"Image size .* could be decompression bomb",  # such an image is refused
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # between Lightning and torch
 )
 

@@ -11,7 +11,7 @@ from lightning import seed_everything
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 from conceptlight import distributed
-from conceptlight.conformal.calibration import TooFewImagesWarning, images_needed
+from conceptlight.conformal.calibration import TooFewImagesWarning
 from conceptlight.errors import InputError, some_of
 from conceptlight_cli import console, run_folder
 from conceptlight_cli.config import Config, flatten
@@ -21,7 +21,7 @@ from conceptlight_cli.stages import StageRunner
 from conceptlight_cli.tracking import tracking
 from conceptlight_cli.trainers import Trainers
 from conceptlight_cli.watchdog import Watchdog
-from datamodules.checks import check_readable
+from datamodules import file_checks, problems
 
 log = logging.getLogger("conceptlight")
 
@@ -87,24 +87,18 @@ class Fit:
         return self.pipeline.fingerprints()
 
     def _check_sizes(self) -> None:
-        catalog, alpha, n_devices = self.data.catalog, self.settings.conformal.alpha, self.trainers.world_size
-        n_train, n_calibration = len(catalog.of("train")), len(catalog.of("calibration"))
-        if (batch_size := min(self.data.batch_size, n_train)) < n_devices:
+        catalog, n_devices = self.data.catalog, self.trainers.world_size
+        if (batch_size := min(self.data.batch_size, len(catalog.of("train")))) < n_devices:
             raise InputError(
                 f"A batch of {batch_size} images cannot be divided among {n_devices} devices. "
                 "Raise data.batch_size, or lower trainer.devices."
             )
-        if n_calibration < images_needed(alpha) and not self.trainers.is_trial:
-            log.warning(
-                "conformal.alpha %s needs %d calibration images and there are %d, so every prediction set will hold "
-                "every class. Calibrate on more images (data.calibration_share), or raise conformal.alpha.",
-                *(alpha, images_needed(alpha), n_calibration),
-            )
+        if not self.trainers.is_trial:
+            problems.stop_or_warn(problems.of_alpha(catalog, self.settings.conformal.alpha))
 
     def _prepare(self, stack: ExitStack, fingerprints: dict[str, str]) -> tuple[RunFolder, str]:
         """Rank 0's work before the stages. Returns the run folder, held until `stack` closes, and W&B's mode."""
         catalog, trainers = self.data.catalog, self.trainers
-        check_readable(catalog)
         wandb_mode = "disabled" if trainers.is_trial else self.settings.wandb.resolved_mode()
         flat = dict(flatten(self.resolved))
         identity = run_folder.settings_that_matter(flat, fingerprints)
@@ -117,7 +111,8 @@ class Fit:
             for key, root in flat.items():
                 if key.endswith(".root") and root and path.resolve().is_relative_to(Path(root).resolve()):
                     raise InputError(f"runs/ would lie inside {key}, which is only read. Pass a --run_dir outside it.")
-        if not (path / "checkpoints").exists():
+        if not (path / "checkpoints").exists():  # A run that goes on has checked these same files.
+            problems.stop_or_warn(file_checks.of_the_files(catalog, thorough=False))
             self.pipeline.check_new_run(identity)
         run = stack.enter_context(RunFolder.claim(path, identity))
         self.signals.advice = (
@@ -129,6 +124,8 @@ class Fit:
         finished = all(stage.name in run.state.stages for stage in self.pipeline.stages)
         if not finished:
             run.write_config(self.resolved)
+        if self.data.skip_unreadable:
+            run.record_skipped(catalog.unreadable)
 
         counts = {split: len(catalog.of(split)) for split in ("train", "validation", "calibration", "test")}
         described = ", ".join(f"{count:,} {split}" for split, count in counts.items() if count)
@@ -148,6 +145,8 @@ class Fit:
                 if logger:
                     logger.log_summary(run.metrics)
                 log.info("\n%s\n", self.pipeline.summary(run.metrics))
+                if skipped := self.data.catalog.unreadable:
+                    log.info("Unreadable images left out: %d, listed in %s", len(skipped), run.skipped_images)
         log.info(
             "This was a trial on a few images; nothing was kept."
             if self.trainers.is_trial

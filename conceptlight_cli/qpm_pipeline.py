@@ -35,7 +35,9 @@ log = logging.getLogger("conceptlight")
 
 _DENSE_FILE = "checkpoints/dense/weights.safetensors"
 _HEAD_FILE = "checkpoints/assign/head.safetensors"
-_OF_THE_DENSE_MODEL = re.compile(r"training_images|data\.image_size|backbone\..*|dense\.(?!from_run).*")
+_OF_THE_DENSE_MODEL = re.compile(
+    r"training_images|data\.(image_size|class_weights.*)|backbone\..*|dense\.(?!from_run).*"
+)
 
 
 class QPMPipeline(Pipeline):

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -19,13 +19,14 @@ from torch import Tensor
 from callbacks.checkpoints import remove_checkpoints
 from conceptlight.errors import InputError, some_of
 from conceptlight.files import write_json, write_text
+from datamodules.catalog import tidy_name
 
 FORMAT_VERSION = 1
 
 # A root or a table may move, because what it holds is recognised by its fingerprint.
 _HARMLESS = re.compile(
     r"run_dir|versions\..*|wandb\..*|trainer\..*|.*\.every_n_epochs"
-    r"|data\..*(root|keypoints|masks|num_workers)|concept_set\.table|encode\.cache_dir"
+    r"|data\..*(root|labels|keypoints|masks|num_workers)|concept_set\.table|encode\.cache_dir"
 )
 _FINGERPRINTS = {
     "images": "the images or their labels differ",
@@ -119,6 +120,10 @@ class RunFolder:
         return self.path / "checkpoints"
 
     @property
+    def skipped_images(self) -> Path:
+        return self.path / "skipped-images.txt"
+
+    @property
     def metrics(self) -> dict[str, float]:
         return {key: value for metrics in self.state.stages.values() for key, value in metrics.items()}
 
@@ -128,6 +133,11 @@ class RunFolder:
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         write_text(self.path / "config.yaml", yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
+
+    def record_skipped(self, images: Sequence[str]) -> None:
+        write_text(self.skipped_images, "".join(f"{tidy_name(image)}\n" for image in images))
+        self.state.stages["data"] = {"data/skipped_images": len(images)}
+        self._write_state()
 
     def write_metrics(self) -> None:
         write_json(self.path / "metrics.json", dict(sorted(self.metrics.items())))

@@ -74,6 +74,8 @@ class StageRunner:
         """Fit `module` to the images or to `data`, going on from the stage's last finished epoch if there is one."""
         if self.data.catalog.of("validation"):
             callbacks = [KeepBestEpoch(), *callbacks]
+        self.data.repeat_for(module.settings.min_steps)
+        module.loss_weights = self.data.loss_weights()
         folder = self.run.stage_folder(self._stage)
         trainer = self.trainers.new(epochs, callbacks, self.logger, folder)
         checkpoint = distributed.on_first_rank(lambda: newest_whole_checkpoint(folder))

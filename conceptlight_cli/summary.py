@@ -7,13 +7,14 @@ from conceptlight.dotcbm.model import BottleneckSettings
 _PLACE_COLUMNS = {"pointing": "pointing", "map": "mAP", "miou": "mIoU"}
 _COLUMNS = (
     ("", "accuracy", "accuracy", ".1%"),
+    ("", "balanced", "balanced_accuracy", ".1%"),
     ("", "NLL", "nll", ".3f"),
     ("THR", "fuzziness", "thr_fuzziness", ".3f"),
     ("THR", "coverage", "thr_coverage", ".1%"),
-    ("THR", "set size", "thr_set_size", ".2f"),
+    ("THR", "size", "thr_set_size", ".2f"),
     ("APS", "fuzziness", "aps_fuzziness", ".3f"),
     ("APS", "coverage", "aps_coverage", ".1%"),
-    ("APS", "set size", "aps_set_size", ".2f"),
+    ("APS", "size", "aps_set_size", ".2f"),
 )
 
 
@@ -58,7 +59,7 @@ def of_dotcbm(metrics: Mapping[str, float], alpha: float, settings: BottleneckSe
         f"keypoints from {n_keypoint_images} images" if n_keypoint_images else "no keypoints (see keypoints.images)"
     )
     prior = "CLS attention" if settings.patch_prior == "uniform" and not n_keypoint_images else "the patch prior"
-    lines += ["", f"Where the heatmaps find each part, with {taught}:", *_aligned(rows)]
+    lines += ["", f"Where the heatmaps find each part, with {taught}:", *aligned(rows)]
     return "\n".join([*lines, f"The baseline is {prior}, which ignores the concept."])
 
 
@@ -66,8 +67,8 @@ def _models(metrics: Mapping[str, float], names: Mapping[str, str], alpha: float
     rows = [["", *(column[0] for column in _COLUMNS)], ["", *(column[1] for column in _COLUMNS)]]
     for model, name in names.items():
         rows.append([name, *(format(metrics[f"{model}/{key}"], style) for *_, key, style in _COLUMNS)])
-    lines = _aligned(rows)
-    lines += ["", f"Sets aim at {100 * (1 - alpha):g}% coverage. Lower fuzziness and smaller sets are better."]
+    lines = aligned(rows)
+    lines += ["", f"Sets aim at {100 * (1 - alpha):g}% coverage. Lower fuzziness and smaller set size are better."]
     shifted = {name: metrics.get(f"{model}/shifted_accuracy") for model, name in names.items()}
     if None not in shifted.values():
         described = ", ".join(f"{name} {accuracy:.1%}" for name, accuracy in shifted.items())
@@ -75,6 +76,6 @@ def _models(metrics: Mapping[str, float], names: Mapping[str, str], alpha: float
     return lines
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(len(cell) for cell in column) for column in zip(*rows, strict=True)]
     return [" ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]

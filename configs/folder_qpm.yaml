@@ -13,6 +13,7 @@ backbone:
   unstrided_stages: null  # 1 for a ResNet, 0 for any other network
 dense:
   epochs: 8
+  min_steps: 4  # an epoch repeats a folder of fewer than four batches
   optimizer: adamw
   schedule: one_cycle
   lr: 0.001
@@ -24,6 +25,7 @@ assign:
   n_per_class: null
 finetune:
   epochs: 8
+  min_steps: 4
   optimizer: adamw
   schedule: one_cycle
   lr: 0.0005

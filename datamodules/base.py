@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning import LightningDataModule, Trainer
@@ -16,11 +16,18 @@ from torch.utils.data import DataLoader, Subset
 from conceptlight import distributed
 from conceptlight.errors import InputError, did_you_mean, require_at_least, require_share, some_of
 from conceptlight.images import Preprocessing
-from datamodules import splits
+from datamodules import problems, splits
 from datamodules.augmentation import Augmentation
-from datamodules.catalog import Catalog, Sample, Split
-from datamodules.checks import check_classes, check_held_out
-from datamodules.loading import AugmentedImages, EvaluationImages, run_seed, shared_batches
+from datamodules.catalog import Catalog, Sample, Split, tidy_name
+from datamodules.class_weights import weights_of_classes
+from datamodules.file_checks import without_unreadable
+from datamodules.loading import (
+    AugmentedImages,
+    EvaluationImages,
+    leave_inherited_objects_alone,
+    run_seed,
+    shared_batches,
+)
 from datamodules.shortcut import with_shortcut
 
 log = logging.getLogger("conceptlight")
@@ -41,6 +48,8 @@ class ImageDataModule(LightningDataModule, ABC):
         validation_share: Take this share of each class's training images to choose the best epoch on.
         calibration_share: The random share of the held-out images that calibrates. The rest are the test images.
         calibration_per_class: Calibrate on this many images a class instead, as the paper does. For balanced data.
+        class_weights: In the losses. "balanced" gives each class the same total; a map names weights other than 1.
+        skip_unreadable: Leave out images that are damaged, missing or too large, instead of stopping.
         shortcut: Put each object on a plain colour that is mostly its class's, and test also with colours that mislead.
         num_workers: Loader processes for each device. By default it follows the hardware.
         seed: Decides the splits. By default it is seed_everything.
@@ -54,6 +63,8 @@ class ImageDataModule(LightningDataModule, ABC):
     validation_share: float = 0.0
     calibration_share: float = 0.33
     calibration_per_class: int | None = None
+    class_weights: Literal["balanced"] | dict[str, float] | None = None
+    skip_unreadable: bool = False
     shortcut: bool = False
     num_workers: int | None = None
     seed: int | None = None
@@ -63,6 +74,7 @@ class ImageDataModule(LightningDataModule, ABC):
         self._key = "data"  # Where this dataset's settings stand in the config, for messages.
         self._catalog: Catalog | None = None
         self._interpolation = "bilinear"
+        self._min_steps = 1
         require_at_least(8, {"data.image_size": min(self.height_and_width)})
         require_at_least(2, {"data.batch_size": self.batch_size})
         require_at_least(0, {"data.num_workers": self.num_workers, "data.seed": self.seed})
@@ -91,13 +103,34 @@ class ImageDataModule(LightningDataModule, ABC):
 
     def setup(self, stage: str | None = None) -> None:
         """List and split the images. Later calls change nothing, so every stage sees the same splits."""
-        if self._catalog is not None:
-            return
+        if self._catalog is None:
+            catalog, found = self.survey()
+            problems.stop_or_warn(found)
+            self.use(catalog)
+
+    def use(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    def survey(self) -> tuple[Catalog, list[problems.Problem]]:
+        """The images in their splits, even if no model can be trained on them, and what is wrong with that list."""
         self._check_root()
         seed = self.seed if self.seed is not None else run_seed()
+        self._has_dropped_unreadable = False
         catalog = self._chosen_classes(self._read(seed))
-        check_classes(catalog)
-        check_held_out(catalog, self.calibration_per_class)
+        catalog = self._split(catalog if self._has_dropped_unreadable else self._readable(catalog), seed)
+        found = list(problems.of_the_list(catalog, self.calibration_share, self.calibration_per_class))
+        if not any(problem.fatal for problem in found):
+            if self.class_weights is not None:
+                weights_of_classes(catalog, self.class_weights)  # It refuses a name that is no class.
+            catalog = with_shortcut(catalog, seed) if self.shortcut else catalog
+        return catalog, found
+
+    def _readable(self, catalog: Catalog) -> Catalog:
+        """A reader that makes splits of its own calls this first, so that they are those of the data without them."""
+        self._has_dropped_unreadable = True
+        return without_unreadable(catalog) if self.skip_unreadable else catalog
+
+    def _split(self, catalog: Catalog, seed: int) -> Catalog:
         if self.validation_share:
             if catalog.of("validation"):
                 raise InputError("The data has a validation split of its own. Set data.validation_share to 0.")
@@ -107,8 +140,7 @@ class ImageDataModule(LightningDataModule, ABC):
             catalog = splits.move_within_classes(catalog, "held_out", "calibration", lambda n: per_class, seed)
         else:
             catalog = splits.move(catalog, "held_out", "calibration", splits.share_of(self.calibration_share), seed)
-        catalog = splits.move(catalog, "held_out", "test", lambda n: n, seed)
-        self._catalog = with_shortcut(catalog, seed) if self.shortcut else catalog
+        return splits.move_all(catalog, "held_out", "test")
 
     @property
     def catalog(self) -> Catalog:
@@ -120,6 +152,9 @@ class ImageDataModule(LightningDataModule, ABC):
     def preprocessing(self) -> Preprocessing:
         box_crops = any(file.box is not None for file in self.catalog.files())
         return Preprocessing(*self.height_and_width, box_crops, self._interpolation)
+
+    def loss_weights(self) -> torch.Tensor | None:
+        return None if self.class_weights is None else weights_of_classes(self.catalog, self.class_weights)
 
     def keep_at_most(self, n_per_class: int) -> None:
         """Cut each split down to a few images a class, for a trial run."""
@@ -135,8 +170,12 @@ class ImageDataModule(LightningDataModule, ABC):
         """For an encoder that was trained with another filter than the bilinear one."""
         self._interpolation = interpolation
 
+    def repeat_for(self, min_steps: int) -> None:
+        """Make an epoch pass over few images as often as it takes to have so many steps."""
+        self._min_steps = min_steps
+
     def train_dataloader(self) -> DataLoader[Any]:
-        return self.shuffled_loader(None, self.trainer)
+        return self.shuffled_loader(None, self.trainer, self._min_steps)
 
     def evaluation_loader(self, split: Split, device: torch.device | None = None) -> DataLoader[Any]:
         """This rank's share of a split, in order, with no augmentation and no padding.
@@ -184,7 +223,8 @@ class ImageDataModule(LightningDataModule, ABC):
             worthwhile = n_images // (100 if forks else 2000)
             workers = min(spare // 8 if kind == "cpu" else spare, worthwhile, _MOST_WORKERS)
         # Without a generator of its own, every pass would draw from the one that dropout uses.
-        return {"num_workers": workers, "pin_memory": kind == "cuda", "generator": torch.Generator()}
+        options = {"num_workers": workers, "pin_memory": kind == "cuda", "generator": torch.Generator()}
+        return options | {"worker_init_fn": leave_inherited_objects_alone}
 
     def _chosen_classes(self, catalog: Catalog) -> Catalog:
         require_at_least(1, {f"{self._key}.class_step": self.class_step})
@@ -198,7 +238,9 @@ class ImageDataModule(LightningDataModule, ABC):
             if self.classes is not None and not 1 <= self.classes <= len(labels):
                 raise InputError(f"{self._key}.classes must be from 1 to {len(labels)}, not {self.classes}.")
             return catalog.select(labels[: self.classes])
-        return catalog.select(self._labels_of([str(name) for name in self.classes], present)[:: self.class_step])
+        return catalog.select(
+            self._labels_of([tidy_name(str(name)) for name in self.classes], present)[:: self.class_step]
+        )
 
     def _labels_of(self, names: Sequence[str], present: dict[str, int]) -> list[int]:
         if not names:

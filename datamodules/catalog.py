@@ -1,6 +1,8 @@
 """What a dataset holds, before any image is decoded."""
 
 import hashlib
+import os
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,11 +12,18 @@ import numpy as np
 from PIL import Image
 
 from conceptlight.arrays import Array, row_cosines
-from conceptlight.images import Box, open_image
+from conceptlight.images import Box, FilePath, open_image
 from conceptlight.parts import Part
 
 Split = Literal["train", "validation", "held_out", "calibration", "test", "shifted"]
 """A reader marks images "held_out"; the base deals those to "calibration" and "test". See `shortcut` for "shifted"."""
+
+
+def tidy_name(name: str) -> str:
+    """With its accents composed, which macOS stores apart, and with bytes that are not UTF-8 spelt out."""
+    if name.isascii():
+        return name
+    return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="backslashreplace"))
 
 
 class Picture(Protocol):
@@ -27,14 +36,27 @@ class Picture(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class ImageFile:
-    path: Path
+    """`location` is kept as a string, which takes a quarter of the memory of a `Path`."""
+
+    location: FilePath
     box: Box | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "location", os.fspath(self.location))
+
+    @property
+    def path(self) -> Path:
+        return Path(self.location)
+
     def open(self) -> Image.Image:
-        return open_image(self.path, self.box)
+        return open_image(self.location, self.box)
 
     def identity(self) -> str:
-        return f"{self.path.name} {self.path.stat().st_size} {self.box}"
+        try:
+            size = os.path.getsize(self.location)  # noqa: PTH202
+        except (OSError, ValueError):
+            size = None  # The check of the files names it.
+        return f"{tidy_name(os.path.basename(self.location))} {size} {self.box}"  # noqa: PTH119
 
 
 class Annotation(Protocol):
@@ -52,6 +74,14 @@ class Sample(NamedTuple):
     label: int
     split: Split
     annotation: Annotation | None = None
+    group: str | None = None
+    """Such as a patient. The images of a group stay in one split."""
+
+
+def file_of(sample: Sample) -> ImageFile | None:
+    """The file behind a picture, also behind one that is made from a `source`."""
+    picture = getattr(sample.picture, "source", sample.picture)
+    return picture if isinstance(picture, ImageFile) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +95,8 @@ class Catalog:
         left_out: The dataset's other classes, which a table of classes may well list.
         concept_table: Where a dataset with no attributes expects the user's table of them.
         listed_names: After `select`, all the classes in the dataset's own order, which a pretrained classifier follows.
+        skipped: Files among the images that are none.
+        unreadable: The images that `data.skip_unreadable` left out, each with the reason.
     """
 
     class_names: list[str]
@@ -76,9 +108,13 @@ class Catalog:
     left_out: Sequence[str] = ()
     concept_table: Path | None = None
     listed_names: Sequence[str] = ()
+    skipped: Sequence[str] = ()
+    unreadable: Sequence[str] = ()
 
     def select(self, labels: Sequence[int]) -> Self:
         """Only these classes, numbered in this order."""
+        if list(labels) == list(range(len(self.class_names))):
+            return replace(self, listed_names=self.listed_names or self.class_names)
         renumbered = {old: new for new, old in enumerate(labels)}
         return replace(
             self,
@@ -103,9 +139,10 @@ class Catalog:
         return np.bincount(np.array(self.labels(split), int), minlength=len(self.class_names))
 
     def files(self) -> list[ImageFile]:
-        """The files behind the pictures, also behind those that are made from a `source`."""
-        pictures = (getattr(sample.picture, "source", sample.picture) for sample in self.samples)
-        return [picture for picture in pictures if isinstance(picture, ImageFile)]
+        return list(filter(None, map(file_of, self.samples)))
+
+    def has_groups(self) -> bool:
+        return any(sample.group is not None for sample in self.samples)
 
     def mixed_origins(self) -> Array | None:
         """`origins`, if there is more than one."""
@@ -120,7 +157,7 @@ class Catalog:
     def fingerprint(self, splits: Collection[Split] = get_args(Split)) -> str:
         """A digest of the name, size, class and split of every image in `splits`."""
         digest = hashlib.sha256()
-        for picture, label, split, _ in self.samples:
+        for picture, label, split, *_ in self.samples:
             if split in splits:
                 digest.update(ascii((picture.identity(), self.class_names[label], split)).encode())
         return digest.hexdigest()

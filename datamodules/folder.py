@@ -1,148 +1,125 @@
-"""The user's own images, in a folder for each class."""
+"""The user's own images, in a folder for each class or listed in a table."""
 
 import logging
+import os
 import re
-from collections.abc import Iterator
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-from PIL import Image
 
 from conceptlight.errors import InputError, require_share, some_of
 from datamodules import splits
 from datamodules.base import ImageDataModule
-from datamodules.catalog import Catalog, ImageFile, Sample, Split
+from datamodules.catalog import Catalog, ImageFile, tidy_name
+from datamodules.class_folders import read_class_folders
 from datamodules.folder_labels import FolderAnnotation, read_keypoints
+from datamodules.label_table import open_label_table, read_label_table
+from datamodules.tables import Table
 
 log = logging.getLogger("conceptlight")
 
-_SPLIT_NAMES = (("train", "training"), ("val", "valid", "validation"), ("test", "testing"))
 _CONCEPT_TABLE = "concepts.csv"
-_LAYOUTS = "<class>/ folders, or train/<class>/ and test/<class>/"
+_LABEL_TABLE = "labels.csv"
+_LAYOUTS = f"<class>/ folders, train/<class>/ and test/<class>/, or a {_LABEL_TABLE} with the columns path and label"
 
 
 @dataclass(kw_only=True, eq=False)
 class ImageFolderDataModule(ImageDataModule):
-    """Images as train/<class>/ with test/<class>/ or val/<class>/ or both, or only as <class>/.
+    """Images as <class>/, as train/<class>/ with test/<class>/ or val/<class>/ or both, or listed in a table.
 
     Args:
-        root: The folder that holds them. It is only ever read.
-        held_out_share: With no test or val folder, the share of each class that is kept for calibration and testing.
+        root: The folder that holds them, which is only ever read, or the table itself.
+        labels: A CSV file with the columns path, label and perhaps split. By default labels.csv, if root has one.
+        group: Keeps the images of a patient, say, in one split: a column of the table, or a regular expression that
+            finds the group's name in the path from root.
+        held_out_share: With no test or val split, the share of each class that is kept for calibration and testing.
         masks: For the shortcut test, a folder laid out like root with a PNG for each image, white on the object.
         keypoints: For DOT-CBM, a CSV file with the columns image (its path from root), part, x and y (in pixels).
     """
 
     root: Path | None = None
+    labels: Path | None = None
+    group: str | None = None
     held_out_share: float = 0.3
     masks: Path | None = None
     keypoints: Path | None = None
 
     def _check_root(self) -> None:
         require_share({f"{self._key}.held_out_share": self.held_out_share})
-        if self.root is None:
+        if self.root is None and self.labels is None:
             raise InputError(f"No images were given. Pass --{self._key}.root DIR, where DIR holds {_LAYOUTS}.")
-        if not self._root.is_dir():
-            raise InputError(f"There is no folder {self.root}. Point --{self._key}.root at one that holds {_LAYOUTS}.")
+        if not self._places()[0].is_dir():
+            raise InputError(
+                f"There is no folder {self._places()[0]}. Point --{self._key}.root at one that holds {_LAYOUTS}."
+            )
 
-    @property
-    def _root(self) -> Path:
-        assert self.root is not None
-        return Path(self.root).expanduser()
+    def _places(self) -> tuple[Path, Path | None]:
+        """The folder that paths start from, and the table if there is one."""
+        root, labels = (Path(path).expanduser() if path else None for path in (self.root, self.labels))
+        if root and labels:
+            return root, labels
+        given = root or labels or Path()
+        if labels or given.is_file():
+            return given.parent, given
+        return given, given / _LABEL_TABLE if (given / _LABEL_TABLE).is_file() else None
 
     def _read(self, seed: int) -> Catalog:
-        folders = self._split_folders()
-        skipped = (
-            [] if self._root in folders.values() else [e for e in _entries(self._root) if e not in folders.values()]
-        )
-        class_folders: list[tuple[Split, Path]] = []
-        for split, folder in folders.items():
-            for entry in _entries(folder):
-                if entry.is_dir():
-                    class_folders.append((split, entry))
-                else:
-                    skipped.append(entry)
-
-        names = sorted({folder.name for _, folder in class_folders})
-        labels = {name: label for label, name in enumerate(names)}
-        extensions = {extension for extension, kind in Image.registered_extensions().items() if kind in Image.OPEN}
-        samples = []
-        for split, folder in class_folders:
-            for path in _files_under(folder):
-                if path.suffix.lower() in extensions:
-                    samples.append(Sample(ImageFile(path), labels[folder.name], split))
-                else:
-                    skipped.append(path)
-        if not samples:
-            raise InputError(
-                f"{self.root} has no images in class folders. Point --{self._key}.root at a folder with {_LAYOUTS}."
-            )
-        # Tables beside the class folders are labels, not lost images.
-        if skipped := [path for path in skipped if path.parent != self._root or path.suffix not in (".csv", ".json")]:
-            log.warning("Skipped, as no image within a class folder: %s.", some_of([str(path) for path in skipped], 3))
-
-        catalog = Catalog(names, samples, concept_table=self._root / _CONCEPT_TABLE)
+        root, labels = self._places()
+        table = open_label_table(labels, f"{self._key}.labels") if labels else None
+        group_column = table.column(self.group) if table and self.group else None
+        catalog = read_label_table(table, root, group_column) if table else read_class_folders(root)
+        if not catalog.samples:
+            lack = f"{labels} lists no image" if labels else f"{root} has no images in class folders"
+            raise InputError(f"{lack}. Point --{self._key}.root at a folder with {_LAYOUTS}.")
+        if table:
+            log.info("Labels: %s", labels)
+            if not self.group and table.column("group") is not None:
+                log.warning("%s has a column named group, which counts only with --%s.group group.", labels, self._key)
+        catalog = self._readable(replace(catalog, concept_table=root / _CONCEPT_TABLE))
+        if self.group and group_column is None:
+            catalog = self._grouped_by_path(catalog, root, table)
         if self.masks or self.keypoints:
-            catalog = self._annotated(catalog)
-        if "held_out" in folders:
+            catalog = self._annotated(catalog, root)
+        if catalog.of("held_out"):
             return catalog
         return splits.move_within_classes(catalog, "train", "held_out", splits.share_of(self.held_out_share), seed)
 
-    def _annotated(self, catalog: Catalog) -> Catalog:
-        paths = [file.path for file in catalog.files()]
-        names = [path.relative_to(self._root).as_posix() for path in paths]
+    def _grouped_by_path(self, catalog: Catalog, root: Path, table: Table | None) -> Catalog:
+        key = f"{self._key}.group {self.group!r}"
+        columns = f" It is no column of {table.path} either: {some_of(table.header, 10)}." if table else ""
+        try:
+            pattern = re.compile(tidy_name(str(self.group)))
+        except re.error as error:
+            raise InputError(f"{key} is not a regular expression ({error}).{columns}") from error
+        names = [tidy_name(_from_root(file, root)) for file in catalog.files()]
+        groups = [_group_in(name, pattern) for name in names]
+        if unmatched := [name for name, group in zip(names, groups, strict=True) if not group]:
+            raise InputError(
+                f"{key} finds nothing in {some_of(unmatched, 3)}.{columns} "
+                r"For patient7_left.jpg, a pattern is 'patient(\d+)'."
+            )
+        if len(set(groups)) == 1:
+            raise InputError(f"{key} puts every image in the one group {groups[0]!r}.{columns} Make it more exact.")
+        samples = [sample._replace(group=group) for sample, group in zip(catalog.samples, groups, strict=True)]
+        return replace(catalog, samples=samples)
+
+    def _annotated(self, catalog: Catalog, root: Path) -> Catalog:
+        files = catalog.files()
+        names = [_from_root(file, root) for file in files]
         keypoints = read_keypoints(Path(self.keypoints).expanduser(), set(names)) if self.keypoints else {}
         samples = []
-        for sample, path, name in zip(catalog.samples, paths, names, strict=True):
+        for sample, file, name in zip(catalog.samples, files, names, strict=True):
             mask = Path(self.masks, name).expanduser().with_suffix(".png") if self.masks else None
-            samples.append(sample._replace(annotation=FolderAnnotation(path, mask, keypoints.get(name, ()))))
+            samples.append(sample._replace(annotation=FolderAnnotation(file.path, mask, keypoints.get(name, ()))))
         return replace(catalog, samples=samples, parts={part: () for own in keypoints.values() for part, _ in own})
 
-    def _split_folders(self) -> dict[Split, Path]:
-        found = {entry.name.lower(): entry for entry in _entries(self._root) if entry.is_dir()}
-        train, validation, test = (
-            next((found[name] for name in names if name in found), None) for names in _SPLIT_NAMES
-        )
-        if train is None:
-            if (lone := test or validation) and any(entry.is_dir() for entry in _entries(lone)):
-                raise InputError(
-                    f"{self.root} has {lone.name}/ but no train/. Put the training images in train/<class>/."
-                )
-            self._refuse_unknown_splits(list(found.values()))
-            return {"train": self._root}
-        if not (test or validation) and len(found) > 1 and not any(entry.is_dir() for entry in _entries(train)):
-            return {"train": self._root}  # Here "train" is a class, beside "bus" and "car".
-        if test and validation:
-            return {"train": train, "validation": validation, "held_out": test}
-        held_out = test or validation
-        return {"train": train, "held_out": held_out} if held_out else {"train": train}
 
-    def _refuse_unknown_splits(self, folders: list[Path]) -> None:
-        """Folders such as seg_train/ and seg_test/ would otherwise be learnt as two classes."""
-        nested = [folder.name for folder in folders if any(entry.is_dir() for entry in _entries(folder))]
-        if any("train" in name.lower() for name in nested) and any(
-            re.search("test|val", name.lower()) for name in nested
-        ):
-            raise InputError(
-                f"The folders of {self.root} look like splits, not classes: {some_of(nested)}. "
-                "Name them train, val and test."
-            )
+def _from_root(file: ImageFile, root: Path) -> str:
+    """With forward slashes."""
+    return os.path.relpath(file.location, root).replace(os.sep, "/")
 
 
-def _entries(folder: Path) -> list[Path]:
-    """In one order on every system, and without what file managers leave behind."""
-    litter = ("__MACOSX", "Thumbs.db", "desktop.ini")
-    try:
-        entries = [entry for entry in folder.iterdir() if not entry.name.startswith(".") and entry.name not in litter]
-    except OSError as error:
-        raise InputError(f"Cannot list {folder} ({error.strerror}). Check its permissions.") from error
-    return sorted(entries, key=lambda entry: entry.name)
-
-
-def _files_under(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
-    if (real := folder.resolve()) in ancestors:
-        raise InputError(f"{folder} is a link to a folder that holds it. Remove the link.")
-    for entry in _entries(folder):
-        if entry.is_dir():
-            yield from _files_under(entry, (*ancestors, real))
-        else:
-            yield entry
+def _group_in(path: str, pattern: re.Pattern[str]) -> str:
+    """What the pattern's brackets hold, or with none, all that it matches."""
+    match = pattern.search(path)
+    return sys.intern(" ".join(filter(None, match.groups())) or match[0]) if match else ""

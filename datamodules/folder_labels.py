@@ -1,9 +1,6 @@
 """What users can add to a folder of their own images: masks, and keypoints on a few of them."""
 
-import csv
-import io
 import math
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -12,11 +9,10 @@ from pathlib import Path, PurePosixPath
 from PIL import Image
 
 from conceptlight.errors import InputError, did_you_mean
-from conceptlight.files import read_spreadsheet_text
 from conceptlight.images import open_image
 from conceptlight.parts import Part, Point, box_around
-
-_COLUMNS = ("image", "part", "x", "y")
+from datamodules.catalog import tidy_name
+from datamodules.tables import Table
 
 Keypoint = tuple[str, Point]
 
@@ -53,31 +49,16 @@ class FolderAnnotation:
 
 def read_keypoints(path: Path, images: Collection[str]) -> dict[str, list[Keypoint]]:
     """A CSV file's keypoints under each of `images`, which are paths from the data's root with forward slashes."""
-    text = read_spreadsheet_text(path, "data.keypoints")
-    for delimiter in ",;\t":
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        try:
-            # This passes over whatever title stands above the header.
-            headers = ([cell.strip().casefold() for cell in cells] for cells in reader)
-            if header := next((cells for cells in headers if set(_COLUMNS) <= set(cells)), None):
-                rows = [
-                    (reader.line_num, [cell.strip() for cell in cells]) for cells in reader if "".join(cells).strip()
-                ]
-                break
-        except csv.Error as error:
-            raise InputError(f"{path} is not a CSV file ({error}). Check data.keypoints.") from error
-    else:
-        raise InputError(f"{path} needs a header with the columns {', '.join(_COLUMNS)}.")
-
+    table = Table(path, "data.keypoints", dict.fromkeys(("image", "part", "x", "y"), ()))
     known = {_spelling(image): image for image in images}
     keypoints = defaultdict(list)
-    for line, cells in rows:
+    for line, cells in table.rows():
         try:
-            image, part, *numbers = (cells[header.index(column)] for column in _COLUMNS)
+            image, part, *numbers = (cells[column] for column in table.columns)
             x, y = (float(number.replace(",", ".")) for number in numbers)
             if not part or not math.isfinite(x + y):
                 raise ValueError
-        except (IndexError, ValueError) as error:
+        except ValueError as error:
             raise InputError(
                 f"{path}, line {line}: give an image, a part's name, and its x and y in pixels."
             ) from error
@@ -92,4 +73,4 @@ def read_keypoints(path: Path, images: Collection[str]) -> dict[str, list[Keypoi
 
 def _spelling(path: str) -> str:
     """The same for a path as Windows writes it, and with its accents as macOS stores them."""
-    return unicodedata.normalize("NFC", str(PurePosixPath(path.replace("\\", "/"))))
+    return tidy_name(str(PurePosixPath(path.replace("\\", "/"))))

@@ -1,5 +1,6 @@
 """Datasets and samplers whose batches do not depend on how many ranks or workers there are."""
 
+import gc
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -13,23 +14,50 @@ from torch.utils.data import BatchSampler, Dataset, Sampler
 
 from conceptlight import distributed
 from conceptlight.images import Preprocessing
-from datamodules.catalog import Sample
+from datamodules.catalog import ImageFile, Sample
 
 Draw = tuple[int, int]
 """An image's index, and the seed of its augmentation."""
 
 
+class _PackedFiles:
+    """A list in a few tensors, which loader workers share. Reading a Python object writes its reference count, so
+    a forked worker would come to hold a copy of a list of them, and a spawned one is sent a copy.
+    """
+
+    def __init__(self, files: Sequence[ImageFile]) -> None:
+        names = [os.fsencode(file.location) for file in files]
+        self._text = torch.frombuffer(bytearray().join(names), dtype=torch.uint8).clone()
+        self._starts = torch.from_numpy(np.cumsum([0, *map(len, names)]))
+        no_box, is_cropped = (math.nan,) * 4, any(file.box for file in files)
+        self._boxes = torch.tensor([file.box or no_box for file in files], dtype=torch.float64) if is_cropped else None
+
+    def __getitem__(self, index: int) -> ImageFile:
+        name = self._text[self._starts[index] : self._starts[index + 1]].numpy().tobytes()
+        if self._boxes is None or self._boxes[index, 0].isnan():
+            return ImageFile(os.fsdecode(name))
+        left, top, right, bottom = self._boxes[index].tolist()
+        return ImageFile(os.fsdecode(name), (left, top, right, bottom))
+
+
+def leave_inherited_objects_alone(worker: int) -> None:
+    """The garbage collector too writes to each object that it visits."""
+    gc.freeze()
+
+
 class EvaluationImages(Dataset[tuple[Tensor, int]]):
     def __init__(self, samples: Sequence[Sample], preprocessing: Preprocessing) -> None:
-        self.samples = samples
+        pictures = [sample.picture for sample in samples]
+        files = [picture for picture in pictures if isinstance(picture, ImageFile)]
+        self.pictures = _PackedFiles(files) if files and len(files) == len(pictures) else pictures
+        self.labels = torch.tensor([sample.label for sample in samples])
         self.preprocessing = preprocessing
 
     def __len__(self) -> int:
-        return len(self.samples)
+        return len(self.labels)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        sample = self.samples[index]
-        return self.preprocessing(sample.picture.open()), sample.label
+        return self.preprocessing(self.pictures[index].open()), int(self.labels[index])
 
 
 class AugmentedImages(Dataset[tuple[Tensor, int]]):

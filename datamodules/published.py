@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from conceptlight.errors import InputError, some_of
 from datamodules.catalog import ImageFile, Sample, Split
+from datamodules.walking import entries, is_folder
 
 log = logging.getLogger("conceptlight")
 
@@ -19,7 +20,6 @@ RESTORE = "Restore it from the official archive."
 CONCEPT_TABLE = "concepts.csv"
 EXTENSIONS = (".jpg", ".jpeg", ".png", ".webp")
 
-_LITTER = ("__MACOSX", "Thumbs.db", "desktop.ini")
 _DEEPEST_CLASS = 3
 
 
@@ -86,10 +86,10 @@ def images_by_folder(root: Path, expected: tuple[str, ...] = ()) -> dict[str, li
     found, skipped, folders = {}, [], [""]
     for folder in folders:
         images = []
-        for entry in _entries(root / folder):
+        for entry in entries(root / folder):
             if entry.name.lower().endswith(EXTENSIONS):
                 images.append(entry.name)
-            elif entry.is_dir():
+            elif is_folder(entry):
                 folders.append(f"{folder}/{entry.name}".lstrip("/"))
                 if folders[-1].count("/") >= _DEEPEST_CLASS:
                     raise InputError(f"{entry.path} lies too deep for a class folder. If it is a link, remove it.")
@@ -102,18 +102,10 @@ def images_by_folder(root: Path, expected: tuple[str, ...] = ()) -> dict[str, li
     return dict(sorted(found.items()))
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            return sorted((e for e in entries if e.name[0] != "." and e.name not in _LITTER), key=lambda e: e.name)
-    except OSError as error:
-        raise InputError(f"Cannot list {folder} ({error.strerror}). Check the folder and its permissions.") from error
-
-
 def samples_in(folder: Path, labelled: Iterable[tuple[str, int]], split: Split) -> list[Sample]:
     """From pairs of a path within `folder` and a label."""
     prefix = f"{folder}{os.sep}"
-    return [Sample(ImageFile(Path(prefix + name)), label, split) for name, label in labelled]
+    return [Sample(ImageFile(prefix + name), label, split) for name, label in labelled]
 
 
 def check_folders(root: Path, folders: Iterable[str], known: Container[str], classes: str) -> None:

@@ -1,19 +1,33 @@
-"""Seeded ways to move images from one split to another."""
+"""What users call the splits, and seeded ways to move images from one to another. A group of images moves whole."""
 
 import zlib
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from datamodules.catalog import Catalog, Split
 
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+def roles_of(present: Collection[str]) -> dict[str, Split]:
+    """What becomes of "train", "val" and "test", given which of them the data has."""
+    return {"train": "train", "val": "validation" if "test" in present else "held_out", "test": "held_out"}
+
 
 def move_within_classes(
     catalog: Catalog, source: Split, target: Split, how_many: Callable[[int], int], seed: int
 ) -> Catalog:
-    """Of each class's n images in `source`, move `how_many(n)` random ones to `target`."""
+    """Of each class's n images in `source`, move `how_many(n)` random ones to `target`, or about so many in groups."""
+    if catalog.has_groups():
+        groups = _shuffled_groups(catalog, source, _generator(seed, target))
+        return _moved(catalog, _groups_for_each_class(catalog, groups, catalog.counts(source), how_many), target)
     by_class = defaultdict(list)
     for index, sample in enumerate(catalog.samples):
         if sample.split == source:
@@ -27,14 +41,52 @@ def move_within_classes(
 
 
 def move(catalog: Catalog, source: Split, target: Split, how_many: Callable[[int], int], seed: int) -> Catalog:
-    """Of the n images in `source`, move `how_many(n)` random ones to `target`, whatever their class."""
-    indices = [index for index, sample in enumerate(catalog.samples) if sample.split == source]
-    return _moved(catalog, _generator(seed, target).permutation(indices)[: how_many(len(indices))], target)
+    """Of the n images in `source`, move `how_many(n)` random ones to `target`, whatever their class.
+
+    The last group to move may bring more, but never all that is left. No group is passed over for its size, which
+    would make calibration images unlike test images.
+    """
+    groups = _shuffled_groups(catalog, source, _generator(seed, target))
+    wanted, chosen = how_many(sum(map(len, groups))), list[int]()
+    for group in groups[:-1]:
+        if len(chosen) >= wanted:
+            break
+        chosen += group
+    return _moved(catalog, chosen, target)
+
+
+def move_all(catalog: Catalog, source: Split, target: Split) -> Catalog:
+    return _moved(catalog, (index for index, sample in enumerate(catalog.samples) if sample.split == source), target)
 
 
 def share_of(share: float) -> Callable[[int], int]:
     """About `share` of n, but at least one is moved and at least one stays. A single image stays."""
     return lambda n: min(max(round(share * n), 1), n - 1)
+
+
+def _shuffled_groups(catalog: Catalog, source: Split, rng: np.random.Generator) -> list[list[int]]:
+    """Indices of samples. An image with no group is one of its own."""
+    by_group: defaultdict[str | int, list[int]] = defaultdict(list)
+    for index, sample in enumerate(catalog.samples):
+        if sample.split == source:
+            by_group[index if sample.group is None else sample.group].append(index)
+    groups = list(by_group.values())
+    return [groups[number] for number in rng.permutation(len(groups))]
+
+
+def _groups_for_each_class(
+    catalog: Catalog, groups: Iterable[list[int]], counts: Sequence[int] | np.ndarray, how_many: Callable[[int], int]
+) -> list[int]:
+    """A group may hold several classes. It moves if most of it is still wanted, or a class has nothing yet."""
+    moved, chosen = Counter[int](), list[int]()
+    for group in groups:
+        own = Counter(catalog.samples[index].label for index in group)
+        wanted = sum(n for label, n in own.items() if moved[label] < how_many(counts[label]))
+        leaves_some = all(moved[label] + n < counts[label] for label, n in own.items())
+        if leaves_some and (2 * wanted > len(group) or not all(moved[label] for label in own)):
+            moved += own
+            chosen += group
+    return chosen
 
 
 def _generator(seed: int, *names: str) -> np.random.Generator:

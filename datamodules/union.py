@@ -67,4 +67,5 @@ class UnionDataModule(ImageDataModule):
         ]
         shifted = [sample._replace(label=sample.label + len(first.class_names)) for sample in second.samples]
         parts, left_out = {**first.parts, **second.parts}, [*first.left_out, *second.left_out]
-        return Catalog(names, first.samples + shifted, origins, parts=parts, left_out=left_out)
+        skipped = [*first.skipped, *second.skipped]
+        return Catalog(names, first.samples + shifted, origins, parts=parts, left_out=left_out, skipped=skipped)

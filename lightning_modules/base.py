@@ -24,6 +24,7 @@ class StageModule(LightningModule):
     """
 
     name: str
+    loss_weights: Tensor | None
 
     def __init__(self, model: nn.Module, settings: OptimizerSettings, curves: Sequence[str] = ()) -> None:
         super().__init__()
@@ -32,6 +33,7 @@ class StageModule(LightningModule):
         self.means = nn.ModuleDict({name: MeanMetric(nan_strategy="disable") for name in ("loss", "accuracy", *curves)})
         self._seed = torch.initial_seed()
         self.has_trained = False
+        self.register_buffer("loss_weights", None, persistent=False)
 
     def forward(self, inputs: Any) -> Output:
         return self.model(inputs)
@@ -52,6 +54,13 @@ class StageModule(LightningModule):
             f"Training has diverged: {what} step {step} of stage {stage}, in epoch {self.current_epoch + 1}. "
             f"Lower {stage}.lr, or set trainer.gradient_clip_val."
         )
+
+    def mean_loss(self, losses: Tensor, labels: Tensor) -> Tensor:
+        """Of each image's loss [B], under `loss_weights` [C] if there are any.
+
+        torch's own weighted losses divide by the batch's total weight, which differs from rank to rank.
+        """
+        return (losses if self.loss_weights is None else losses * self.loss_weights[labels]).mean()
 
     def finish_step(self, loss: Tensor, logits: Tensor, labels: Tensor, curves: Mapping[str, Tensor]) -> Tensor:
         """Check and log this rank's mean `loss`, and return it as its part of the global batch's mean."""

@@ -22,7 +22,8 @@ class ClassifierModule(StageModule):
         images, labels = batch
         output = self(images)
         diversity = diversity_loss(output.maps, self.model.class_weights[output.logits.argmax(dim=1)])
-        loss = cross_entropy(output.logits, labels) + self.settings.diversity * diversity
+        loss = self.mean_loss(cross_entropy(output.logits, labels, reduction="none"), labels)
+        loss = loss + self.settings.diversity * diversity
         return self.finish_step(loss, output.logits, labels, {"diversity": diversity})
 
     def parameter_groups(self) -> list[dict[str, Any]]:

@@ -41,8 +41,9 @@ class ConceptsModule(StageModule):
             raise self.diverged("the cost is not finite at", self.global_step + 1) from error
         concepts, squared = match.concepts[None], self.settings.orthogonality == "squared"
         evenly = torch.full_like(concepts[:, :, 0], 1 / concepts.shape[1])
+        misses = binary_cross_entropy_with_logits(match.logits, self.model.class_concepts[labels], reduction="none")
         terms = {
-            "concept_loss": binary_cross_entropy_with_logits(match.logits, self.model.class_concepts[labels]),
+            "concept_loss": self.mean_loss(misses.mean(dim=1), labels),
             "visual_orthogonality": orthogonality_loss(match.patches, match.patch_prior, squared=squared),
             "text_orthogonality": orthogonality_loss(concepts, evenly, squared=squared),
         }

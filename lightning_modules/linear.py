@@ -18,4 +18,5 @@ class LinearModule(StageModule):
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         features, labels = batch
         logits = self(features).logits
-        return self.finish_step(cross_entropy(logits, labels), logits, labels, {})
+        loss = self.mean_loss(cross_entropy(logits, labels, reduction="none"), labels)
+        return self.finish_step(loss, logits, labels, {})

@@ -13,6 +13,7 @@ class OptimizerSettings:
 
     Args:
         epochs: Passes over the training images.
+        min_steps: An epoch passes over few images as often as it takes to have this many steps.
         optimizer: AdamW, or SGD with momentum.
         lr: The learning rate; with one cycle, its peak.
         momentum: Of SGD.
@@ -26,6 +27,7 @@ class OptimizerSettings:
     least_epochs: ClassVar[int] = 1
 
     epochs: int = 8
+    min_steps: int = 1
     optimizer: Literal["adamw", "sgd"] = "adamw"
     lr: float = 1e-3
     momentum: float = 0.9
@@ -36,7 +38,7 @@ class OptimizerSettings:
 
     def __post_init__(self) -> None:
         require_at_least(self.least_epochs, self._named("epochs"))
-        require_at_least(1, self._named("step_epochs"))
+        require_at_least(1, self._named("min_steps", "step_epochs"))
         require_at_least(0, self._named("lr", "weight_decay", "step_factor"))
         require_share(self._named("momentum"), allow_zero=True)
 
@@ -106,7 +108,6 @@ class ConceptsSettings(OptimizerSettings):
     Args:
         lr: The adapters' learning rate; with one cycle, its peak.
         activation_lr: The rate of each concept's scale and bias.
-        min_steps: An epoch passes over the images as often as it takes to have this many steps.
         concept_loss: The weight of the binary cross-entropy on the concepts.
         visual_orthogonality: The weight of the loss that keeps an image's patches apart.
         text_orthogonality: The weight of the loss that keeps the concepts apart.
@@ -127,17 +128,12 @@ class ConceptsSettings(OptimizerSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_at_least(1, self._named("min_steps"))
         require_at_least(0, self._named("activation_lr", "concept_loss", "visual_orthogonality", "text_orthogonality"))
 
 
 @dataclass(frozen=True)
 class HeadSettings(OptimizerSettings):
-    """Training the linear layer from concepts to classes.
-
-    Args:
-        min_steps: An epoch passes over the images as often as it takes to have this many steps.
-    """
+    """Training the linear layer from concepts to classes."""
 
     key = "head"
 
@@ -145,10 +141,6 @@ class HeadSettings(OptimizerSettings):
     lr: float = 0.01
     weight_decay: float = 1e-5
     min_steps: int = 100
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_at_least(1, self._named("min_steps"))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from sklearn.metrics import accuracy_score
 from conceptlight import conformal
 from conceptlight.model_folder import read_model
 from conceptlight_cli import main
-from datamodules import GeneratedDataModule
+from datamodules import GeneratedDataModule, file_checks, problems
 
 CHECKOUT = Path(__file__).parent.parent
 TINY = ["--config", str(CHECKOUT / "tests" / "tiny.yaml")]
@@ -48,6 +48,10 @@ def run_program(arguments, **options):
     done = subprocess.run(arguments, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=900, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def check_readable(catalog):
+    problems.stop_or_warn(file_checks.of_the_files(catalog, thorough=False))
 
 
 def read_metrics(run_dir):

@@ -6,8 +6,7 @@ from PIL import Image
 
 from conceptlight import InputError
 from datamodules import CUBDataModule, GeneratedDataModule, ImageFolderDataModule
-from datamodules.checks import check_readable
-from tests.helpers import write_class_folders, write_cub
+from tests.helpers import check_readable, write_class_folders, write_cub
 
 
 def write_mask(path, box, value=255):
@@ -95,7 +94,7 @@ class TestFolder:
         catalog = ImageFolderDataModule(root=root, keypoints=root / "keypoints.csv").catalog
         parts = [sample.annotation.parts() for sample in catalog.samples]
         assert parts == [[], [("beak", pytest.approx((0.1, 0.625, 0.4, 0.925)), (0.25, 0.775))], *[[]] * 6]
-        assert (catalog.parts, caplog.text) == ({"beak": ()}, "")
+        assert (catalog.parts, "Skipped" in caplog.text) == ({"beak": ()}, False)
 
     @pytest.mark.parametrize(
         ("text", "message"),

@@ -7,9 +7,8 @@ from PIL import Image, ImageColor
 
 from conceptlight import InputError, distributed
 from datamodules import Augmentation, CUBDataModule, GeneratedDataModule, ImageFolderDataModule, UnionDataModule
-from datamodules.checks import check_readable
 from datamodules.creatures import OUTLINES
-from tests.helpers import write_class_folders, write_cub, write_image
+from tests.helpers import check_readable, write_class_folders, write_cub, write_image
 
 SPLITS = ("train", "validation", "calibration", "test")
 
@@ -83,7 +82,7 @@ class TestImageFolder:
         write_image(cut := tmp_path / "b" / "cut.jpg", size=(200, 200))
         cut.write_bytes(cut.read_bytes()[:2000])
         Image.new("F", (2, 2), -1000).save(tmp_path / "b" / "scan.tif")
-        with pytest.raises(InputError, match=r"text\.png, .*cut\.jpg, .*scan\.tif"):
+        with pytest.raises(InputError, match=r"text\.png .*cut\.jpg .*scan\.tif"):
             check_readable(ImageFolderDataModule(root=tmp_path).catalog)
 
     @pytest.mark.parametrize(
@@ -184,7 +183,7 @@ class TestGenerated:
 
     def test_each_parts_box_holds_its_colour(self):
         catalog = generated().catalog
-        for picture, label, _, annotation in catalog.samples[::5]:
+        for picture, label, _, annotation, _ in catalog.samples[::5]:
             colours = dict(zip(OUTLINES[catalog.origins[label]], picture.colours, strict=True))
             assert {part.name for part in annotation.parts()} == colours.keys() < catalog.parts.keys()
             for part, box, _ in annotation.parts():

@@ -24,9 +24,8 @@ from datamodules import (
     ImageNetDataModule,
     Places365DataModule,
 )
-from datamodules.checks import check_readable
 from datamodules.imagenet import imagenet_classes
-from tests.helpers import write_class_folders, write_cub, write_image
+from tests.helpers import check_readable, write_class_folders, write_cub, write_image
 from tests.paper_data import (
     ANIMALS,
     BANNER,

@@ -12,9 +12,8 @@ from scipy.io import loadmat, savemat
 from conceptlight import InputError
 from conceptlight.parts import part_named_in
 from datamodules import PartImageNetDataModule, PascalPartDataModule, RIVAL10DataModule
-from datamodules.checks import check_readable
 from datamodules.part_labels import parts_as_attributes
-from tests.helpers import write_image
+from tests.helpers import check_readable, write_image
 from tests.part_data import (
     ANIMAL,
     BACK_LEG,

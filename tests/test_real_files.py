@@ -11,8 +11,7 @@ from torchvision.datasets import FGVCAircraft, StanfordCars
 from benchmarks import cases
 from conceptlight import InputError
 from datamodules import AircraftDataModule, CarsDataModule, CUBDataModule, Places365DataModule
-from datamodules.checks import check_readable
-from tests.helpers import CHECKOUT, fit, read_metrics
+from tests.helpers import CHECKOUT, check_readable, fit, read_metrics
 from tests.paper_data import labelled_files
 
 

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
+import timm
+import torch
 
 from conceptlight.model_folder import read_model
 from conceptlight_cli.config_files import shipped_configs
@@ -28,6 +30,11 @@ def write_cubcars(root):
     paper_data.write_cars(root / "cars", "doubled", n_held_out=11)
 
 
+def write_imagenet_and_classifier(root):
+    paper_data.write_imagenet(root, "csv", n_held_out=11)
+    torch.save(timm.create_model("resnet10t", channels=[8, 12, 16, 24], stem_width=8).state_dict(), "tiny.pth")
+
+
 # For each config, what writes its data, and its options. Some also try settings that no other run has.
 RUNS = {
     "demo_qpm.yaml": (None, DEMO),
@@ -36,10 +43,7 @@ RUNS = {
     "cars_qpm.yaml": (lambda root: paper_data.write_cars(root, n_held_out=11), [ROOT]),
     "cubcars_qpm.yaml": (write_cubcars, ["--data.first.root=images/birds", "--data.second.root=images/cars"]),
     "aircraft_qpm.yaml": (lambda root: paper_data.write_aircraft(root, n_held_out=11), [ROOT]),
-    "imagenet_qpm.yaml": (
-        lambda root: paper_data.write_imagenet(root, "csv", n_held_out=11),
-        [ROOT, "--dense.epochs=1"],
-    ),
+    "imagenet_qpm.yaml": (write_imagenet_and_classifier, [ROOT, "--dense.epochs=0", "--backbone.weights=tiny.pth"]),
     "demo_dotcbm.yaml": (None, DEMO),
     "folder_dotcbm.yaml": (with_table(write_own_images, "abc"), [ROOT]),
     "imagenet_dotcbm.yaml": (with_table(paper_data.write_imagenet, paper_data.IMAGENET_NAMES), [ROOT]),
@@ -80,7 +84,7 @@ def test_it_runs_on_its_datasets_layout(config, tmp_path, monkeypatch, capsys):
     assert 0 <= metrics[f"{method}/accuracy"] <= 1
     assert model.preprocessing.box_crops == (dataset in ("cub", "cubcars", "pascal"))
     if method == "qpm":
-        assert capsys.readouterr().out.count("epoch 1/1") == 2
+        assert capsys.readouterr().out.count("epoch 1/1") == (1 if dataset == "imagenet" else 2)
         assert ("qpm/gt_concept_similarity" in metrics) == (dataset in ("demo", "cub", "cubcars"))
         if dataset not in ("demo", "folder"):
             assert model.calibration_labels.bincount().tolist() == [10] * len(model.class_names)

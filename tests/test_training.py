@@ -1,16 +1,21 @@
 """The LightningModules and callbacks under a plain Trainer."""
 
+import numpy as np
 import pytest
 import torch
 from lightning import Callback, Trainer
+from sklearn.metrics import balanced_accuracy_score
+from sklearn.utils import compute_class_weight
 from torch.nn.functional import cross_entropy
 
 from callbacks import validation
 from conceptlight.losses import diversity_loss
+from conceptlight.metrics import classification_metrics
 from conceptlight.models.backbone import Backbone, BackboneSettings
-from datamodules import GeneratedDataModule
+from datamodules import GeneratedDataModule, ImageFolderDataModule
 from lightning_modules.dense import DenseModule
 from lightning_modules.settings import DenseSettings
+from tests.helpers import write_class_folders
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not have many workers")
 
@@ -69,3 +74,28 @@ def test_the_best_validation_epoch_is_kept_and_nll_breaks_ties(monkeypatch):
         True,
         False,
     ]
+
+
+@pytest.mark.parametrize("setting", ["balanced", {"b": 3.0}])
+def test_class_weights_give_torchs_weighted_loss_over_the_training_set(tmp_path, setting):
+    write_class_folders(tmp_path, "a", 20)
+    write_class_folders(tmp_path, "bc", 7)
+    data = ImageFolderDataModule(root=tmp_path, class_weights=setting, image_size=32)
+    images, labels = next(iter(data.evaluation_loader("train")))
+    expected = compute_class_weight(
+        "balanced" if setting == "balanced" else {1: 3}, classes=np.arange(3), y=labels.numpy()
+    )
+    module = DenseModule(Backbone(BackboneSettings("test_resnet", pretrained=False)), 3, DenseSettings(diversity=0))
+    module.loss_weights, module.finish_step = data.loss_weights(), lambda loss, *others: loss
+    loss = module.eval().training_step((images, labels))
+    assert len(labels) == len(data.catalog.of("train"))
+    torch.testing.assert_close(loss, cross_entropy(module(images).logits, labels, torch.tensor(expected).float()))
+
+
+@pytest.mark.filterwarnings("ignore:y_pred contains classes not in y_true")
+def test_balanced_accuracy_is_scikit_learns_also_when_a_class_has_no_image():
+    generator = torch.Generator().manual_seed(0)
+    labels = torch.tensor([0] * 30 + [1] * 5 + [3] * 2)
+    logits = torch.randn(37, 5, generator=generator) + 1.5 * torch.eye(5)[labels]
+    expected = balanced_accuracy_score(labels, logits.argmax(dim=1))
+    assert classification_metrics(logits, labels)["balanced_accuracy"] == pytest.approx(expected)

@@ -7,9 +7,9 @@ backbone:
   pretrained: false
   unstrided_stages: 1
   options: {channels: [8, 12, 16, 24], stem_width: 8}
-dense: {epochs: 2}
+dense: {epochs: 2, min_steps: 1}
 assign: {n_features: null, n_per_class: null, restarts: 1}
-finetune: {epochs: 2}
+finetune: {epochs: 2, min_steps: 1}
 split: {every_n_epochs: 1}
 conformal: {every_n_epochs: 1}
 trainer: {accelerator: cpu, precision: 32-true, log_every_n_steps: 2}

@@ -153,8 +153,8 @@ def create_network(settings: BackboneSettings, image_size: tuple[int, int] | Non
         return timm.create_model(settings.name, pretrained=from_hub, **options)
     except Exception as error:  # timm, the hub client and its HTTP library share no base class.
         hub = (
-            " and the connection to huggingface.co. Or name a local file with --backbone.weights, "
-            "or start from random weights with --backbone.pretrained false"
+            " and the connection to huggingface.co. Or run `prepare` where there is one, name a local file with "
+            "--backbone.weights, or start from random weights with --backbone.pretrained false"
         )
         raise InputError(
             f"Cannot build the backbone {settings.name!r}: {first_line(error)}\nCheck {suspects}{hub * from_hub}."

@@ -1,0 +1,97 @@
+"""The `check-data` command: read the data as `fit` would, and say what is there and what is wrong."""
+
+import json
+import logging
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from jsonargparse import ArgumentParser
+from lightning import seed_everything
+
+from conceptlight.errors import InputError
+from conceptlight_cli import console
+from conceptlight_cli.config import Config
+from conceptlight_cli.signals import Signals
+from conceptlight_cli.summary import aligned
+from datamodules import ImageDataModule, file_checks, problems
+from datamodules.catalog import Catalog, Split
+from datamodules.problems import Problem
+
+log = logging.getLogger("conceptlight")
+
+_SPLITS: tuple[Split, ...] = ("train", "validation", "calibration", "test")
+
+
+def run(args: Sequence[str], signals: Signals) -> int:
+    """Returns 1 if `fit` would stop at one of the problems."""
+    console.quieten_libraries()
+    config = Config(args, "check-data", "Count and check the images that fit would use.", _add_options)
+    settings = config.build()
+    if settings.preview and settings.preview.suffix.lower() != ".png":
+        raise InputError(f"--preview writes a PNG file, so {settings.preview} must end in .png.")
+    seed_everything(settings.seed_everything, verbose=False)
+    catalog, found = Catalog([], []), list[Problem]()
+    with redirect_stdout(sys.stderr):  # Standard output holds the report alone.
+        data: ImageDataModule = settings.data
+        try:
+            data.prepare_data()
+            catalog, found = data.survey()
+            found += problems.of_alpha(catalog, settings.conformal.alpha)
+            found += file_checks.of_the_files(catalog, thorough=True)
+            if not any(problem.fatal for problem in found):
+                data.use(catalog)
+                config.pipeline(settings).check()
+        except InputError as error:
+            found.append(Problem("bad_input", True, str(error)))
+    found.sort(key=lambda problem: not problem.fatal)
+    print(json.dumps(_as_json(catalog, found), indent=2) if settings.json else _as_text(catalog, found))
+    if settings.preview and catalog.samples:
+        from conceptlight_cli.preview import draw_preview  # matplotlib is slow to import.
+
+        data.use(catalog)
+        draw_preview(data, settings.preview.expanduser())
+        print(f"Preview: {settings.preview}", file=sys.stderr if settings.json else sys.stdout)
+    return int(any(problem.fatal for problem in found))
+
+
+def _add_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="Print the report as JSON.")
+    parser.add_argument(
+        "--preview",
+        type=Path | None,
+        nargs="?",
+        const=Path("preview.png"),
+        help="Draw some images as the model will see them, in this PNG file or else in preview.png.",
+    )
+
+
+def _as_json(catalog: Catalog, found: Sequence[Problem]) -> dict[str, Any]:
+    counts = {split: catalog.counts(split).tolist() for split in _SPLITS}
+    return {
+        "classes": catalog.class_names,
+        **{split: sum(each) for split, each in counts.items()},
+        "per_class": {
+            name: {split: each[label] for split, each in counts.items()}
+            for label, name in enumerate(catalog.class_names)
+        },
+        "problems": [
+            {"kind": each.kind, "fatal": each.fatal, "message": each.message(None), "items": list(each.items)}
+            for each in found
+        ],
+    }
+
+
+def _as_text(catalog: Catalog, found: Sequence[Problem]) -> str:
+    counts = {split: each for split in _SPLITS if (each := catalog.counts(split)).any() or split != "validation"}
+    rows = [["", *counts]]
+    rows += [[name, *(f"{each[i]:,}" for each in counts.values())] for i, name in enumerate(catalog.class_names)]
+    rows += [[f"{len(catalog.class_names):,} classes", *(f"{each.sum():,}" for each in counts.values())]]
+    lines = [*aligned(rows), ""] if catalog.samples else []
+    for problem in found:
+        lines.append(f"{'error' if problem.fatal else 'warning'}: {problem.as_list()}")
+    stops = any(problem.fatal for problem in found)
+    verdict = "fit cannot run on this data." if stops else "fit can run." if found else "No problem was found."
+    return "\n".join([*lines, verdict]).encode(errors="backslashreplace").decode()

@@ -1,0 +1,161 @@
+"""What can be wrong with a dataset, and those problems that its list alone shows."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from conceptlight.arrays import Array
+from conceptlight.conformal.calibration import images_needed
+from conceptlight.errors import InputError, some_of
+from datamodules.catalog import Catalog
+
+log = logging.getLogger("conceptlight")
+
+_MOST_NAMED = 20
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One kind of thing that is wrong.
+
+    Attributes:
+        kind: A fixed name, for programs.
+        fatal: Whether `fit` stops at it.
+        template: The message, with <items> where those are named.
+        items: All the files, classes or groups that it concerns.
+    """
+
+    kind: str
+    fatal: bool
+    template: str
+    items: Sequence[str] = ()
+
+    def message(self, most_named: int | None = _MOST_NAMED) -> str:
+        named = some_of(self.items, most_named or len(self.items))
+        cut = " check-data lists them all." * (len(self.items) > (most_named or len(self.items)))
+        return self.template.replace("<items>", named) + cut
+
+    def as_list(self) -> str:
+        """With a line for each item."""
+        before, has_items, after = self.template.partition(": <items>.")
+        if not has_items:
+            return self.message(None)
+        return "\n  ".join([f"{before}.{after}", *self.items])
+
+
+def stop_or_warn(problems: Iterable[Problem]) -> None:
+    for problem in sorted(problems, key=lambda problem: not problem.fatal):
+        if problem.fatal:
+            raise InputError(problem.message())
+        log.warning("%s", problem.message(5))
+
+
+def of_the_list(catalog: Catalog, calibration_share: float, calibration_per_class: int | None) -> Iterator[Problem]:
+    """For a catalog whose splits are made."""
+    yield from _of_classes(catalog)
+    yield from _of_held_out(catalog, calibration_share, calibration_per_class)
+    if shared := _groups_in_two_splits(catalog):
+        yield Problem(
+            "group_in_two_splits",
+            True,
+            "These groups have images in two splits: <items>. Move each into one, or put all images in one split, "
+            "which is then divided by group.",
+            shared,
+        )
+    if catalog.skipped:
+        yield Problem("not_an_image", False, "Skipped, as no image within a class folder: <items>.", catalog.skipped)
+    if catalog.unreadable:
+        template = f"data.skip_unreadable leaves out {len(catalog.unreadable):,} images: <items>."
+        yield Problem("skipped_unreadable", False, template, catalog.unreadable)
+
+
+def of_alpha(catalog: Catalog, alpha: float) -> Iterator[Problem]:
+    if 0 < (n_calibration := len(catalog.of("calibration"))) < images_needed(alpha):
+        yield Problem(
+            "too_few_to_calibrate",
+            False,
+            f"conformal.alpha {alpha} needs {images_needed(alpha)} calibration images and there are {n_calibration}, "
+            "so every prediction set will hold every class. Calibrate on more images (data.calibration_share), or "
+            "raise conformal.alpha.",
+        )
+
+
+def _of_classes(catalog: Catalog) -> Iterator[Problem]:
+    if len(catalog.class_names) < 2:
+        yield Problem(
+            "one_class",
+            True,
+            "The data has only one class (<items>), and a classifier needs two or more. "
+            "Point data.root at the folder that holds all the class folders, or widen data.classes.",
+            catalog.class_names,
+        )
+    if untrained := _names(catalog, catalog.counts("train") == 0):
+        yield Problem(
+            "class_missing_from_train",
+            True,
+            "These classes have no training image: <items>. "
+            "Give them the same name in every split, or leave them out with data.classes.",
+            untrained,
+        )
+    if (counts := catalog.counts("validation")).any() and (unseen := _names(catalog, counts == 0)):
+        yield Problem(
+            "class_missing_from_validation", False, "These classes have no validation image: <items>.", unseen
+        )
+    spellings = defaultdict(list)
+    for name in catalog.class_names:
+        spellings[" ".join(name.casefold().replace("_", " ").split())].append(repr(name))
+    if alike := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
+        template = "These count as different classes: <items>. If they are one, spell them alike."
+        yield Problem("similar_class_names", False, template, alike)
+
+
+def _of_held_out(catalog: Catalog, share: float, per_class: int | None) -> Iterator[Problem]:
+    counts = catalog.counts("calibration") + catalog.counts("test")
+    if per_class is not None and catalog.has_groups():
+        template = "data.calibration_per_class would cut through the groups of data.group. Set it to null."
+        yield Problem("too_few_to_calibrate", True, template)
+    elif per_class is not None and counts.sum() >= 2 and (short := _names(catalog, counts <= per_class)):
+        yield Problem(
+            "class_too_small",
+            True,
+            f"data.calibration_per_class is {per_class}, which leaves no test image of: <items>. "
+            "Lower it, or set it to null to calibrate on a random share.",
+            short,
+        )
+    elif not (catalog.of("calibration") and catalog.of("test")):
+        unit = "group" if catalog.has_groups() else "image"
+        yield Problem(
+            "too_few_to_calibrate",
+            True,
+            f"There are no images to calibrate on: {counts.sum()} are held out of training, and calibrating and "
+            f"testing need one {unit} each at the least. Add {unit}s to the test split, or more to each class.",
+        )
+        return
+    if unseen := _names(catalog, counts == 0):
+        template = "These classes have no held-out image, so metrics and coverage say nothing of them: <items>."
+        yield Problem("class_missing_from_test", False, template, unseen)
+    enough = min(round(1 / share), 3)
+    if per_class is None and (small := _names(catalog, (counts > 0) & (counts < enough))):
+        yield Problem(
+            "class_too_small",
+            False,
+            f"These classes are too small to calibrate and test, with under {enough} held-out images: <items>. "
+            "Their own coverage may be far from the target. Add images.",
+            small,
+        )
+
+
+def _groups_in_two_splits(catalog: Catalog) -> list[str]:
+    """Calibration and test count as one here, since they are always divided by group."""
+    splits = defaultdict(set)
+    for sample in catalog.samples:
+        if sample.group is not None:
+            splits[sample.group].add(sample.split if sample.split in ("train", "validation") else "test")
+    return [f"{group} ({' and '.join(sorted(own))})" for group, own in sorted(splits.items()) if len(own) > 1]
+
+
+def _names(catalog: Catalog, which: Array) -> list[str]:
+    return [catalog.class_names[label] for label in np.flatnonzero(which)]

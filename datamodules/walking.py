@@ -1,0 +1,57 @@
+"""Finding the image files under a folder. Paths stay strings here: a million `Path` objects take half a gigabyte."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from conceptlight.errors import InputError
+from conceptlight.images import has_image_name, starts_like_an_image
+from datamodules.catalog import tidy_name
+
+Entry = os.DirEntry[str]
+
+_LITTER = re.compile(
+    r"\..*|__macosx|__pycache__|(eh)?thumbs\.db|desktop\.ini|icon\r|@eadir|lost\+found"
+    r"|\$recycle\.bin|system volume information|.*:zone\.identifier",
+    re.IGNORECASE,
+)
+
+
+def entries(folder: str | os.PathLike[str]) -> list[Entry]:
+    """In one order on every system, and without what file managers leave behind."""
+    try:
+        with os.scandir(folder) as listing:
+            kept = [entry for entry in listing if not _LITTER.fullmatch(entry.name)]
+    except OSError as error:
+        raise InputError(f"Cannot list {os.fspath(folder)} ({error.strerror}). Check its permissions.") from error
+    return sorted(kept, key=lambda entry: (tidy_name(entry.name), entry.name))
+
+
+def is_folder(entry: Entry) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError as error:
+        raise InputError(f"{entry.path} is a link that cannot be followed ({error.strerror}). Remove it.") from error
+
+
+def is_image(entry: Entry) -> bool:
+    """By its name, or else by its first bytes. A link to nothing counts, so that it is named among the unreadable."""
+    if entry.is_file():
+        return has_image_name(entry.name) or starts_like_an_image(entry.path)
+    return has_image_name(entry.name) and not Path(entry.path).exists()
+
+
+def files_under(folder: Entry) -> Iterator[Entry]:
+    """At any depth, through links too."""
+    top = Path(folder.path).resolve()
+    waiting, seen = [folder], set[Path]()
+    while waiting:
+        if not is_folder(entry := waiting.pop()):
+            yield entry
+            continue
+        real = Path(entry.path).resolve()
+        if real in seen or real in top.parents:
+            raise InputError(f"{entry.path} is a link to a folder that holds it or is listed already. Remove the link.")
+        seen.add(real)
+        waiting += reversed(entries(entry.path))
