@@ -13,6 +13,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import CheckpointIO
 
 from conceptlight import distributed
+from conceptlight.errors import InputError, some_of
 from conceptlight.files import replacing
 
 log = logging.getLogger("conceptlight")
@@ -27,12 +28,21 @@ class EpochCheckpoint(Checkpoint):
         self.folder = folder
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # `save_checkpoint` ends in a barrier, at which a slow disk would time the other ranks out.
+        checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+        distributed.on_first_rank(lambda: self._write(checkpoint))
+
+    def _write(self, checkpoint: dict[str, Any]) -> None:
         new = self.folder / ".new.ckpt.tmp"
-        trainer.save_checkpoint(new, weights_only=False)
-        if trainer.is_global_zero:
-            if (self.folder / _LAST).exists():
-                (self.folder / _LAST).replace(self.folder / _PREVIOUS)
-            new.replace(self.folder / _LAST)
+        AtomicCheckpointIO().save_checkpoint(checkpoint, new)
+        if refused := torch.serialization.get_unsafe_globals_in_checkpoint(new):
+            raise InputError(
+                f"A checkpoint would hold {some_of(sorted(refused))}, which cannot be loaded safely, so the run could "
+                "not be resumed. Make each of trainer.callbacks store only tensors and plain Python values."
+            )
+        if (self.folder / _LAST).exists():
+            (self.folder / _LAST).replace(self.folder / _PREVIOUS)
+        new.replace(self.folder / _LAST)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint["should_stop"] = bool(trainer.should_stop)  # Lightning forgets that a stage had stopped early.

@@ -105,4 +105,5 @@ def adopt_first_ranks_buffers(model: nn.Module) -> None:
     if _active():
         wait_for_all()
         for buffer in model.buffers():
-            dist.broadcast(buffer, src=0)
+            dist.broadcast(whole := buffer.contiguous(), src=0)  # NCCL takes no other.
+            buffer.copy_(whole)

@@ -18,7 +18,12 @@ from conceptlight import __version__
 from conceptlight.errors import InputError
 from conceptlight_cli.config_errors import refuse_what_slips_through, retell
 from conceptlight_cli.config_files import peek, shipped_configs, take_configs
-from conceptlight_cli.config_safety import importing_only_our_classes, is_from_a_run, refuse_unsafe_options
+from conceptlight_cli.config_safety import (
+    importing_only_our_classes,
+    is_from_a_run,
+    naming_foreign_files,
+    refuse_unsafe_options,
+)
 from conceptlight_cli.dotcbm_pipeline import DOTCBMPipeline
 from conceptlight_cli.pipeline import Pipeline
 from conceptlight_cli.qpm_pipeline import QPMPipeline
@@ -65,7 +70,7 @@ class Config:
             self._values = self._parse(files, overrides)
         except ArgumentError as error:
             raise InputError(self._file_at_fault(files, error) + self._retold(error)) from error
-        refuse_unsafe_options(flatten(self._values.as_dict()))
+        refuse_unsafe_options(self._values.as_dict())
         refuse_what_slips_through(self._values, self._parser.get_defaults())
         if not 0 <= self._values.seed_everything < 2**32:
             raise InputError(f"seed_everything must be from 0 to {2**32 - 1}, not {self._values.seed_everything}.")
@@ -89,12 +94,17 @@ class Config:
         return values
 
     def _parse(self, files: Sequence[Path], overrides: Sequence[str] = ()) -> Namespace:
-        return self._parser.parse_args([*(f"--config={file}" for file in files), *overrides])
+        args = []
+        for file in files:
+            args.append(f"--config={file}")
+            if file.name == "config.yaml" and (file.parent / "state.json").exists():
+                args.append(f"--run_dir={file.parent}")  # The folder may have been copied or moved.
+        return self._parser.parse_args([*args, *overrides])
 
     def _refuse_foreign_code(self, file: Path) -> None:
         try:
             with importing_only_our_classes():
-                self._parse([file])
+                values = self._parse([file])
         except (ArgumentError, ImportError) as error:
             if named := re.search(r"Importing '([^']+)' is not allowed", str(error)):
                 raise InputError(
@@ -102,6 +112,11 @@ class Config:
                     "Loading it runs its code. If you trust the file, pass --trust_config."
                 ) from error
             raise InputError(f"{file}: {self._retold(error)}") from error
+        if key := naming_foreign_files(values.as_dict()):
+            raise InputError(
+                f"{file} is a run's config, and its {key} could make another library open a file that runs code. "
+                "If you trust it, pass --trust_config."
+            )
 
     def _retold(self, error: Exception) -> str:
         known_keys = list(self._parser.get_defaults().keys())

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Collection, Mapping
 from pkgutil import resolve_name
 
@@ -24,10 +25,11 @@ def retell(complaint: str, known_keys: Collection[str], remedies: Mapping[str, s
         key = ".".join([*path, name]).replace("init_args.", "")
         if remedy := remedies.get(key) or remedies.get(key.partition(".")[0]):
             return f"{key} is not a setting here. {remedy}"
-        if classes := re.findall(r"class_path '([^']+)'", complaint):
-            known_keys = [
-                ".".join([*path, argument]) for argument in inspect.signature(resolve_name(classes[-1])).parameters
-            ]
+        classes = re.findall(r"class_path '([^']+)'", complaint)
+        # The complaint quotes the config, so nothing that it names is imported.
+        module, _, class_name = (classes or [""])[-1].rpartition(".")
+        if inspect.isclass(kind := getattr(sys.modules.get(module), class_name, None)):
+            known_keys = [".".join([*path, argument]) for argument in inspect.signature(kind).parameters]
             if key == "data.root" and "data.first" in known_keys:
                 return "data.root is not a setting of a union. Pass --data.first.root and --data.second.root."
             listing = f" `fit --data.help {classes[-1]}` lists them." if path[0] == "data" else ""

@@ -32,6 +32,8 @@ def take_configs(args: Sequence[str]) -> tuple[list[Path], list[str]]:
         option, has_value, value = arg.partition("=")
         if option in ("--config", "-c"):
             configs.append(_find(value if has_value else next(remaining, "")))
+        elif arg.startswith("-c"):
+            configs.append(_find(arg.removeprefix("-c")))
         else:
             _refuse_excess(value if arg.startswith("--") else arg, "A value on the command line")
             others.append(arg)

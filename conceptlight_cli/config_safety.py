@@ -1,7 +1,7 @@
 """Keeping a run folder safe to share: its config runs no one's code, and holds no one's secrets."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from conceptlight.errors import InputError
 from conceptlight_cli.config_files import peek
 
 _BESIDE_A_RUNS_CONFIG = ("state.json", "metrics.json", "model", "checkpoints")
-_SECRET = re.compile(r".*\.(options|dict_kwargs)\.(.*\.)?((use_auth_|hf_|access_)?token|api_key|password|secret)")
+_SECRET = re.compile(r".*\.((use_auth_|auth_|hf_|access_|api_|bot_)?token|api_key|password|(\w+_)?secret)")
 _RUNS_CODE = re.compile(r".*\.options\.(.*\.)?(weights_only|trust_remote_code)")
 
 
@@ -36,10 +36,29 @@ def importing_only_our_classes() -> Iterator[None]:
         _common.parsing_settings.update(before)
 
 
-def refuse_unsafe_options(settings: Iterable[tuple[str, Any]]) -> None:
-    """`options` go to other libraries as they are, and are stored in the run folder, the model and W&B."""
-    for key, value in settings:
-        if _SECRET.fullmatch(key) and isinstance(value, str):
-            raise InputError(f"{key} would be stored with the run. Remove it, and set HF_TOKEN or log in to the hub.")
+def naming_foreign_files(settings: Mapping[str, Any]) -> str | None:
+    """A key by which another library could be made to open a file. open_clip, for one, unpickles some."""
+    for key, value in _leaves(settings):
+        if isinstance(value, str) and (".options." in key or value.startswith(("hf-hub:", "local-dir:"))):
+            return key
+    return None
+
+
+def refuse_unsafe_options(settings: Mapping[str, Any]) -> None:
+    """Settings go to other libraries as they are, and are stored in the run folder, the model and W&B."""
+    for key, value in _leaves(settings):
+        if _SECRET.fullmatch(key) and isinstance(value, str) and not key.startswith("concept_set.parts."):
+            raise InputError(f"{key} would be stored with the run. Remove it, and use a variable such as HF_TOKEN.")
         if _RUNS_CODE.fullmatch(key):
             raise InputError(f"{key} could let a file of weights run code. Remove it, and use weights in safetensors.")
+
+
+def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Mapping):
+        for name, each in value.items():
+            yield from _leaves(each, f"{key}.{name}".removeprefix("."))
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from _leaves(each, key)
+    else:
+        yield key, value

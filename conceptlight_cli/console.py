@@ -54,6 +54,7 @@ def quieten_libraries() -> None:
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     logging.getLogger("lightning.pytorch.profilers").setLevel(logging.INFO)  # A profiler's report was asked for.
+    logging.getLogger("lightning.fabric.strategies.launchers").setLevel(logging.INFO)  # It tells of a killed rank.
     for message in _ROUTINE_WARNINGS:
         warnings.filterwarnings("ignore", message=message)
 

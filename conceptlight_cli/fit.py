@@ -124,6 +124,7 @@ class Fit:
         finished = all(stage.name in run.state.stages for stage in self.pipeline.stages)
         if not finished:
             run.write_config(self.resolved)
+            run.record_precision(trainers.precision)
         if self.data.skip_unreadable:
             run.record_skipped(catalog.unreadable)
 

@@ -36,7 +36,8 @@ log = logging.getLogger("conceptlight")
 _DENSE_FILE = "checkpoints/dense/weights.safetensors"
 _HEAD_FILE = "checkpoints/assign/head.safetensors"
 _OF_THE_DENSE_MODEL = re.compile(
-    r"training_images|data\.(image_size|class_weights.*)|backbone\..*|dense\.(?!from_run).*"
+    r"training_images|data\.(image_size|batch_size|augmentation|class_weights).*"
+    r"|backbone\..*|dense\.(?!from_run).*|trainer\..*"
 )
 
 
@@ -108,7 +109,7 @@ class QPMPipeline(Pipeline):
         if changes := differences(theirs, ours):
             raise InputError(
                 f"dense.from_run: the dense model of {source} is not this config's: {changes}. "
-                "Use that run's data, data.seed, backbone.* and dense.*, or leave dense.from_run out."
+                "Use that run's data, data.seed and these settings, or leave dense.from_run out."
             )
 
     def fetch_weights(self) -> None:

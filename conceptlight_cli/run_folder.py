@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import re
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,6 +22,8 @@ from conceptlight.errors import InputError, some_of
 from conceptlight.files import write_json, write_text
 from datamodules.catalog import tidy_name
 
+log = logging.getLogger("conceptlight")
+
 FORMAT_VERSION = 1
 
 # A root or a table may move, because what it holds is recognised by its fingerprint.
@@ -37,7 +40,8 @@ _FINGERPRINTS = {
     "backbone.weights": "the contents of backbone.weights differ",
 }
 _TRAINER_KEYS_THAT_MATTER = re.compile(
-    r"trainer\.((max|min)_(epochs|steps)|max_time|precision|limit_train_batches|accumulate_grad_batches|gradient_clip_.*|callbacks)"
+    r"trainer\.((max|min)_(epochs|steps)|max_time|precision|limit_train_batches|accumulate_grad_batches"
+    r"|gradient_clip_.*|callbacks.*|sync_batchnorm)"
 )
 
 
@@ -61,11 +65,13 @@ class RunState:
         settings: What the run was started with, from `settings_that_matter`.
         stages: The metrics of each finished stage.
         step: The last step that a finished stage logged.
+        precision: That of the last start, which by default follows the hardware.
     """
 
     settings: dict[str, Any]
     stages: dict[str, dict[str, float]] = field(default_factory=dict)
     step: int = 0
+    precision: str | None = None
     wandb_id: str = field(default_factory=lambda: secrets.token_hex(4))
     format_version: int = FORMAT_VERSION
 
@@ -133,6 +139,12 @@ class RunFolder:
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         write_text(self.path / "config.yaml", yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
+
+    def record_precision(self, precision: str) -> None:
+        if self.state.precision not in (None, precision):
+            log.warning("This run began in %s, and goes on in %s on this hardware.", self.state.precision, precision)
+        self.state.precision = precision
+        self._write_state()
 
     def record_skipped(self, images: Sequence[str]) -> None:
         write_text(self.skipped_images, "".join(f"{tidy_name(image)}\n" for image in images))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lightning import Callback, LightningDataModule, seed_everything
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import ProgressBar
 from torch import Tensor
 
 from callbacks.checkpoints import newest_whole_checkpoint
@@ -72,12 +73,11 @@ class StageRunner:
         data: LightningDataModule | None = None,
     ) -> None:
         """Fit `module` to the images or to `data`, going on from the stage's last finished epoch if there is one."""
-        if self.data.catalog.of("validation"):
-            callbacks = [KeepBestEpoch(), *callbacks]
+        validation = [KeepBestEpoch()] if self.data.catalog.of("validation") else []
         self.data.repeat_for(module.settings.min_steps)
         module.loss_weights = self.data.loss_weights()
         folder = self.run.stage_folder(self._stage)
-        trainer = self.trainers.new(epochs, callbacks, self.logger, folder)
+        trainer = self.trainers.new(epochs, validation, callbacks, self.logger, folder)
         checkpoint = distributed.on_first_rank(lambda: newest_whole_checkpoint(folder))
         try:
             trainer.fit(module, datamodule=data or self.data, ckpt_path=checkpoint, weights_only=True)
@@ -86,8 +86,9 @@ class StageRunner:
         except SystemExit as stop:  # Lightning's answer to a KeyboardInterrupt
             raise KeyboardInterrupt from stop
         if not module.has_trained:  # With no epoch left, Lightning skips the hooks that evaluate the final model.
-            for callback in callbacks:
-                callback.on_train_end(trainer, module.to(self.trainers.device))
+            for callback in trainer.callbacks:  # type: ignore[attr-defined]
+                if not isinstance(callback, ProgressBar):
+                    callback.on_train_end(trainer, module.to(self.trainers.device))
 
     def write(self, path: Path, tensors: Mapping[str, Tensor]) -> None:
         distributed.on_first_rank(lambda: write_tensors(path, dict(tensors)))

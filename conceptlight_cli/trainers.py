@@ -1,6 +1,7 @@
 """A new Trainer for each stage, all in one group of processes."""
 
 import logging
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,10 @@ class Trainers:
             if given[key] is not None and self.is_first_rank:
                 log.warning("trainer.%s has no effect: evaluation runs in callbacks, on whole splits.", key)
         self.precision = self._launcher.precision if given["precision"] else native_precision(self.device)
+        if self.device.type == "cuda" and given["deterministic"] is None and not given["benchmark"]:
+            # A GPU's fastest kernels add in a varying order. This is set here, for the stages with no Trainer too.
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            torch.use_deterministic_algorithms(True, warn_only=True)
 
     def launch(self) -> None:
         """Start the other ranks if that is ours to do, and connect them: not every stage has a Trainer."""
@@ -76,9 +81,12 @@ class Trainers:
         """A stage's epochs, under the cap of `trainer.max_epochs`."""
         return min(wanted, 1 if self.is_trial else self._max_epochs or wanted)
 
-    def new(self, epochs: int, callbacks: Sequence[Callback], logger: Logger | None, folder: Path) -> Trainer:
+    def new(
+        self, epochs: int, first: Sequence[Callback], last: Sequence[Callback], logger: Logger | None, folder: Path
+    ) -> Trainer:
+        """The user's callbacks run after `first`, which log what they monitor, and before `last`, which evaluate."""
         arguments = self._given()
-        callbacks = [*callbacks, OrderFreeFirstSum(), *arguments["callbacks"]]
+        callbacks = [*first, OrderFreeFirstSum(), *arguments["callbacks"], *last]
         if self.shows_progress and not any(isinstance(callback, ProgressBar) for callback in callbacks):
             callbacks.insert(0, EpochProgress())
         if arguments["enable_checkpointing"] is not False and not self.is_trial:
@@ -95,8 +103,6 @@ class Trainers:
         )
         if arguments["sync_batchnorm"] and not any(isinstance(plugin, LayerSync) for plugin in arguments["plugins"]):
             arguments["plugins"].append(SyncBatchNormWithActivations())
-        if self.device.type == "cuda" and arguments["deterministic"] is None and not arguments["benchmark"]:
-            arguments["deterministic"] = "warn"  # A GPU's fastest kernels add in a varying order.
         trainer = Trainer(**arguments)
         trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]  # see `signals`
         return trainer

@@ -2,6 +2,7 @@
 
 A rank's main thread may be deep in a collective or in the solver, and cannot be asked. So each rank has a thread that
 watches for these events, shares the first of them through the process group's store, and ends its process itself.
+It also keeps a pulse there, by which a neighbour notices that it was killed.
 """
 
 import json
@@ -26,6 +27,7 @@ from conceptlight_cli.signals import Signals
 _LOOK_EVERY_SECONDS = 0.2
 _WAIT_FOR_OTHERS_SECONDS = 3
 _WAIT_FOR_FIRST_RANK_SECONDS = 90
+_SILENT_SECONDS = 180  # A thread can be kept from running by a long call that holds the interpreter's lock.
 _PARENT = "CONCEPTLIGHT_LAUNCHED_BY"
 
 
@@ -57,6 +59,7 @@ class Watchdog:
             os.environ[_PARENT] = str(os.getpid())
         self._store: Any = None
         self._failure: _Ending | None = None
+        self._neighbours_pulse, self._silent_looks = 0, 0
         self._is_over = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
 
@@ -88,7 +91,9 @@ class Watchdog:
             told = "".join(traceback.format_exception(error)).strip()
             self._failure = _Ending(1, self.rank, f"Rank {self.rank} failed:\n{told}")
         self._thread.join()
-        distributed.gather(None)  # Rank 0 may host the store, so it stays until no one looks there any more.
+        self._count("done")
+        if self.rank == 0:  # It may host the store, so it stays until no one looks there any more.
+            self._wait_for("done", distributed.world_size(), _WAIT_FOR_FIRST_RANK_SECONDS)
         signal.set_wakeup_fd(-1)
         self._heard.close()
         self._wakeup.close()
@@ -97,7 +102,7 @@ class Watchdog:
         while not self._is_over.is_set():
             own = self._own_ending()
             try:
-                ending = self._first_ending(own) if self._store else own
+                ending = self._first_ending(own or self._neighbours_death()) if self._store else own
             except RuntimeError:  # The store has gone with the process that held it.
                 self._store, ending = None, own or self._orphaned()
             if ending:
@@ -109,6 +114,19 @@ class Watchdog:
         if number := next((number for number in numbers if number in self.signals), None):
             return _Ending(128 + number, self.rank)
         return self._orphaned() if self._parent and str(os.getppid()) != self._parent else self._failure
+
+    def _neighbours_death(self) -> _Ending | None:
+        """Looks are counted, not seconds, so that a job which was suspended as a whole goes on."""
+        neighbour = (self.rank + 1) % distributed.world_size()
+        self._store.add(f"pulse {self.rank}", 1)
+        pulse = self._store.add(f"pulse {neighbour}", 0)
+        self._silent_looks = self._silent_looks + 1 if pulse == self._neighbours_pulse else 0
+        self._neighbours_pulse = pulse
+        if self._silent_looks * _LOOK_EVERY_SECONDS < _SILENT_SECONDS:
+            return None
+        return _Ending(
+            1, self.rank, f"error: Rank {neighbour} has died, perhaps for lack of memory. {self.signals.advice}"
+        )
 
     def _orphaned(self) -> _Ending:
         return _Ending(1, self.rank, f"error: Rank {self.rank} has lost the other ranks. {self.signals.advice}")

@@ -1,6 +1,7 @@
 """Many CPU processes give what one gives, whoever starts them."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -13,6 +14,7 @@ from safetensors.torch import load_file
 
 from conceptlight import conformal
 from conceptlight.model_folder import read_model
+from conceptlight_cli import watchdog
 from tests.helpers import (
     CHECKOUT,
     SMALL_DEMO,
@@ -140,6 +142,17 @@ def test_an_error_on_one_rank_ends_all_and_is_shown_once(place):
     assert job.statuses == [1, 1, 1]
     assert (job.errors.count("Rank 2 failed"), job.errors.count("Traceback")) == (1, 1)
     assert job.errors.strip().endswith("ZeroDivisionError: a bug on one rank")
+
+
+def be_impatient():
+    watchdog._SILENT_SECONDS = 3
+
+
+def test_a_rank_that_is_killed_while_the_others_wait_ends_them():
+    faults = [Fault(SOLVER, be_impatient), Fault(SOLVER, partial(signal.raise_signal, signal.SIGKILL), rank=1)]
+    job = Job(*BRIEF, "--assign.restarts=2", ranks=2, faults=faults, slurm=True).wait()
+    assert job.statuses == [1, -signal.SIGKILL]
+    assert job.errors.startswith("error: Rank 1 has died")
 
 
 def test_a_mistake_that_the_first_rank_finds_is_all_that_is_shown():

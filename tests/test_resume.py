@@ -9,10 +9,18 @@ import time
 from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from lightning import Callback
 
-from tests.helpers import SMALL_DEMO, SMALL_DOTCBM_DEMO, read_metrics
+from tests.helpers import (
+    SMALL_DEMO,
+    SMALL_DOTCBM_DEMO,
+    assert_model_folder_reproduces_metrics,
+    read_metrics,
+    small_demo_data,
+)
 from tests.jobs import SOLVER, SPLITTER, STEP, Fault, Job, needs_linux, signal_and_hang, wait_until
 
 pytestmark = [needs_linux, pytest.mark.usefixtures("in_an_empty_folder")]
@@ -43,14 +51,15 @@ def calm(tmp_path_factory):
 def test_sigkill_at_random_moments(calm, arguments, ranks):
     """`benchmarks/kills.py` does this twenty times."""
     expected, seconds = calm(arguments, ranks)
-    rng = random.Random(ranks)
+    rng, statuses = random.Random(ranks), []
     for _ in range(2):
         (RUN / "config.yaml").unlink(missing_ok=True)
         job = Job(*arguments, *HERE, ranks=ranks)
         wait_until(lambda: (RUN / "config.yaml").exists() or (RUN / "metrics.json").exists())
-        time.sleep(rng.uniform(0.1, 0.4) * seconds)
+        time.sleep(rng.uniform(0.1, 0.35) * seconds)
         job.kill()
-        job.wait()
+        statuses += job.wait().statuses
+    assert -signal.SIGKILL in statuses
     Job(*arguments, *HERE, ranks=ranks).succeed()
     assert read_metrics(RUN) == expected
     assert list(RUN.rglob("*.tmp")) == []
@@ -142,6 +151,25 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(calm, damage):
     assert "last.ckpt is damaged" in job.errors
     assert ["epoch 1/3" in job.output, "epoch 2/3" in job.output] == [False, True]
     assert read_metrics(RUN) == calm(QPM)[0]
+
+
+def test_weights_that_a_users_callback_swaps_in_are_the_ones_calibrated_also_after_a_kill(calm):
+    averaging = ("--trainer.callbacks=lightning.pytorch.callbacks.EMAWeightAveraging", "--trainer.callbacks.decay=0.8")
+    arguments = (*QPM, *averaging, "--split.every_n_epochs=0")
+    assert Job(*arguments, *HERE, faults=[Fault(SPLITTER, DIE)]).wait().statuses == [-signal.SIGKILL]
+    Job(*arguments, *HERE).succeed()
+    assert read_metrics(RUN) == calm(arguments)[0]
+    assert_model_folder_reproduces_metrics(RUN, small_demo_data())
+
+
+class StoresNumPy(Callback):
+    def state_dict(self):
+        return {"best": np.float64(1)}
+
+
+def test_a_callback_that_would_make_the_checkpoints_unloadable_is_refused():
+    job = Job(*QPM, "--trainer.callbacks=tests.test_resume.StoresNumPy").wait()
+    assert re.match("error: A checkpoint would hold numpy.*trainer.callbacks", job.errors)
 
 
 def spoil(module, loss, *others):

@@ -8,6 +8,7 @@ import pytest
 import torch
 import yaml
 
+from callbacks.checkpoints import AtomicCheckpointIO
 from tests.helpers import SMALL_DEMO, fit, read_metrics
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
@@ -47,6 +48,8 @@ def test_a_checkpoint_runs_no_code(trick, planted, monkeypatch, capsys):
     named = {"_instantiator": planted, "_class_path": planted}
     extra = {"hyper_parameters": named, "datamodule_hyper_parameters": named}
     torch.save(torch.load(path) | (extra if trick == "hyperparameters" else {"x": RunsCodeWhenUnpickled()}), path)
+    if trick == "hyperparameters":
+        assert AtomicCheckpointIO().load_checkpoint(path).keys().isdisjoint(extra)
     monkeypatch.setenv("INTERRUPT_AT", "dense 1 2")
     assert fit(*arguments) == 130
     assert ("is damaged" in capsys.readouterr().err) == (trick == "pickle")
@@ -63,12 +66,40 @@ def test_a_runs_config_imports_only_our_classes(finished, planted, key, capsys):
         config["trainer"]["strategy" if key == "strategy" else "callbacks"] = {"class_path": planted}
     path = Path("copy.yaml") if key == "copied" else RUN / "config.yaml"
     path.write_text(yaml.safe_dump(config if key == "copied" else {k: config[k] for k in config.keys() - {"versions"}}))
-    assert fit("--config", path) == 2
-    assert "--trust_config" in capsys.readouterr().err
+    assert fit("--config", path) == fit(f"-c{path}") == 2
+    assert capsys.readouterr().err.count("--trust_config") == 2
     assert not MARK.exists()
     if key == "callbacks":
         assert fit("--config", path, "--trust_config", "--trainer.fast_dev_run=true") == 0
         assert MARK.exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"seed_everything": "Option 'a' is not accepted class_path 'planted.Thing'"}, "is not a setting"),
+        ({"backbone": {"options": {"checkpoint_path": "extra.bin"}}}, "--trust_config"),
+    ],
+)
+def test_nor_does_it_get_a_file_opened_in_a_roundabout_way(planted, change, words, capsys):
+    Path("copy.yaml").write_text(yaml.safe_dump({"versions": {}} | change))
+    assert fit("--config=copy.yaml") == 2
+    assert words in capsys.readouterr().err
+    assert not MARK.exists()
+
+
+def test_a_copied_runs_config_stands_for_the_copy(finished, capsys):
+    shutil.copytree(finished, RUN)
+    assert fit("--config", RUN / "config.yaml") == 0
+    assert capsys.readouterr().out.endswith("Run folder: run\n")
+
+
+def test_a_callbacks_token_is_refused(capsys):
+    Path("mine.yaml").write_text(
+        "trainer: {callbacks: [{class_path: tests.helpers.InterruptAt, dict_kwargs: {token: x}}]}"
+    )
+    assert fit(*DEMO, "--config=mine.yaml") == 2
+    assert "token would be stored" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("option", ["token=hf_madeUp", "weights_only=false", "trust_remote_code=true"])
@@ -91,6 +122,7 @@ def test_a_new_run_starts_from_anothers_dense_stage(finished, capsys):
         ("--seed_everything=1", "the training images or their labels differ"),
         ("--dense.lr=0.1", "dense.lr was"),
         ("--data.image_size=48", "data.image_size was"),
+        ("--trainer.max_steps=1", "trainer.max_steps was"),
         ("--dense.from_run=nowhere", "no finished dense stage"),
     ],
 )

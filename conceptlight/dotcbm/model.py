@@ -102,7 +102,7 @@ class DOTCBM(nn.Module):
         super().__init__()
         self.settings = settings
         self.finder = finder
-        table, (n_classes, n_concepts) = class_concepts.float(), class_concepts.shape
+        table, (n_classes, n_concepts) = class_concepts.float().contiguous(), class_concepts.shape
         temperature = settings.temperature if settings.concept_prior == "cooccurrence" else math.inf
         self.register_buffer("concept_embeddings", concept_embeddings.float())
         self.register_buffer("class_concepts", table)
