@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -26,11 +27,13 @@ MAX_PIXELS = 250_000_000
 if Image.MAX_IMAGE_PIXELS:  # Pillow refuses twice its limit, which by default is less than such a photograph.
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
-DECODING_ERRORS = (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error, NotImplementedError)
+DECODING_ERRORS = (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error, RuntimeError)
 # Pillow knows these by name, but cannot decode them or would start another program to.
 _NOT_DECODED = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
 _WITH_A_SIGNATURE = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "JPEG2000")
 _OF_PHONES = (".heic", ".heif")
+# These begin like a TIFF, of which Pillow would read the thumbnail. The JPEG of the same shot often lies beside them.
+_RAW = (".3fr", ".arw", ".cr2", ".dng", ".erf", ".iiq", ".nef", ".nrw", ".orf", ".pef", ".rw2", ".sr2", ".srw")
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -51,7 +54,7 @@ class UnreadableImageError(InputError):
 def open_image(path: FilePath, box: Box | None = None) -> Image.Image:
     """The file as an upright RGB image, or the part of it within `box`, which refers to the pixels as stored."""
     with _opened(path) as image:
-        return upright_rgb(image) if box is None else _to_rgb(image.crop(_inside(image, box)))
+        return upright_rgb(image) if box is None else _to_rgb(image).crop(_inside(image, box))
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
@@ -72,7 +75,16 @@ def check_decodes(path: FilePath) -> None:
     """Raises what `open_image` would. A JPEG is still read to its end, at a fraction of the cost."""
     with _opened(path) as image:
         image.draft(None, (1, 1))
-        _to_rgb(image)
+        image.load()
+        if image.mode not in ("RGB", "RGBA", "L", "P"):
+            _to_rgb(image)
+        if image.format in ("JPEG", "MPO") and _is_half_copied(Path(path).read_bytes()):
+            raise ValueError("image file is truncated and filled with zeros")
+
+
+def _is_half_copied(jpeg: bytes) -> bool:
+    """The decoder takes zeros for data, and misses no end marker after the last scan's start."""
+    return jpeg.endswith(bytes(16)) and jpeg.rfind(b"\xff\xd9") < jpeg.rfind(b"\xff\xda")
 
 
 def has_image_name(name: str) -> bool:
@@ -80,6 +92,8 @@ def has_image_name(name: str) -> bool:
 
 
 def starts_like_an_image(path: FilePath) -> bool:
+    if os.fspath(path).lower().endswith(_RAW):
+        return False
     try:
         Image.open(path, formats=[kind for kind in _WITH_A_SIGNATURE if kind in _formats()]).close()
     except Image.DecompressionBombError:
@@ -131,18 +145,28 @@ def _inside(image: Image.Image, box: Box) -> Box:
 def _to_rgb(image: Image.Image) -> Image.Image:
     """A new image in sRGB, laid on white where it is transparent."""
     profile, alpha = image.info.get("icc_profile"), None
-    if image.mode[0] in "IF":  # Pillow's own conversion clips deep pixels at 255 instead of scaling.
-        shares = np.asarray(image) / np.float32(1 if image.mode == "F" else 65535)
-        if not 0 <= shares.min() <= shares.max() <= 1:
-            raise ValueError("its pixels are neither 16-bit integers nor floats from 0 to 1")
-        image = Image.fromarray(np.rint(255 * shares).astype(np.uint8))
+    is_grey = image.mode[0] in "IFL" and image.mode != "LAB"
+    if image.mode[0] in "IF":
+        image = _in_8_bits(image)
     if image.has_transparency_data:
         image = image.convert("RGBA")
         alpha = image.getchannel("A")
-    if profile and (transform := _to_srgb(profile, mode := "CMYK" if image.mode == "CMYK" else "RGB")):
+    mode = "L" if is_grey else "CMYK" if image.mode == "CMYK" else "RGB"
+    if profile and (transform := _to_srgb(profile, mode)):
         image = transform.apply(image.convert(mode))
     rgb = image.convert("RGB")
     return rgb if alpha is None else Image.composite(rgb, Image.new("RGB", rgb.size, "white"), alpha)
+
+
+def _in_8_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep pixels at 255 instead of scaling them."""
+    tags = getattr(image, "tag_v2", {})
+    bits = tags.get(ExifTags.Base.BitsPerSample, [16])[0]
+    shares = np.asarray(image) / np.float32(1 if image.mode == "F" else 2**bits - 1)
+    if (image.mode != "F" and bits > 16) or not 0 <= shares.min() <= shares.max() <= 1:
+        raise ValueError("its pixels are neither unsigned integers of up to 16 bits nor floats from 0 to 1")
+    white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+    return Image.fromarray(np.rint(255 * (1 - shares if white_is_zero else shares)).astype(np.uint8))
 
 
 @lru_cache(maxsize=32)

@@ -93,5 +93,7 @@ def _as_text(catalog: Catalog, found: Sequence[Problem]) -> str:
     for problem in found:
         lines.append(f"{'error' if problem.fatal else 'warning'}: {problem.as_list()}")
     stops = any(problem.fatal for problem in found)
-    verdict = "fit cannot run on this data." if stops else "fit can run." if found else "No problem was found."
+    verdict = (
+        "fit cannot run on this data." if stops else "fit can use this data." if found else "No problem was found."
+    )
     return "\n".join([*lines, verdict]).encode(errors="backslashreplace").decode()

@@ -47,7 +47,7 @@ def retell(complaint: str, known_keys: Collection[str], remedies: Mapping[str, s
         expected = (
             re.sub(r"<class '([^']+)'>", r"\1", match["type"]).replace("NoneType", "null").replace("typing.Literal", "")
         )
-        return f"{'.'.join(path)} cannot be {match['value']!r}. It takes: {expected}."
+        return f"{'.'.join(path)} cannot be {match['value'][:200]!r}. It takes: {expected}."
     details = [line.strip() for line in complaint.splitlines() if line.strip() and "Parser key" not in line]
     return (f"{'.'.join(path)}: " if path else "") + " ".join(details[:6])
 

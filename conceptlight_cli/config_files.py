@@ -13,6 +13,7 @@ from conceptlight.errors import InputError, did_you_mean
 
 _MOST_CHARACTERS = 1_000_000
 _MOST_VALUES = 50_000
+_CHARACTERS_IN_A_VALUE = _MOST_CHARACTERS // _MOST_VALUES  # A longer one counts as several.
 _DEEPEST = 30
 
 
@@ -74,18 +75,19 @@ def _refuse_excess(text: str, source: str) -> None:
         raise InputError(
             f"{source} is longer than {_MOST_CHARACTERS:,} characters, so it is no config. Check the name."
         )
-    n_values, opened, sizes = 0, list[tuple[str | None, int]](), dict[str | None, float]()
+    size, opened, sizes = 0.0, list[tuple[str | None, float]](), dict[str | None, float]()
     with suppress(yaml.YAMLError):  # The parser reports it.
         for event in yaml.parse(text, Loader=yaml.SafeLoader):
             if isinstance(event, yaml.CollectionStartEvent):
-                opened.append((event.anchor, n_values))
+                opened.append((event.anchor, size))
                 sizes[event.anchor] = math.inf  # An alias within it would never end.
             elif isinstance(event, yaml.CollectionEndEvent):
                 anchor, before = opened.pop()
-                sizes[anchor] = n_values - before
-            size = sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-            n_values += int(min(size, _MOST_VALUES))
+                sizes[anchor] = size - before
+            elif isinstance(event, yaml.ScalarEvent):
+                sizes[event.anchor] = max(len(event.value) / _CHARACTERS_IN_A_VALUE, 1)
+            size += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent | yaml.ScalarEvent) else 1
             if len(opened) > _DEEPEST:
                 raise InputError(f"{source} is nested more than {_DEEPEST} levels deep. Flatten it.")
-            if n_values > _MOST_VALUES:
+            if size > _MOST_VALUES:
                 raise InputError(f"{source} stands for more than {_MOST_VALUES:,} values. Shorten it, or its aliases.")

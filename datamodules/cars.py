@@ -18,6 +18,7 @@ from datamodules.published import (
     not_found,
     read_class_folders,
 )
+from datamodules.walking import entries
 
 log = logging.getLogger("conceptlight")
 
@@ -90,7 +91,7 @@ class CarsDataModule(ImageDataModule):
         folders = ImageFolderDataModule(root=train.parent if train else root)
         folders._key = self._key
         self._refuse_boxes(root)
-        if not train:
+        if not train or not any(entry.name.lower().startswith(("test", "val")) for entry in entries(train.parent)):
             log.warning("%s has no train/ and test/, so a random share is held out and not the official one.", root)
         return folders._read(seed)
 

@@ -10,13 +10,14 @@ from datamodules.splits import SPLIT_NAMES, roles_of
 from datamodules.walking import Entry, entries, files_under, is_folder, is_image
 
 _TABLES = (".csv", ".json")
+_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)}|eval|holdout)(set|data|images)?(?![a-z])")
 
 
 def read_class_folders(root: Path) -> Catalog:
     top = entries(root)
     split_folders = _split_folders(root, [entry for entry in top if is_folder(entry)])
-    roles = roles_of(split_folders)
     listings = {name: entries(folder) for name, folder in split_folders.items()} or {"train": top}
+    roles = roles_of([name for name, listing in listings.items() if any(map(is_folder, listing))])
     classes = [(roles[name], entry) for name, listing in listings.items() for entry in listing if is_folder(entry)]
     used = {*split_folders.values(), *(entry for _, entry in classes)}
     # Tables beside the folders are labels, not lost images.
@@ -60,4 +61,4 @@ def _split_folders(root: Path, folders: Sequence[Entry]) -> dict[str, Entry]:
 
 
 def _looks_like_a_split(folder: Entry) -> bool:
-    return bool(re.search("train|test|val", folder.name.lower()))
+    return bool(_SPLIT_WORD.search(folder.name.lower()))

@@ -2,21 +2,25 @@
 
 import hashlib
 import os
+import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
 from conceptlight import distributed
-from conceptlight.images import UnreadableImageError, check_decodes
+from conceptlight.images import UnreadableImageError, check_decodes, frame_of
 from conceptlight.progress import progress_bar
 from datamodules.catalog import Catalog, ImageFile, file_of
 from datamodules.problems import Problem
 from datamodules.shortcut import OnPlainColour
 
 _FILES_AT_ONCE = 512
-_MOST_THREADS = 16
+_MOST_THREADS = 8
+_LARGE_PIXELS = 16_000_000
+_ONE_LARGE_IMAGE = threading.Lock()  # Each takes about 12 bytes a pixel while it is checked.
 
 Verdict = bytes | str
 """A digest of what a file holds, or why it cannot be read."""
@@ -43,6 +47,10 @@ def of_the_files(catalog: Catalog, *, thorough: bool) -> Iterator[Problem]:
             "The same image is in two splits, so accuracy and coverage will look too good: <items>. Remove the copies.",
             [" = ".join(f"{file.location} ({sample.split})" for sample, file in each) for each in shared],
         )
+    if torn := [each for each in alike if len({sample.label for sample, _ in each}) > 1]:
+        template = "The same image is in two classes: <items>. Keep it in one."
+        named = [" = ".join(file.location for _, file in each) for each in torn]
+        yield Problem("image_in_two_classes", False, template, named)
     masked = [sample.picture for sample in catalog.samples if isinstance(sample.picture, OnPlainColour)]
     for picture in progress_bar("checking masks", masked, unit="image"):
         picture.annotation.mask()
@@ -70,10 +78,12 @@ def _verdicts(files: Sequence[ImageFile], thorough: bool) -> Iterator[Verdict]:
 
 def _verdict(file: ImageFile, thorough: bool) -> Verdict:
     try:
-        if thorough:
-            image = file.open()
-            return hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
-        check_decodes(file.location)
-        return hashlib.sha256(repr(file.box).encode() + file.path.read_bytes()).digest()
+        _, _, width, height = frame_of(file.location)
+        with _ONE_LARGE_IMAGE if width * height > _LARGE_PIXELS else nullcontext():
+            check_decodes(file.location)
+            if thorough:
+                image = file.open()
+                return hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
+            return hashlib.sha256(repr(file.box).encode() + file.path.read_bytes()).digest()
     except UnreadableImageError as error:
         return f"{file.location} ({error.reason})"

@@ -15,6 +15,7 @@ from datamodules.class_folders import read_class_folders
 from datamodules.folder_labels import FolderAnnotation, read_keypoints
 from datamodules.label_table import open_label_table, read_label_table
 from datamodules.tables import Table
+from datamodules.walking import entries
 
 log = logging.getLogger("conceptlight")
 
@@ -61,7 +62,8 @@ class ImageFolderDataModule(ImageDataModule):
         given = root or labels or Path()
         if labels or given.is_file():
             return given.parent, given
-        return given, given / _LABEL_TABLE if (given / _LABEL_TABLE).is_file() else None
+        listing = entries(given) if given.is_dir() else []
+        return given, next((Path(entry) for entry in listing if entry.name.lower() == _LABEL_TABLE), None)
 
     def _read(self, seed: int) -> Catalog:
         root, labels = self._places()
@@ -82,6 +84,12 @@ class ImageFolderDataModule(ImageDataModule):
             catalog = self._annotated(catalog, root)
         if catalog.of("held_out"):
             return catalog
+        tops = {_from_root(file, root).partition("/")[0].lower() for file in catalog.files()} if table else set()
+        if len(tops & splits.SPLIT_NAMES.keys()) > 1:
+            log.warning(
+                "%s has no split column, so the folders that its paths name are not kept apart. Add one.", labels
+            )
+        log.info("There is no test split, so %.0f%% of each class is held out, by seed.", 100 * self.held_out_share)
         return splits.move_within_classes(catalog, "train", "held_out", splits.share_of(self.held_out_share), seed)
 
     def _grouped_by_path(self, catalog: Catalog, root: Path, table: Table | None) -> Catalog:
@@ -122,4 +130,4 @@ def _from_root(file: ImageFile, root: Path) -> str:
 def _group_in(path: str, pattern: re.Pattern[str]) -> str:
     """What the pattern's brackets hold, or with none, all that it matches."""
     match = pattern.search(path)
-    return sys.intern(" ".join(filter(None, match.groups())) or match[0]) if match else ""
+    return sys.intern((" ".join(filter(None, match.groups())) or match[0]).casefold()) if match else ""

@@ -23,7 +23,7 @@ def open_label_table(path: Path, key: str) -> Table:
 
 def read_label_table(table: Table, root: Path, group_column: int | None) -> Catalog:
     """Relative paths start at `root`."""
-    columns = [*table.columns, table.column("split", "subset", "set"), group_column]
+    columns = [*table.columns, _split_column(table), group_column]
     find, rows = _Finder(root), dict[str, tuple[int, str, str, str]]()
     for line, cells in table.rows():
         if empty := [table.header[column] for column in columns if column is not None and not cells[column]]:
@@ -33,7 +33,7 @@ def read_label_table(table: Table, root: Path, group_column: int | None) -> Cata
             raise InputError(f"{table.path}, line {line}: the split must be train, val or test, not {split[:40]!r}.")
         if (path := find(name)) in rows:
             raise InputError(f"{table.path}, lines {rows[path][0]} and {line}: {name} stands twice. Keep one row.")
-        rows[path] = line, _as_name(label), SPLIT_NAMES[split.lower() or "train"], _as_name(group)
+        rows[path] = line, _as_name(label), SPLIT_NAMES[split.lower() or "train"], _as_name(group.casefold())
 
     names = sorted({label for _, label, _, _ in rows.values()})
     labels, roles = {name: label for label, name in enumerate(names)}, roles_of({row[2] for row in rows.values()})
@@ -42,6 +42,17 @@ def read_label_table(table: Table, root: Path, group_column: int | None) -> Cata
         _, label, split, group = rows.pop(path)
         samples.append(Sample(ImageFile(path), labels[label], roles[split], group=group or None))
     return Catalog(names, samples)
+
+
+def _split_column(table: Table) -> int | None:
+    """By its heading, or else by holding nothing but the names of splits, as "partition" or "usage" may."""
+    if (named := table.column("split")) is not None:
+        return named
+    candidates = set(range(len(table.header))) - set(table.columns)
+    for _, cells in table.rows():
+        if not (candidates := {column for column in candidates if cells[column].lower() in SPLIT_NAMES}):
+            break
+    return min(candidates, default=None)
 
 
 def _as_name(cell: str) -> str:

@@ -131,7 +131,7 @@ def _of_held_out(catalog: Catalog, share: float, per_class: int | None) -> Itera
             "too_few_to_calibrate",
             True,
             f"There are no images to calibrate on: {counts.sum()} are held out of training, and calibrating and "
-            f"testing need one {unit} each at the least. Add {unit}s to the test split, or more to each class.",
+            f"testing need one {unit} each at the least. Add {unit}s to the test split, or raise data.held_out_share.",
         )
         return
     if unseen := _names(catalog, counts == 0):

@@ -44,12 +44,20 @@ class Table:
         width = len(self.header)
         for line, cells in self._lines():
             if line > self._header_line and cells != self.header:  # Joined files repeat it.
+                if any(self._holds_rows(cell) for cell in cells if "\n" in cell or "\r" in cell):
+                    raise InputError(
+                        f"{self.path}, before line {line}: a quote is opened, and takes in the rows after it. "
+                        "Close or remove it."
+                    )
                 if any(cells[width:]):
                     raise InputError(
                         f"{self.path}, line {line} has more cells than the header. "
                         f"Put quotes around a value with {self._delimiter!r} in it."
                     )
                 yield line, cells + [""] * (width - len(cells))
+
+    def _holds_rows(self, cell: str) -> bool:
+        return any(text.count(self._delimiter) >= len(self.header) - 1 for text in cell.splitlines()[1:])
 
     def _matches(self, *headings: str) -> list[int]:
         own = [_plain(cell) for cell in self.header]

@@ -65,7 +65,13 @@ class UnionDataModule(ImageDataModule):
             f"{origin}: {name}" if name in shared else name
             for origin, name in zip(origins, first.class_names + second.class_names, strict=True)
         ]
-        shifted = [sample._replace(label=sample.label + len(first.class_names)) for sample in second.samples]
+        shifted = [
+            # Both may number their patients from 1.
+            sample._replace(
+                label=sample.label + len(first.class_names), group=sample.group and f"{self.names[1]}: {sample.group}"
+            )
+            for sample in second.samples
+        ]
         parts, left_out = {**first.parts, **second.parts}, [*first.left_out, *second.left_out]
         skipped = [*first.skipped, *second.skipped]
         return Catalog(names, first.samples + shifted, origins, parts=parts, left_out=left_out, skipped=skipped)

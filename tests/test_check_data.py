@@ -1,6 +1,7 @@
 """`check-data`, and what `fit` does about the same problems."""
 
 import json
+import resource
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from PIL import Image
 
 from conceptlight_cli import main
 from tests.helpers import TINY, fit, read_metrics, write_class_folders, write_image
+from tests.jobs import Fault, Job, needs_linux
+from tests.test_own_data import png_header
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
@@ -67,6 +70,7 @@ def test_every_problem_is_reported_although_fit_could_not_run(check, capsys):
     (copies,) = found.pop("image_in_two_splits")
     assert copies.startswith("images/train/a/train0.png (train) = images/test/b/copy.bmp")
     assert found == {
+        "image_in_two_classes": ["images/train/a/train0.png = images/test/b/copy.bmp"],
         "class_missing_from_train": ["only-held-out"],
         "class_missing_from_test": ["A"],
         "class_too_small": ["only-held-out"],
@@ -77,7 +81,15 @@ def test_every_problem_is_reported_although_fit_could_not_run(check, capsys):
     assert main(["check-data", *FOLDER, "--preview"]) == 1
     text = capsys.readouterr().out
     assert all(name in text for name in [*damaged, "5 classes", "fit cannot run"])
-    assert np.asarray(Image.open("preview.png")).std() > 10
+
+
+def test_the_preview_shows_each_classes_pixels(capsys):
+    colours = {"a": (250, 10, 10), "b": (10, 250, 10), "c": (10, 10, 250)}
+    for name, colour in colours.items():
+        Image.new("RGB", (30, 10), colour).save(ROOT / "train" / name / "0.png")
+    assert main(["check-data", *FOLDER, "--preview=sheet.png"]) == 0
+    sheet = np.asarray(Image.open("sheet.png").convert("RGB"))
+    assert min((sheet == colour).all(axis=2).sum() for colour in colours.values()) > 128 * 128
 
 
 @pytest.mark.parametrize(
@@ -125,6 +137,7 @@ LAUGHS = "a0: &a0 [x, x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a
         pytest.param("#" * 2_000_000, "longer than", id="long"),
         pytest.param("data: " + "[" * 200_000, "nested more than", id="deep"),
         pytest.param(LAUGHS, "stands for more than", id="aliases"),
+        pytest.param("data: [&a " + "x" * 20_000 + ", *a" * 2000 + "]", "stands for more than", id="long aliases"),
         pytest.param("data: &itself [*itself]", "stands for more than", id="endless"),
     ],
 )
@@ -134,3 +147,23 @@ def test_an_excessive_config_is_refused_before_it_is_built(content, words, capsy
     assert f"mine.yaml {'is ' * ('stands' not in words)}{words}" in capsys.readouterr().err
     assert fit(*FOLDER, "--data.classes", content) == 2
     assert words in capsys.readouterr().err
+
+
+def cap_memory():
+    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (in_use + (700 << 20),) * 2)
+
+
+@needs_linux
+def test_what_is_excessive_is_refused_under_a_memory_cap():
+    def error(*arguments):
+        job = Job(*arguments, faults=[Fault("conceptlight_cli.config:take_configs", cap_memory)]).wait()
+        assert job.statuses == [2], job.errors
+        return job.errors
+
+    Path("mine.yaml").write_text(LAUGHS)
+    assert "stands for more than" in error("--config=mine.yaml")
+    (ROOT / "train/a/bomb.png").write_bytes(png_header(21_000, 21_000))
+    assert "bomb.png (it is over the limit" in error(*BRIEF)
+    (ROOT / "train/a/loop").symlink_to("..")
+    assert "loop is a link" in error(*BRIEF)

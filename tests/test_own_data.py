@@ -11,7 +11,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageOps, features
 
 from conceptlight import InputError
 from conceptlight.images import MAX_PIXELS, check_decodes, frame_of, open_image
@@ -43,6 +43,8 @@ def odd_images():
     yield "grey.PNG", Image.fromarray(grey[:, :, 0]), {}, grey.repeat(3, axis=2)
     yield "deep.png", Image.fromarray(257 * grey[:, :, 0].astype(np.uint16)), {}, grey.repeat(3, axis=2)
     yield "deep.tif", Image.fromarray((257 * grey[:, :, 0].astype(np.uint16)).astype(">u2")), {}, grey.repeat(3, axis=2)
+    inverted = Image.fromarray(257 * (255 - grey[:, :, 0].astype(np.uint16)))
+    yield "film.tif", inverted, {"tiffinfo": {262: 0}}, grey.repeat(3, axis=2)
     yield "bits.pbm", Image.fromarray(grey[:, :, 0] > 127), {}, np.uint8(255) * (grey > 127).repeat(3, axis=2)
     palette = Image.fromarray(rgb).quantize(16)
     colours = np.array(palette.getpalette(), np.uint8).reshape(-1, 3)[np.asarray(palette)]
@@ -99,6 +101,33 @@ def test_a_cmyk_jpeg_from_a_camera_held_upright(tmp_path):
     assert shown.shape == (32, 16, 3)
 
 
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "GIF", "AVIF"])
+@pytest.mark.filterwarnings("ignore")
+def test_a_damaged_file_is_read_or_named_and_never_a_traceback(tmp_path, kind):
+    if kind == "AVIF" and "avif" not in features.get_supported_modules():
+        pytest.skip("This Pillow has no AVIF.")
+    rng, n_named = np.random.default_rng(0), 0
+    Image.fromarray(picture(0)).save(path := tmp_path / "image.jpg", kind)
+    whole = path.read_bytes()
+    for place in rng.integers(len(whole), size=60):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x55]) + whole[place + 1 : -1 if place % 4 else place])
+        try:
+            open_image(path)
+        except InputError:
+            n_named += 1
+    assert n_named
+
+
+def test_a_jpeg_that_was_copied_half_way_is_truncated_but_a_padded_one_is_not(tmp_path):
+    write_image(path := tmp_path / "image.jpg", size=(200, 200))
+    whole = path.read_bytes()
+    path.write_bytes(whole + bytes(500))
+    check_decodes(path)
+    path.write_bytes(whole[: len(whole) // 2] + bytes(10 * len(whole)))
+    with pytest.raises(InputError, match="filled with zeros"):
+        check_decodes(path)
+
+
 def png_header(width, height):
     """A file that claims this size, and holds next to nothing."""
     Image.new("1", (1, 1)).save(buffer := io.BytesIO(), "PNG")
@@ -127,8 +156,9 @@ def test_links_that_go_round_or_twice_are_refused(tmp_path, target):
         contents(tmp_path)
 
 
-def test_a_pipe_is_not_opened(tmp_path, caplog):
+def test_a_pipe_is_not_opened_nor_a_raw_files_thumbnail_used(tmp_path, caplog):
     write_class_folders(tmp_path, "ab", 9)
+    Image.new("RGB", (4, 4)).save(tmp_path / "a/shot.NEF", "TIFF")
     os.mkfifo(tmp_path / "a/pipe.png")
     assert len(contents(tmp_path)[1]) == 18
     assert "pipe.png" in caplog.text
@@ -170,6 +200,7 @@ class TestLabelTable:
             table(delimiter=";", end="\r\n").encode("utf-8-sig"),
             table(delimiter="\t").encode("utf-16"),
             ("sep=;\nMy images, 2026;;\n;;\n" + table(delimiter=";", end="\n;;\n\n")).encode(),
+            table([(*row, "Base") for row in ROWS], "path,label,partition,set").encode(),
             table().replace("/", "\\").encode(),
             unicodedata.normalize("NFD", table()).encode(),
             table(
@@ -206,6 +237,7 @@ class TestLabelTable:
             (table([*ROWS, ROWS[0]]), "lines 2 and 29: .* stands twice"),
             (table() + "\nx.png,a, b,train", "line 29 has more cells than the header"),
             (table(header="path,label,label"), "two columns named 'label'"),
+            ('path,label,notes\n1.png,a,"blurry\n2.png,a,\n3.png,b,', "a quote is opened"),
             (table([]), "lists no image"),
             (table(ROWS[18:]), "no training image"),
         ],
