@@ -54,6 +54,7 @@ def test_metrics_hold_every_model_and_measure(first_run):
     metrics = read_metrics(first_run.path)
     measures = [
         "accuracy",
+        "balanced_accuracy",
         "nll",
         *map("_".join, itertools.product(("thr", "aps"), ("fuzziness", "ace", "coverage", "set_size"))),
     ]
@@ -75,7 +76,7 @@ def test_the_terminal_shows_the_table_the_folder_and_no_warning(first_run):
     lines, metrics = first_run.stdout.splitlines(), read_metrics(first_run.path)
     for name in ("Dense", "QPM", "MonoQPM"):
         row = next(line.split() for line in lines if line.startswith(name))
-        assert (row[1], row[6]) == (
+        assert (row[1], row[7]) == (
             f"{metrics[f'{name.lower()}/accuracy']:.1%}",
             f"{metrics[f'{name.lower()}/aps_fuzziness']:.3f}",
         )
