@@ -209,11 +209,11 @@ class StagedWandbLogger(WandbLogger):
             if not finished.is_set():
                 self._warn("it did not finish in time")
             _stop_service()
-            if not finished.is_set():
-                wandb_parts.mend(part)
-                if is_online:
-                    with suppress(OSError):
-                        wandb_parts.mark_unsent(part)
+            if wandb_parts.mend(part):  # On a full disk, W&B stops writing and tells no one.
+                self._warn("its log was cut short")
+            if is_online and not finished.is_set():
+                with suppress(OSError):
+                    wandb_parts.mark_unsent(part)
             say_how_to_upload(self._folder)
 
 

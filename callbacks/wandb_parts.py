@@ -51,16 +51,17 @@ def sync_command(run_folder: Path) -> str | None:
     return shlex.join(["wandb", "sync", *options, *map(str, parts)]) if parts else None
 
 
-def mend(log: Path) -> None:
+def mend(log: Path) -> bool:
     """Undo what a kill or a full disk leaves, since `wandb sync` drops every later part when it meets either.
 
-    Half a record at the end is cut off, and a log that ends before it names its run is set aside.
+    Half a record at the end is cut off, and a log that ends before it names its run is set aside. Returns whether
+    either was done.
     """
     with suppress(OSError):
         n_records = end = 0
         with log.open("rb") as file:
             if not _SIGNATURE.startswith(file.read(len(_SIGNATURE))):
-                return
+                return False
             position, size = file.tell(), log.stat().st_size
             while len(header := file.read(_CHUNK.size)) == _CHUNK.size:
                 _, length, kind = _CHUNK.unpack(header)
@@ -74,3 +75,5 @@ def mend(log: Path) -> None:
             log.rename(log.with_suffix(".empty"))
         elif end < size:
             os.truncate(log, end)
+        return n_records < 2 or end < size
+    return False

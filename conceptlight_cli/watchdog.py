@@ -55,8 +55,7 @@ class Watchdog:
         self.speaks_for_node = speaks_for_node
         self.last_words: list[Callable[[], None]] = []
         self._parent = None if starts_others or os.name != "posix" else os.environ.get(_PARENT)
-        if starts_others:
-            os.environ[_PARENT] = str(os.getpid())
+        self._starts_others = starts_others
         self._store: Any = None
         self._failure: _Ending | None = None
         self._neighbours_pulse, self._silent_looks = 0, 0
@@ -64,6 +63,8 @@ class Watchdog:
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
 
     def __enter__(self) -> Self:
+        if self._starts_others:
+            os.environ[_PARENT] = str(os.getpid())
         # A Python handler runs only when the main thread is between two calls. This socket is written to at once.
         self._heard, self._wakeup = socket.socketpair()
         self._wakeup.setblocking(False)
@@ -75,6 +76,7 @@ class Watchdog:
     def connect(self) -> None:
         """Call it once the process group is up."""
         self._store = distributed.open_store()
+        os.environ.pop(_PARENT, None)  # A later child is no rank.
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error is None:

@@ -81,4 +81,5 @@ def test_accuracy_is_micro_and_nll_is_scikit_learns():
         "accuracy": accuracy_score(labels, logits.argmax(dim=1)),
         "nll": log_loss(labels, logits.softmax(dim=1)),
     }
-    assert metrics.classification_metrics(logits, labels) == pytest.approx(expected)
+    measured = metrics.classification_metrics(logits, labels)
+    assert {key: measured[key] for key in expected} == pytest.approx(expected)

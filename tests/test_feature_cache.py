@@ -26,9 +26,12 @@ def root(tmp_path):
 
 @pytest.fixture
 def encoded_counts(monkeypatch):
+    def n_real(images):
+        return int(images.flatten(1).any(dim=1).sum())  # Black images fill the last batch.
+
     counts, forward = [], ImageEncoder.forward
     monkeypatch.setattr(
-        ImageEncoder, "forward", lambda self, images: counts.append(len(images)) or forward(self, images)
+        ImageEncoder, "forward", lambda self, images: counts.append(n_real(images)) or forward(self, images)
     )
     return counts
 
@@ -107,7 +110,7 @@ def test_an_interrupted_fill_keeps_its_finished_shards(root, monkeypatch, encode
         with pytest.raises(KeyboardInterrupt):
             filled(root)
     data = filled(root)
-    assert sum(encoded_counts) == N_IMAGES + 4
+    assert (encoded_counts[0], sum(encoded_counts)) == (16, N_IMAGES)
     assert_serves_what_the_encoder_gives(data)
 
 

@@ -291,13 +291,13 @@ def test_no_key_or_token_lands_in_the_run_folder(server, folder, tmp_path, monke
     server.fault = "refuses"
     whole_part(folder, "online", [1])
     server.fault = None
-    with part(folder, "offline", [2]) as logger:
-        logger.log_picture_table("pictures", ["picture"], [[Image.new("RGB", (4, 4))]])
+    whole_part(folder, "offline", [2])
     upload(caplog.text)
     assert_has_rows(server, range(3))
+    with part(folder, "offline") as logger:  # The stand-in server takes no tables.
+        logger.log_picture_table("pictures", ["picture"], [[Image.new("RGB", (4, 4))]])
     assert server.keys == {KEY}
-    assert [path for path in folder.rglob("*") if path.is_symlink()] == []
-    for path in filter(Path.is_file, folder.rglob("*")):
+    for path in filter(Path.is_file, folder.rglob("*")):  # Through W&B's link to its debug log too, as zip would.
         assert not any(secret.encode() in path.read_bytes() for secret in (KEY, TOKEN)), path
 
 
