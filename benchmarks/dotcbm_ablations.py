@@ -22,11 +22,6 @@ ROWS = {
     "Transport and priors": _NO_ORTHOGONALITY,
     "Full": [],
     "Full, keypoints on 20 images": ["--keypoints.images=20"],
-    "Keypoint loss alone": ["--keypoints.images=20", "--keypoints.prior_share=0"],
-    "Rollout prior": ["--bottleneck.patch_prior=rollout"],
-    "Dot-product prior": ["--bottleneck.patch_prior=dot_product"],
-    "Printed patch prior": ["--bottleneck.patch_prior=printed"],
-    "Printed orthogonality": ["--concepts.orthogonality=printed"],
     "Printed activation": ["--bottleneck.activation=printed"],
 }
 _COLUMNS = {

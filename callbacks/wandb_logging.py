@@ -46,6 +46,7 @@ class WandbSettings:
             return self.mode
         import wandb
 
+        _keep_the_key_out_of_the_logs()
         # W&B's own settings know of WANDB_MODE and of `wandb offline`.
         try:
             mode = self.mode or wandb.setup(wandb.Settings(silent=True)).settings.mode
@@ -129,6 +130,7 @@ class StagedWandbLogger(WandbLogger):
     def _start(self, mode: str) -> Any:
         import wandb
 
+        _keep_the_key_out_of_the_logs()
         wandb.setup(wandb.Settings(silent=True))
         settings = wandb.Settings(
             console="off",
@@ -220,6 +222,13 @@ class StagedWandbLogger(WandbLogger):
 def say_how_to_upload(run_folder: Path) -> None:
     if command := wandb_parts.sync_command(run_folder):
         log.info("W&B does not have all of this run yet. To upload: %s", command)
+
+
+def _keep_the_key_out_of_the_logs() -> None:
+    """Call it before W&B's service starts."""
+    for name in ("WANDB_DEBUG", "WANDB_CORE_DEBUG"):
+        if os.environ.pop(name, None):
+            log.warning("%s is ignored: W&B would write your key to its logs in the run folder.", name)
 
 
 def _finish(run: Any, exit_code: int, finished: threading.Event) -> None:
