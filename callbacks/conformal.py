@@ -35,7 +35,7 @@ class ConformalSettings:
 class ConformalEvaluation(PeriodicEvaluation):
     """Calibrates on the calibration images and measures on the test images. Nothing is selected by the result.
 
-    Given `splitting`, which must come earlier among the callbacks, it also evaluates the split model whenever the
+    Given `splitting`, which must come earlier among the callbacks, it also evaluates the split models whenever the
     concepts are those of the current weights.
 
     Attributes:
@@ -53,8 +53,9 @@ class ConformalEvaluation(PeriodicEvaluation):
         self.calibration = calibration = predict_split(trainer, "calibration")
         test = predict_split(trainer, "test")
         logits = {module.name: (calibration.logits, test.logits)}
-        if self.splitting and (split := self.splitting.split) and self.splitting.step == trainer.global_step:
-            logits[self.splitting.splitter.name] = (split.logits(calibration.features), split.logits(test.features))
+        if self.splitting and self.splitting.step == trainer.global_step:
+            for name, split in self.splitting.splits.items():
+                logits[name] = split.logits(calibration.features), split.logits(test.features)
         results = {
             name: self._measure(calibration_logits, calibration.labels, test_logits, test.labels)
             for name, (calibration_logits, test_logits) in logits.items()

@@ -1,5 +1,6 @@
 """A QPM whose features are split into concepts, and the logits that follow from it."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self, overload
 
@@ -33,6 +34,12 @@ class ConceptSplit:
         assignment = to_numpy(assignment, bool)
         n_features = assignment.shape[1]
         return cls(assignment, np.arange(n_features), np.zeros(n_features, np.float32))
+
+    @classmethod
+    def of_owners(cls, owners: Sequence[Array], features: Array, left_whole: Mapping[int, str] | None = None) -> Self:
+        """From each feature's bool [C, its concepts], and the training images' `features` [N, K]."""
+        concept_feature = np.repeat(np.arange(len(owners)), [owns.shape[1] for owns in owners])
+        return cls(np.hstack(owners), concept_feature, features.min(axis=0), dict(left_whole or {}))
 
     @property
     def assignment(self) -> Array:

@@ -10,14 +10,18 @@ from torchmetrics.functional.classification import multiclass_accuracy
 from conceptlight.arrays import Array
 from conceptlight.concepts import ConceptSplit
 
+_TOP_K = (2, 5, 10, 20)
+
 
 def classification_metrics(logits: Tensor, labels: Tensor) -> dict[str, float]:
     accuracy = partial(multiclass_accuracy, logits.argmax(dim=1), labels, num_classes=logits.shape[1])
+    ranks = (logits.argsort(dim=1, descending=True, stable=True) == labels[:, None]).int().argmax(dim=1)
     return {
         "accuracy": accuracy(average="micro").item(),
         # torchmetrics' macro average counts a class with no image as 0, once it is predicted.
         "balanced_accuracy": accuracy(average="none")[labels.unique()].mean().item(),
         "nll": cross_entropy(logits.double(), labels).item(),
+        **{f"top{k}_accuracy": (ranks < k).double().mean().item() for k in _TOP_K if k < logits.shape[1]},
     }
 
 

@@ -29,7 +29,7 @@ from conceptlight_cli.stages import Stage, StageRunner
 from lightning_modules.dense import DenseModule
 from lightning_modules.qpm import QPMModule
 from lightning_modules.settings import DenseSettings, FinetuneSettings
-from splitters import MonoQPMSplitter
+from splitters import MonoQPMSplitter, WardSplitter
 
 log = logging.getLogger("conceptlight")
 
@@ -149,16 +149,16 @@ class QPMPipeline(Pipeline):
 
     def _finetune(self, runner: StageRunner) -> dict[str, float]:
         catalog = self.data.catalog
-        backbone = self._trained_dense_model(runner).backbone
-        module = QPMModule(backbone, runner.read(runner.run.path / _HEAD_FILE), self.finetune)
+        dense = self._trained_dense_model(runner)
+        baselines = [WardSplitter(dense.class_weights.detach(), splits) for splits in (1, 2)]
+        module = QPMModule(dense.backbone, runner.read(runner.run.path / _HEAD_FILE), self.finetune)
         splitting = FeatureSplitting(
-            self.splitter, self.split_every_n_epochs, catalog.class_similarity(), catalog.mixed_origins()
+            [self.splitter, *baselines], self.split_every_n_epochs, catalog.class_similarity(), catalog.mixed_origins()
         )
         evaluation = ConformalEvaluation(self.conformal, runner.seed, splitting)
         runner.train(module, self.finetune.epochs, [splitting, evaluation, *self._time_estimate(runner)])
 
-        concepts, calibration = splitting.split, evaluation.calibration
-        assert concepts is not None
+        concepts, calibration = splitting.splits[self.splitter.name], evaluation.calibration
         assert calibration is not None
         for reason in sorted(set(concepts.left_whole.values())):
             features = [str(feature) for feature, why in concepts.left_whole.items() if why == reason]

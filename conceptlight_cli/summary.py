@@ -19,10 +19,13 @@ _COLUMNS = (
 
 
 def of_qpm(metrics: Mapping[str, float], alpha: float) -> str:
-    lines = _models(metrics, {"dense": "Dense", "qpm": "QPM", "monoqpm": "MonoQPM"}, alpha)
+    lines = _models(
+        metrics, {"dense": "Dense", "qpm": "QPM", "ward1": "Ward1", "ward2": "Ward2", "monoqpm": "MonoQPM"}, alpha
+    )
     found, effective = metrics["monoqpm/concepts_per_feature"], metrics["monoqpm/effective_concepts_per_feature"]
     distinct = f", {effective:.2f} of them with distinct classes" if effective < found else ""
     lines.append(f"MonoQPM found {found:.2f} concepts a feature{distinct}.")
+    lines.append("Ward1 and Ward2 are the baseline, which makes 2 and 3 where there are classes enough.")
     if "qpm/mixed_origin_features" in metrics:
         before, after = int(metrics["qpm/mixed_origin_features"]), int(metrics["monoqpm/mixed_origin_features"])
         lines.append(

@@ -3,5 +3,6 @@
 from conceptlight.concepts import ConceptSplit
 from splitters.base import Splitter
 from splitters.monoqpm import MonoQPMSplitter
+from splitters.ward import WardSplitter
 
-__all__ = ["ConceptSplit", "MonoQPMSplitter", "Splitter"]
+__all__ = ["ConceptSplit", "MonoQPMSplitter", "Splitter", "WardSplitter"]

@@ -77,8 +77,7 @@ class MonoQPMSplitter(Splitter):
         results = distributed.deal(examine, progress_bar("splitter", assignment.T, show=progress, unit="feature"))
         owners, reasons = zip(*results, strict=True)
         left_whole = {feature: reason for feature, reason in enumerate(reasons) if reason}
-        concept_feature = np.repeat(np.arange(len(owners)), [owns.shape[1] for owns in owners])
-        return ConceptSplit(np.hstack(owners), concept_feature, features.min(axis=0), left_whole)
+        return ConceptSplit.of_owners(owners, features, left_whole)
 
     def _split_feature(self, codes: Array, widths: list[int], labels: Array, classes: Array) -> Array:
         """bool [C, concepts], from the correctly classified images of the feature's classes (bool [C])."""

@@ -55,6 +55,8 @@ def test_metrics_hold_every_model_and_measure(first_run):
     measures = [
         "accuracy",
         "balanced_accuracy",
+        "top2_accuracy",
+        "top5_accuracy",
         "nll",
         *map("_".join, itertools.product(("thr", "aps"), ("fuzziness", "ace", "coverage", "set_size"))),
     ]
@@ -65,16 +67,17 @@ def test_metrics_hold_every_model_and_measure(first_run):
         "mixed_origin_features",
     ]
     expected = [
-        *itertools.product(("dense", "qpm", "monoqpm"), measures),
-        *itertools.product(("qpm", "monoqpm"), concept_measures),
+        *itertools.product(("dense", "qpm", "ward1", "ward2", "monoqpm"), measures),
+        *itertools.product(("qpm", "ward1", "ward2", "monoqpm"), concept_measures),
     ]
     assert set(metrics) == set(map("/".join, expected))
-    assert metrics["monoqpm/accuracy"] == metrics["qpm/accuracy"]
+    assert metrics["monoqpm/accuracy"] == metrics["ward2/accuracy"] == metrics["qpm/accuracy"]
+    assert [metrics[f"ward{splits}/concepts_per_feature"] for splits in (1, 2)] == [2, 3]
 
 
 def test_the_terminal_shows_the_table_the_folder_and_no_warning(first_run):
     lines, metrics = first_run.stdout.splitlines(), read_metrics(first_run.path)
-    for name in ("Dense", "QPM", "MonoQPM"):
+    for name in ("Dense", "QPM", "Ward1", "Ward2", "MonoQPM"):
         row = next(line.split() for line in lines if line.startswith(name))
         assert (row[1], row[7]) == (
             f"{metrics[f'{name.lower()}/accuracy']:.1%}",

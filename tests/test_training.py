@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from lightning import Callback, Trainer
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics import balanced_accuracy_score, top_k_accuracy_score
 from sklearn.utils import compute_class_weight
 from torch.nn.functional import cross_entropy
 
@@ -93,9 +93,11 @@ def test_class_weights_give_torchs_weighted_loss_over_the_training_set(tmp_path,
 
 
 @pytest.mark.filterwarnings("ignore:y_pred contains classes not in y_true")
-def test_balanced_accuracy_is_scikit_learns_also_when_a_class_has_no_image():
+def test_balanced_and_top_k_accuracy_are_scikit_learns_also_when_a_class_has_no_image():
     generator = torch.Generator().manual_seed(0)
     labels = torch.tensor([0] * 30 + [1] * 5 + [3] * 2)
     logits = torch.randn(37, 5, generator=generator) + 1.5 * torch.eye(5)[labels]
     expected = balanced_accuracy_score(labels, logits.argmax(dim=1))
     assert classification_metrics(logits, labels)["balanced_accuracy"] == pytest.approx(expected)
+    expected = top_k_accuracy_score(labels, logits, k=2, labels=range(5))
+    assert classification_metrics(logits, labels)["top2_accuracy"] == pytest.approx(expected)
