@@ -19,7 +19,7 @@ class AssignSettings:
     """The quadratic program that gives each class its features.
 
     Args:
-        n_features: K, how many features are kept. By default 3 x the root of the number of classes, and at most 50.
+        n_features: K, how many features are kept. By default m for each class up to 30, and from 100 classes on up to 50.
         n_per_class: m, how many of them each class has. By default 5, or the number of classes if that is less.
         restarts: Independent searches of the solver.
         time_limit: Seconds for the solver to spend instead. The result then depends on the machine.
@@ -35,8 +35,10 @@ class AssignSettings:
 
     def sizes(self, n_dense: int, n_classes: int) -> tuple[int, int]:
         """K and m, or an error if no assignment of that size exists."""
-        n_features = min(50, math.ceil(3 * math.sqrt(n_classes))) if self.n_features is None else self.n_features
         n_per_class = min(5, n_classes) if self.n_per_class is None else self.n_per_class
+        # Few classes need room for features of their own. With 5 of 8, six classes differ in one or two.
+        roomy = max(math.ceil(3 * math.sqrt(n_classes)), min(n_per_class * n_classes, 30))
+        n_features = min(roomy, 50, n_dense) if self.n_features is None else self.n_features
         check_feasible(n_dense, n_classes, n_features, n_per_class, prefix="assign.")
         return n_features, n_per_class
 

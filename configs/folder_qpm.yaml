@@ -20,7 +20,7 @@ dense:
   head_lr: 0.005
   weight_decay: 0.05
 assign:
-  # null follows the number of classes: 5 of 30 features for 100 classes, 5 of 10 for ten, 2 of 5 for two.
+  # null follows the number of classes: 5 of 30 features for 6 to 100 classes, 2 of 5 for two.
   n_features: null
   n_per_class: null
 finetune:

@@ -179,7 +179,7 @@ def test_cubcars_has_cubs_settings():
 
 def test_the_default_sizes_suit_any_number_of_classes():
     sizes = {n_classes: AssignSettings().sizes(512, n_classes) for n_classes in range(2, 1001)}
-    assert [sizes[n_classes] for n_classes in (2, 10, 100, 1000)] == [(5, 2), (10, 5), (30, 5), (50, 5)]
+    assert [sizes[n_classes] for n_classes in (2, 4, 10, 100, 1000)] == [(5, 2), (16, 4), (30, 5), (30, 5), (50, 5)]
 
 
 @pytest.mark.parametrize(("native", "precision"), [(True, "bf16-mixed"), (False, "32-true")])

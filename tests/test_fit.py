@@ -175,7 +175,7 @@ def test_a_run_interrupted_in_each_stage_ends_as_an_undisturbed_one(tmp_path, mo
     assert steps == sorted(steps)
 
 
-@pytest.mark.parametrize(("n_classes", "n_per_class", "most_features"), [(2, 2, 5), (10, 5, 10)])
+@pytest.mark.parametrize(("n_classes", "n_per_class", "most_features"), [(2, 2, 5), (10, 5, 24)])
 def test_a_folder_of_few_classes_just_works(tmp_path, n_classes, n_per_class, most_features):
     names = ["<b>é 50%", *map(str, range(n_classes - 1))]
     root = write_class_folders(tmp_path / "images", names, 6)
