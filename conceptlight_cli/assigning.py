@@ -19,7 +19,7 @@ class AssignSettings:
     """The quadratic program that gives each class its features.
 
     Args:
-        n_features: K, how many features are kept. By default m for each class up to 30, and from 100 classes on up to 50.
+        n_features: K, how many features are kept. By default m a class up to 30, and beyond 100 classes up to 50.
         n_per_class: m, how many of them each class has. By default 5, or the number of classes if that is less.
         restarts: Independent searches of the solver.
         time_limit: Seconds for the solver to spend instead. The result then depends on the machine.

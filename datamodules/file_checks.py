@@ -49,7 +49,7 @@ def of_the_files(catalog: Catalog, *, thorough: bool) -> Iterator[Problem]:
         )
     if torn := [each for each in alike if len({sample.label for sample, _ in each}) > 1]:
         template = "The same image is in two classes: <items>. Keep it in one."
-        named = [" = ".join(file.location for _, file in each) for each in torn]
+        named = [" = ".join(str(file.location) for _, file in each) for each in torn]
         yield Problem("image_in_two_classes", False, template, named)
     masked = [sample.picture for sample in catalog.samples if isinstance(sample.picture, OnPlainColour)]
     for picture in progress_bar("checking masks", masked, unit="image"):
