@@ -13,6 +13,33 @@ from conceptlight.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
+class FeatureDetail:
+    """How one feature came to be split. n images, and m components of which some became concepts.
+
+    Attributes:
+        rows: [n], the training images that were clustered.
+        values: [n], their one-dimensional projection.
+        probabilities: [n, m].
+        weights: [m], which with `means` and `deviations` gives the fitted normals, in the order of their means.
+        is_concept: bool [m], false for a component that no class joined.
+        bic: The criterion for 1, 2, ... components.
+        ratios: The participation ratio of each block of the codes.
+        depth: The last block that was used.
+    """
+
+    rows: Array
+    values: Array
+    probabilities: Array
+    weights: Array
+    means: Array
+    deviations: Array
+    is_concept: Array
+    bic: Array
+    ratios: Array
+    depth: int
+
+
+@dataclass(frozen=True, eq=False)
 class ConceptSplit:
     """Which class owns which concept of which feature. C classes, K features.
 
@@ -21,12 +48,14 @@ class ConceptSplit:
         concept_feature: [n_concepts], the feature that each concept is a part of.
         inactive_value: [K], each feature's training minimum, which stands in for a concept that is absent.
         left_whole: The features that could not be examined, each with the reason.
+        details: For the features that were examined, if the splitter gives them. A stored model has none.
     """
 
     concept_assignment: Array
     concept_feature: Array
     inactive_value: Array
     left_whole: dict[int, str] = field(default_factory=dict)
+    details: dict[int, FeatureDetail] = field(default_factory=dict, repr=False)
 
     @classmethod
     def unsplit(cls, assignment: ArrayOrTensor) -> Self:

@@ -39,7 +39,7 @@ def write_imagenet_and_classifier(root):
 RUNS = {
     "demo_qpm.yaml": (None, DEMO),
     "folder_qpm.yaml": (write_own_images, [ROOT]),
-    "cub_qpm.yaml": (lambda root: write_cub(root, n_test=11), [ROOT]),
+    "cub_qpm.yaml": (lambda root: write_cub(root, n_test=11), [ROOT, "--assign.n_features=5"]),
     "cars_qpm.yaml": (lambda root: paper_data.write_cars(root, n_held_out=11), [ROOT]),
     "cubcars_qpm.yaml": (write_cubcars, ["--data.first.root=images/birds", "--data.second.root=images/cars"]),
     "aircraft_qpm.yaml": (lambda root: paper_data.write_aircraft(root, n_held_out=11), [ROOT]),

@@ -1,0 +1,1 @@
+"""What a finished run found, as figures and as one page."""
