@@ -1,0 +1,85 @@
+"""Names in figures: fonts that have their letters, and cuts that make them fit."""
+
+import unicodedata
+from collections.abc import Iterable
+from functools import cache
+
+from matplotlib import font_manager, rcParams
+from matplotlib.ft2font import FT2Font, LoadFlags
+
+_DEFAULT = "DejaVu Sans"
+_FOREIGN_WIDTH = 1.15  # The box that stands for a missing letter, which is wider than an ideograph.
+
+
+def fonts_for(names: Iterable[str]) -> tuple[list[str], set[str]]:
+    """matplotlib's font families followed by installed ones that fill their gaps, and the letters that none has."""
+    families = list(rcParams["font.family"])
+    missing = {each for name in names for each in _plain(name)}
+    for family in families:
+        missing -= _found(font_manager.findfont(font_manager.FontProperties(family=[family])), missing)
+    for entry in sorted(font_manager.fontManager.ttflist, key=lambda each: ("Sans" not in each.name, each.name)):
+        is_usable = entry.style == "normal" and not any(word in entry.name for word in ("Last Resort", "Emoji"))
+        if missing and is_usable and (found := _found(entry.fname, missing)):
+            families.append(entry.name)
+            missing -= found
+    return families, missing
+
+
+def fitted(name: str, ems: float) -> str:
+    """`name` on one line of at most `ems` font sizes. It is cut in the middle, since long names often start alike.
+
+    >>> fitted("Chevrolet Silverado 1500 Extended Cab 2012", 12)
+    'Chevrolet S… Cab 2012'
+    """
+    name = _plain(name)
+    if _taken(name, ems) == len(name):
+        return name
+    half = (ems - 1) / 2
+    return f"{name[: _taken(name, half)]}…{name[len(name) - _taken(name[::-1], half) :]}"
+
+
+def two_lines(name: str, ems: float) -> tuple[str, str]:
+    """`name` broken after a word where there is one. The second line may be empty."""
+    name = _plain(name)
+    if (end := _taken(name, ems)) == len(name):
+        return name, ""
+    after_word = max(name.rfind(mark, 0, end) for mark in " _-/") + 1
+    end = after_word if after_word > end / 3 else end
+    return name[:end].rstrip(), fitted(name[end:], ems)
+
+
+def _plain(name: str) -> str:
+    """Without line breaks and control characters. macOS stores an accent in a file name apart from its letter."""
+    composed = unicodedata.normalize("NFC", name)
+    return " ".join("".join(each if each.isprintable() else " " for each in composed).split())
+
+
+def _taken(text: str, ems: float) -> int:
+    """How many letters fit."""
+    for count, each in enumerate(text):
+        if (ems := ems - _width(each)) < 0:
+            return count
+    return len(text)
+
+
+@cache
+def _width(letter: str) -> float:
+    font = _ruler()
+    if not font.get_char_index(ord(letter)):
+        return _FOREIGN_WIDTH
+    return font.load_char(ord(letter), LoadFlags.NO_HINTING).linearHoriAdvance / 2**16 / 100
+
+
+@cache
+def _ruler() -> FT2Font:
+    font = FT2Font(font_manager.findfont(_DEFAULT))
+    font.set_size(100, 72)
+    return font
+
+
+def _found(path: str, letters: set[str]) -> set[str]:
+    try:
+        font = font_manager.get_font(path)
+    except (OSError, RuntimeError):  # matplotlib's list of fonts outlives a font's removal.
+        return set()
+    return {each for each in letters if font.get_char_index(ord(each))}
