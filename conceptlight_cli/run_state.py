@@ -1,0 +1,96 @@
+"""`state.json`, and which settings make two runs the same. It imports no torch, so that `compare` starts at once."""
+
+import json
+import re
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from conceptlight.errors import InputError, some_of
+
+FORMAT_VERSION = 1
+
+DATASET = "dataset"
+"""The fingerprint that is the same for every seed. `images` covers all that it does, so it decides nothing in `fit`."""
+
+FINGERPRINTS = {
+    "images": "the images or their labels differ",
+    "training_images": "the training images or their labels differ",
+    DATASET: "the images or their labels differ",
+    "concepts": "the concept table differs",
+    "keypoints": "the keypoints differ",
+    "encoder": "the image encoder's weights differ",
+    "backbone.weights": "the contents of backbone.weights differ",
+}
+SEEDED_FINGERPRINTS = ("images", "training_images", "keypoints")
+
+# A root or a table may move, because what it holds is recognised by its fingerprint.
+_HARMLESS = re.compile(
+    r"run_dir|versions\..*|wandb\..*|report\..*|trainer\..*|.*\.every_n_epochs"
+    r"|data\..*(root|labels|keypoints|masks|num_workers)|concept_set\.table|encode\.cache_dir"
+)
+_TRAINER_KEYS_THAT_MATTER = re.compile(
+    r"trainer\.((max|min)_(epochs|steps)|max_time|precision|limit_train_batches|accumulate_grad_batches"
+    r"|gradient_clip_.*|callbacks.*|sync_batchnorm)"
+)
+_OF_ONE_REPEAT = ("seed_everything", "data.seed", "dense.from_run", *SEEDED_FINGERPRINTS)
+
+
+@dataclass
+class RunState:
+    """The contents of `state.json`.
+
+    Attributes:
+        settings: What the run was started with, from `settings_that_matter`.
+        stages: The metrics of each finished stage.
+        step: The last step that a finished stage logged.
+        precision: That of the last start, which by default follows the hardware.
+    """
+
+    settings: dict[str, Any]
+    stages: dict[str, dict[str, float]] = field(default_factory=dict)
+    step: int = 0
+    precision: str | None = None
+    wandb_id: str = field(default_factory=lambda: secrets.token_hex(4))
+    format_version: int = FORMAT_VERSION
+
+
+def read_state(path: Path) -> RunState:
+    damaged = InputError(f"{path / 'state.json'} is damaged, so that run cannot be used. Name another run folder.")
+    try:
+        content = json.loads((path / "state.json").read_text(encoding="utf-8"))
+        state = RunState(**content) if content["format_version"] <= FORMAT_VERSION else None
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path / 'state.json'} ({error.strerror}). Name a run folder.") from error
+    if state is None:
+        raise InputError(f"{path} was written by a newer conceptlight. Upgrade, or name another run folder.")
+    if not (isinstance(state.settings, dict) and isinstance(state.stages, dict)):
+        raise damaged
+    return state
+
+
+def settings_that_matter(settings: Mapping[str, Any], fingerprints: Mapping[str, str]) -> dict[str, Any]:
+    """Of flat settings, those that decide the result."""
+    kept = {k: v for k, v in settings.items() if not _HARMLESS.fullmatch(k) or _TRAINER_KEYS_THAT_MATTER.fullmatch(k)}
+    return {**kept, **fingerprints}
+
+
+def settings_across_seeds(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a run's settings, those that its repeats with other seeds share."""
+    return {key: value for key, value in settings_that_matter(settings, {}).items() if key not in _OF_ONE_REPEAT}
+
+
+def canonical(settings: Mapping[str, Any]) -> str:
+    """Unset keys are left out, so that a release which adds one does not lose sight of the runs before it."""
+    return json.dumps({key: value for key, value in settings.items() if value is not None}, sort_keys=True)
+
+
+def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    """In words, or nothing. A changed setting is named in place of the fingerprints that change with it."""
+    changed = [key for key in sorted({*before, *now}) if before.get(key) != now.get(key)]
+    settings = [f"{key} was {before.get(key)} and is {now.get(key)}" for key in changed if key not in FINGERPRINTS]
+    return some_of(settings, 10) if settings else next((FINGERPRINTS[key] for key in changed), "")
