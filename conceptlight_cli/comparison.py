@@ -1,6 +1,7 @@
 """Which runs are repeats of one experiment, and their means, spreads and changes against the baseline."""
 
 import json
+import math
 import statistics
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from conceptlight_cli.run_state import DATASET, FINGERPRINTS, SEEDED_FINGERPRINT
 
 _BASELINES = {"qpm": "qpm", "dotcbm": "probe"}
 _DIGEST_LENGTH = 8
+_SAME_SIMILARITY = 1e-3  # Two devices differ by less.
 
 T = TypeVar("T")
 
@@ -103,9 +105,11 @@ class Comparison:
                     "Their spread leaves out that of dense training."
                 )
             baseline = _BASELINES.get(settings.get("method", ""), "qpm")
-            rows = _rows_of_fit(kept, baseline) + _rows_of_split(kept, baseline, notes)
+            splits = _common_splits(kept, notes)
+            models = [_with_similarities(run, splits, notes) for run in kept]
+            rows = _rows_of_fit(models, baseline) + [_row_of_split(name, kept, baseline) for name in splits]
             groups.append(Group(settings, label, kept, baseline, rows))
-        return cls(groups, notes + _splits_that_differ_between(groups))
+        return cls(groups, list(dict.fromkeys(notes + _splits_that_differ_between(groups))))
 
     @property
     def metrics(self) -> list[str]:
@@ -188,18 +192,43 @@ def _sharing_a_dense_model(runs: Sequence[FinishedRun]) -> list[str]:
     return [str(runs[i].path) for i in sorted(sharing)]
 
 
-def _rows_of_fit(runs: Sequence[FinishedRun], baseline: str) -> list[Row]:
+def _rows_of_fit(runs: Sequence[Mapping[str, Metrics]], baseline: str) -> list[Row]:
     rows = []
-    for model in dict.fromkeys([*MODEL_NAMES, *(model for run in runs for model in run.models)]):
-        if having := [run.models for run in runs if model in run.models]:
-            repeats = [(models[model], {} if model == baseline else models.get(baseline, {})) for models in having]
+    for model in dict.fromkeys([*MODEL_NAMES, *(model for run in runs for model in run)]):
+        if having := [run for run in runs if model in run]:
+            repeats = [(run[model], {} if model == baseline else run.get(baseline, {})) for run in having]
             rows.append(Row(model, "fit", len(having), _scores(repeats)))
     return rows
 
 
-def _rows_of_split(runs: Sequence[FinishedRun], baseline: str, notes: list[str]) -> list[Row]:
+def _row_of_split(name: str, runs: Sequence[FinishedRun], baseline: str) -> Row:
+    repeats = [
+        (run.splits[name].metrics, run.models.get(baseline, {}) | run.splits[name].of_fits_models.get(baseline, {}))
+        for run in runs
+    ]
+    return Row(name, "split", len(runs), _scores(repeats))
+
+
+def _with_similarities(run: FinishedRun, splits: Sequence[str], notes: list[str]) -> dict[str, Metrics]:
+    """The models of `fit`, with what those splits have measured of them and `fit` has not."""
+    models = {model: dict(metrics) for model, metrics in run.models.items()}
+    for name in splits:
+        disagreeing = {
+            metric
+            for model, metrics in run.splits[name].of_fits_models.items()
+            for metric, value in metrics.items()
+            if not math.isclose(models.setdefault(model, {}).setdefault(metric, value), value, abs_tol=_SAME_SIMILARITY)
+        }
+        notes += [
+            f"The split {name} measures {metric} in another way than the rows above it: compare only its change."
+            for metric in sorted(disagreeing)
+        ]
+    return models
+
+
+def _common_splits(runs: Sequence[FinishedRun], notes: list[str]) -> list[str]:
     """Only what every run has, since a mean over some of the seeds would stand beside means over all of them."""
-    rows = []
+    names = []
     for name in dict.fromkeys(name for run in runs for name in run.splits):
         if lacking := [str(run.path) for run in runs if name not in run.splits]:
             notes.append(
@@ -212,9 +241,8 @@ def _rows_of_split(runs: Sequence[FinishedRun], baseline: str, notes: list[str])
                 "Run the same split command on each."
             )
         else:
-            repeats = [(run.splits[name].metrics, run.models.get(baseline, {})) for run in runs]
-            rows.append(Row(name, "split", len(runs), _scores(repeats)))
-    return rows
+            names.append(name)
+    return names
 
 
 def _splits_that_differ_between(groups: Sequence[Group]) -> list[str]:

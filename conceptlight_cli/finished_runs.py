@@ -29,10 +29,16 @@ Metrics = dict[str, float]
 
 @dataclass(frozen=True)
 class SplitResult:
-    """What the `split` command found. `settings` are those of the splitter and of the DINO similarity."""
+    """What the `split` command found.
+
+    Attributes:
+        settings: Those of the splitter and of the DINO similarity.
+        of_fits_models: That similarity for the run's own models, which `fit` need not have measured.
+    """
 
     settings: dict[str, Any]
     metrics: Metrics
+    of_fits_models: dict[str, Metrics]
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ class FinishedRun:
         settings, file = read_state(path).settings, path / "metrics.json"
         models = _by_model(_read_json(file), file)
         models.pop("data", None)  # It counts images.
-        splits = {name: each for file in sorted(path.glob("splits/[!.]*.json")) for name, each in _read_split(file)}
+        splits = dict(map(_read_split, sorted(path.glob("splits/[!.]*.json"))))
         return cls(path, settings, models, splits)
 
     @property
@@ -97,13 +103,15 @@ def read_runs(paths: Sequence[Path]) -> list[FinishedRun]:
     return [FinishedRun.read(folder) for folder in folders]
 
 
-def _read_split(file: Path) -> list[tuple[str, SplitResult]]:
+def _read_split(file: Path) -> tuple[str, SplitResult]:
     match content := _read_json(file):
         case {"format_version": int(version)} if version > _SPLIT_FORMAT_VERSION:
             raise InputError(f"{file} was written by a newer conceptlight. Upgrade, or leave that run out.")
         case {"format_version": int(), "splitter": splitter, "metrics": metrics}:
             settings = {"splitter": splitter, "similarity": content.get("similarity")}
-            return [(name, SplitResult(settings, own)) for name, own in _by_model(metrics, file).items()]
+            name, models = str(content.get("name", file.stem)), _by_model(metrics, file)
+            if own := models.pop(name, None):
+                return name, SplitResult(settings, own, models)
     raise _damaged(file)
 
 

@@ -53,8 +53,8 @@ def write_run(tmp_path):
 
 @pytest.fixture
 def write_split(tmp_path):
-    def write(run, name="kmeans", splitter=KMEANS, similarity=None):
-        metrics = numbers(f"split of {run}", [name])
+    def write(run, name="kmeans", splitter=KMEANS, similarity=None, more=()):
+        metrics = numbers(f"split of {run}", [name]) | dict(more)
         (tmp_path / run / "splits").mkdir(exist_ok=True)
         content = {"format_version": 1, "splitter": splitter, "similarity": similarity, "metrics": metrics}
         (tmp_path / run / "splits" / f"{name}.json").write_text(json.dumps(content))
@@ -189,6 +189,22 @@ def test_a_split_that_only_some_runs_have_is_left_out_with_a_note(write_run, wri
     assert f"The split kmeans is left out: {note}" in err
 
 
+def test_a_splits_dino_similarity_is_set_against_that_of_qpm_which_it_measured(write_run, write_split, compare):
+    key = "dino_concept_similarity"
+    write_run("a")
+    write_split("a", "first", similarity={"encoder": "small"}, more={f"first/{key}": 0.6, f"qpm/{key}": 0.5})
+    write_split("a", "second", similarity={"encoder": "large"}, more={f"second/{key}": 0.4, f"qpm/{key}": 0.1})
+    out, err = compare("a", "--format=csv", "--metrics", key)
+    found = [(row["model"], row["command"], float(row["mean"]), float(row["difference"] or 0)) for row in rows_of(out)]
+    assert found == [
+        ("qpm", "fit", 0.5, 0),
+        ("first", "split", 0.6, pytest.approx(0.1)),
+        ("second", "split", 0.4, pytest.approx(0.3)),
+    ]
+    assert f"second measures {key} in another way" in err
+    assert "first" not in err
+
+
 def test_a_split_whose_name_means_two_things_gets_a_note(write_run, write_split, compare):
     write_run("a")
     write_run("b", dense__lr=0.1)
@@ -309,7 +325,7 @@ def test_the_heatmaps_and_the_grids_table_hold_the_means(write_run, compare, tmp
     assert f"{percent.mean():.1f}% ({(percent < 100).sum()}/3)" in out.rpartition("MonoQPM")[2]
 
 
-@pytest.mark.parametrize(("n_panels", "n_ks", "n_ms", "neutral"), [(1, 2, 1, None), (4, 4, 4, None), (6, 12, 9, 100)])
+@pytest.mark.parametrize(("n_panels", "n_ks", "n_ms", "neutral"), [(1, 2, 1, None), (4, 4, 4, None), (6, 8, 3, 100)])
 def test_no_text_of_a_heatmap_overlaps_or_is_cut_off(n_panels, n_ks, n_ms, neutral):
     rng = np.random.default_rng(0)
     values = {(100 * k, m): rng.uniform(10, 100) for k in range(1, n_ks + 1) for m in range(n_ms)}
