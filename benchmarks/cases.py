@@ -28,7 +28,7 @@ def splitter_figures(path: Path) -> dict[str, float]:
     arguments = (case[name] for name in ("layer_widths", "labels", "features", "assignment"))
     splits = {
         "qpm": ConceptSplit.unsplit(case["assignment"]),
-        "monoqpm": MonoQPMSplitter().split(case["codes"] / 255, *arguments, progress=True),
+        "monoqpm": MonoQPMSplitter().split(case["codes"] / 255, *arguments),
     }
     logits = {model: split.logits(case["test_features"]) for model, split in splits.items()}
     same_domain = (case["is_car"][:, None] == case["is_car"]).astype(float)

@@ -14,14 +14,15 @@ from typing import Any, Literal
 
 from lightning.fabric.loggers.logger import _DummyExperiment
 from lightning.pytorch.loggers import WandbLogger
+from PIL.Image import Image
 
 from callbacks import wandb_parts
+from callbacks.wandb_charts import STEP_AXIS, new_charts
 from conceptlight.errors import InputError
 
 log = logging.getLogger("conceptlight")
 
 _START_SECONDS = 30.0
-_STEP_AXIS = "trainer/global_step"
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,13 @@ class WandbSettings:
         project: By default, conceptlight.
         entity: The user or team that owns the run.
         mode: By default, online if you are logged in and otherwise offline.
+        log_model: Upload the finished run's model/ as an artifact.
     """
 
     project: str | None = None
     entity: str | None = None
     mode: Literal["online", "offline", "disabled"] | None = None
+    log_model: bool = False
 
     def resolved_mode(self) -> str:
         """Decided with no prompt and no request."""
@@ -96,6 +99,7 @@ class StagedWandbLogger(WandbLogger):
         self._sender = threading.Thread(target=self._make_calls, name="wandb-sender", daemon=True)
         self._closing = threading.Lock()
         self._open = self._warned = False
+        self._charted: set[str] = set()
 
     @property
     def experiment(self) -> Any:
@@ -141,8 +145,8 @@ class StagedWandbLogger(WandbLogger):
             x_transaction_log_flush_interval=1,  # By default a kill loses 15 seconds of rows.
         )
         run = wandb.init(**self._wandb_init, mode=mode, settings=settings)  # type: ignore[arg-type]
-        run.define_metric(_STEP_AXIS)
-        run.define_metric("*", step_metric=_STEP_AXIS, step_sync=True)
+        run.define_metric(STEP_AXIS, hidden=True)
+        run.define_metric("*", step_metric=STEP_AXIS, step_sync=True)
         return run
 
     def begin_stage(self, name: str, first_step: int) -> None:
@@ -153,13 +157,26 @@ class StagedWandbLogger(WandbLogger):
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         named = {f"{self._stage}/epoch" if key == "epoch" else key: value for key, value in metrics.items()}
+        for key, options in new_charts(named, self._charted):
+            self._send(partial(lambda key, options: self.experiment.define_metric(key, **options), key, options))
         self._log_row(lambda: named, step)
 
-    def log_picture_table(self, key: str, columns: list[str], rows: Sequence[Sequence[Any]]) -> None:
-        """Each row ends with a PIL image."""
+    def log_table(self, key: str, columns: list[str], rows: Sequence[Sequence[Any]]) -> None:
+        """A cell may be a PIL image."""
         import wandb
 
-        self._log_row(lambda: {key: wandb.Table([*columns], [[*cells, wandb.Image(last)] for *cells, last in rows])})
+        def cell(value: Any) -> Any:
+            return wandb.Image(value, file_type="jpg") if isinstance(value, Image) else value
+
+        self._log_row(lambda: {key: wandb.Table([*columns], [[*map(cell, row)] for row in rows])})
+
+    def log_pictures(self, files: Mapping[str, Path]) -> None:
+        import wandb
+
+        self._log_row(lambda: {key: wandb.Image(str(file.resolve())) for key, file in files.items()})
+
+    def log_model_folder(self, folder: Path) -> None:
+        self._send(lambda: self.experiment.log_artifact(str(folder.resolve()), f"model-{self._id}", type="model"))
 
     def log_summary(self, metrics: Mapping[str, float]) -> None:
         self._send(lambda: self.experiment.summary.update(dict(metrics)))
@@ -167,7 +184,7 @@ class StagedWandbLogger(WandbLogger):
     def _log_row(self, row: Callable[[], dict[str, Any]], step: int | None = None) -> None:
         self.step = step = max(self.step, self._first_step + (step or 0))
         self._send(lambda: self._save_step(step))
-        self._send(lambda: self.experiment.log({**row(), _STEP_AXIS: step}))
+        self._send(lambda: self.experiment.log({**row(), STEP_AXIS: step}))
 
     def _save_step(self, step: int) -> None:
         """Without a sync to disk, which is too slow for every step, and never through a link that was left here."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self, overload
+from typing import Any, Self, overload
 
 import numpy as np
 import torch
@@ -74,6 +74,13 @@ class ConceptSplit:
     def assignment(self) -> Array:
         """bool [C, K]: the QPM's assignment, in which a class has a feature if it owns any concept of it."""
         return self.concept_assignment @ (self.concept_feature[:, None] == np.arange(len(self.inactive_value)))
+
+    def listed(self) -> list[dict[str, Any]]:
+        """Each concept's feature and classes, for JSON."""
+        return [
+            {"feature": int(feature), "classes": np.flatnonzero(owners).tolist()}
+            for feature, owners in zip(self.concept_feature, self.concept_assignment.T, strict=True)
+        ]
 
     @overload
     def logits(self, features: Tensor) -> Tensor: ...

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from conceptlight import distributed
 from conceptlight.errors import DivergedError
-from conceptlight.models.classifiers import Classifier
+from conceptlight.interpretability import spatial_diversity
+from conceptlight.models.classifiers import Classifier, Output
 from conceptlight.models.codes import recording_codes
 from conceptlight.progress import progress_bar
 from conceptlight.qp.statistics import FeatureStatistics
@@ -32,6 +33,8 @@ class Predictions:
     """[N, F]"""
     labels: Tensor
     """[N]"""
+    diversity: Tensor
+    """[N]: SID@5, or NaN for a model without such maps."""
     codes: tuple[Tensor, ...] = ()
     """One block [N, channels] for each activation call, if they were asked for."""
 
@@ -43,14 +46,21 @@ def predict(model: nn.Module, batches: Batches, progress: str | None = None, *, 
         blocks = stack.enter_context(recording_codes(model.get_submodule("backbone"))) if codes else []
         for images, labels in on_device_of(model, batches, progress):
             output = model(images)
+            columns = output.logits, output.features, labels, _diversity(model, output), *blocks
             # Copied: a tensor from a loader's worker holds a file descriptor for as long as it lives.
-            rows.append([column.to("cpu", copy=True) for column in (output.logits, output.features, labels, *blocks)])
+            rows.append([column.to("cpu", copy=True) for column in columns])
             blocks.clear()
         rows = [row for part in distributed.gather(rows) for row in part]
-        logits, features, labels, *all_blocks = (torch.cat(column) for column in zip(*rows, strict=True))
+        logits, features, labels, diversity, *all_blocks = (torch.cat(column) for column in zip(*rows, strict=True))
     if not logits.isfinite().all():
         raise DivergedError("Training has diverged: the model's logits are not finite. Lower this stage's lr.")
-    return Predictions(logits, features, labels, tuple(all_blocks))
+    return Predictions(logits, features, labels, diversity, tuple(all_blocks))
+
+
+def _diversity(model: nn.Module, output: Output) -> Tensor:
+    if isinstance(model, Classifier):
+        return spatial_diversity(output.maps, model.class_weights[output.logits.argmax(dim=1)])
+    return torch.full((len(output.logits),), torch.nan)
 
 
 def cls_tokens(batches: Batches, progress: str | None = None) -> Tensor:

@@ -1,5 +1,7 @@
 """The figures of `metrics.json`, as functions of stored logits and concepts."""
 
+from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
 
 import numpy as np
@@ -7,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torchmetrics.functional.classification import multiclass_accuracy
 
+from conceptlight import conformal
 from conceptlight.arrays import Array
 from conceptlight.concepts import ConceptSplit
 
@@ -23,6 +26,29 @@ def classification_metrics(logits: Tensor, labels: Tensor) -> dict[str, float]:
         "nll": cross_entropy(logits.double(), labels).item(),
         **{f"top{k}_accuracy": (ranks < k).double().mean().item() for k in _TOP_K if k < logits.shape[1]},
     }
+
+
+def scores_by_name(randomized: bool) -> dict[str, str]:
+    """The score behind each prefix in `metrics.json`."""
+    return {"thr": "thr", "aps": "aps" if randomized else "aps_plain"}
+
+
+def prediction_metrics(
+    calibration_logits: Tensor,
+    calibration_labels: Tensor,
+    logits: Tensor,
+    labels: Tensor,
+    *,
+    alpha: float = 0.1,
+    seed: int = 0,
+    randomized: bool = True,
+) -> dict[str, float]:
+    """A model as a classifier and as a conformal predictor."""
+    metrics = classification_metrics(logits, labels)
+    for name, score in scores_by_name(randomized).items():
+        result = conformal.evaluate(calibration_logits, calibration_labels, logits, labels, score, alpha, seed)
+        metrics |= {f"{name}_{key}": value for key, value in asdict(result).items()}
+    return metrics
 
 
 def concept_metrics(
@@ -42,7 +68,7 @@ def concept_metrics(
         "effective_concepts_per_feature": distinct.shape[1] / n_features,
     }
     if class_similarity is not None:
-        similarity = concept_classes_similarity(split.concept_assignment, class_similarity)
+        similarity = concept_classes_similarity(split, lambda _, own: class_similarity[np.ix_(own, own)])
         if similarity is not None:
             metrics["gt_concept_similarity"] = similarity
     if origins is not None:
@@ -51,11 +77,15 @@ def concept_metrics(
     return metrics
 
 
-def concept_classes_similarity(concept_assignment: Array, class_similarity: Array) -> float | None:
-    """Equation 19: the mean similarity of two classes that share a concept. None if no concept has two classes."""
-    means = [
-        class_similarity[np.ix_(classes, classes)][np.triu_indices(classes.sum(), k=1)].mean()
-        for classes in concept_assignment.T
-        if classes.sum() >= 2
-    ]
+def concept_classes_similarity(split: ConceptSplit, similarity: Callable[[int, Array], Array]) -> float | None:
+    """Equation 19: the mean similarity of two classes that share a concept. None if no concept has two classes.
+
+    Args:
+        similarity: For a feature and n of its classes, the matrix [n, n]. It is NaN where it is not known.
+    """
+    means = []
+    for feature, owners in zip(split.concept_feature, split.concept_assignment.T, strict=True):
+        pairs = similarity(feature, np.flatnonzero(owners))[np.triu_indices(owners.sum(), k=1)]
+        if not np.isnan(pairs).all():
+            means.append(np.nanmean(pairs))
     return float(np.mean(means)) if means else None

@@ -40,12 +40,12 @@ class Prediction:
     concepts: dict[str, float]
 
 
-def load(path: str | PathLike[str]) -> "Predictor":
+def load(path: str | PathLike[str], *, trust_code: bool = False) -> "Predictor":
     """Open a finished run, or its `model/` folder alone. This needs neither the network nor the data."""
     path = Path(path).expanduser()
     for folder in (path, path / "model"):
         if (folder / "model.json").is_file():
-            return Predictor(read_model(folder))
+            return Predictor(read_model(folder, trust_code=trust_code))
     raise InputError(f"There is no finished model in {path}. Give a run folder that `fit` has ended, or its model/.")
 
 

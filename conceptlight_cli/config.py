@@ -7,9 +7,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 from jsonargparse import SUPPRESS, ArgumentError, ArgumentParser, Namespace, set_parsing_settings
-from lightning import Trainer
+from lightning import Trainer, seed_everything
 from lightning.pytorch.cli import LightningArgumentParser
 
 from callbacks.conformal import ConformalSettings
@@ -18,6 +19,7 @@ from conceptlight import __version__
 from conceptlight.errors import InputError
 from conceptlight_cli.config_errors import refuse_what_slips_through, retell
 from conceptlight_cli.config_files import peek, shipped_configs, take_configs
+from conceptlight_cli.config_plugins import import_named_classes, set_timms_keys_aside, source_digests
 from conceptlight_cli.config_safety import (
     importing_only_our_classes,
     is_from_a_run,
@@ -27,6 +29,8 @@ from conceptlight_cli.config_safety import (
 from conceptlight_cli.dotcbm_pipeline import DOTCBMPipeline
 from conceptlight_cli.pipeline import Pipeline
 from conceptlight_cli.qpm_pipeline import QPMPipeline
+from conceptlight_cli.reporting import ReportSettings
+from conceptlight_cli.trainers import Trainers
 from datamodules import ImageDataModule
 
 _METHODS: dict[str, type[Pipeline]] = {"qpm": QPMPipeline, "dotcbm": DOTCBMPipeline}
@@ -64,14 +68,18 @@ class Config:
         self._parser = _make_parser(method, command, description)
         if add_options:
             add_options(self._parser)
-        for file in filter(is_from_a_run, [] if "--trust_config" in args else files):
+        self.trusts_code = "--trust_config" in args
+        untrusted = [] if self.trusts_code else list(filter(is_from_a_run, files))
+        for file in untrusted:
             self._refuse_foreign_code(file)
+        import_named_classes([file for file in files if file not in untrusted], overrides)
         try:
             self._values = self._parse(files, overrides)
         except ArgumentError as error:
             raise InputError(self._file_at_fault(files, error) + self._retold(error)) from error
         refuse_unsafe_options(self._values.as_dict())
         refuse_what_slips_through(self._values, self._parser.get_defaults())
+        set_timms_keys_aside(self._values, overrides)
         if not 0 <= self._values.seed_everything < 2**32:
             raise InputError(f"seed_everything must be from 0 to {2**32 - 1}, not {self._values.seed_everything}.")
 
@@ -82,6 +90,12 @@ class Config:
         except (ValueError, TypeError) as error:
             raise InputError(str(error)) from error
 
+    def data_and_device(self) -> tuple[ImageDataModule, torch.device]:
+        """For the commands that read a run's images and train nothing."""
+        settings = self.build()
+        seed_everything(settings.seed_everything, verbose=False)
+        return settings.data, Trainers(lambda: dict(vars(self.build().trainer))).device
+
     def resolved(self) -> dict[str, Any]:
         """As plain data that `--config` reads back from any working folder."""
         absolute = self._values.clone()
@@ -89,6 +103,9 @@ class Config:
             if isinstance(value, Path) and key != "run_dir":
                 absolute[key] = value.expanduser().absolute()
         values = yaml.safe_load(self._parser.dump(absolute, skip_unset=False))
+        values.pop("code", None)
+        if digests := source_digests(values):
+            values["code"] = digests
         versions = {"conceptlight": __version__, "python": platform.python_version()}
         values["versions"] = versions | {package: version(package) for package in _PACKAGES.split()}
         return values
@@ -107,11 +124,10 @@ class Config:
                 values = self._parse([file])
         except (ArgumentError, ImportError) as error:
             if named := re.search(r"Importing '([^']+)' is not allowed", str(error)):
-                raise InputError(
-                    f"{file} is a run's config and names {named[1]}, which is not one of conceptlight's classes. "
-                    "Loading it runs its code. If you trust the file, pass --trust_config."
-                ) from error
+                raise _not_ours(file, named[1]) from error
             raise InputError(f"{file}: {self._retold(error)}") from error
+        if (own_backbone := values.get("backbone.class_path")) is not None:
+            raise _not_ours(file, own_backbone)
         if key := naming_foreign_files(values.as_dict()):
             raise InputError(
                 f"{file} is a run's config, and its {key} could make another library open a file that runs code. "
@@ -137,9 +153,18 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
     """Each value under the key by which the command line sets it."""
     for key, value in values.items():
         if isinstance(value, Mapping):
-            yield from flatten(value, prefix if key == "init_args" else f"{prefix}{key}.")
+            # The arguments of a user's backbone keep their prefix: they may be named like the group's own keys.
+            is_implied = key == "init_args" and prefix != "backbone."
+            yield from flatten(value, prefix if is_implied else f"{prefix}{key}.")
         else:
             yield prefix + key, value
+
+
+def _not_ours(file: Path, class_path: str) -> InputError:
+    return InputError(
+        f"{file} is a run's config and names {class_path}, which is not one of conceptlight's classes. "
+        "Loading it runs its code. If you trust the file, pass --trust_config."
+    )
 
 
 def _groups_of_other_methods(method: str) -> dict[str, str]:
@@ -172,9 +197,11 @@ def _make_parser(method: str, command: str, description: str) -> LightningArgume
         "--run_dir", type=Path | None, help="By default runs/<config name>-<hash of settings and data>."
     )
     parser.add_argument("--versions", type=dict[str, str] | None, help=SUPPRESS)  # A run's config.yaml records them.
+    parser.add_argument("--code", type=dict[str, str] | None, help=SUPPRESS)  # And digests of the user's classes.
     parser.add_subclass_arguments(ImageDataModule, "data", default={"class_path": "datamodules.ImageFolderDataModule"})
     _METHODS[method].add_arguments(parser)
     parser.add_class_arguments(ConformalSettings, "conformal")
+    parser.add_class_arguments(ReportSettings, "report")
     parser.add_class_arguments(WandbSettings, "wandb")
     ours = {key.removeprefix("trainer.") for key in _DECIDED_ELSEWHERE}
     parser.add_class_arguments(Trainer, "trainer", skip=ours, instantiate=False)

@@ -56,7 +56,7 @@ def refuse_what_slips_through(values: Namespace, defaults: Namespace, prefix: st
     """The parser accepts null for any type, and a single value for a whole group."""
     for name, value in vars(values).items():
         key, default = prefix + name, defaults.get(name)
-        if isinstance(value, Namespace) and "class_path" in value:
+        if isinstance(value, Namespace) and "class_path" in value and key != "backbone":  # Its class is optional.
             parameters = inspect.signature(resolve_name(value.class_path)).parameters
             own_defaults = Namespace({each.name: each.default for each in parameters.values()})
             refuse_what_slips_through(value.get("init_args", Namespace()), own_defaults, f"{key}.")

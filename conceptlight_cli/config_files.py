@@ -1,11 +1,12 @@
 """Finding the files that `--config` names."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -52,6 +53,18 @@ def peek(key: str, configs: Sequence[Path], overrides: Sequence[str]) -> object:
         if option == f"--{key}":
             value = given if has_value else following
     return value
+
+
+def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Each plain value with its dotted key. The items of a list share the list's."""
+    if isinstance(value, Mapping):
+        for name, each in value.items():
+            yield from leaves(each, f"{key}.{name}".removeprefix("."))
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from leaves(each, key)
+    else:
+        yield key, value
 
 
 def _find(name: str) -> Path:

@@ -9,8 +9,9 @@ from typing import Any
 from jsonargparse import _common, set_parsing_settings
 
 import datamodules
+import splitters
 from conceptlight.errors import InputError
-from conceptlight_cli.config_files import peek
+from conceptlight_cli.config_files import leaves, peek
 
 _BESIDE_A_RUNS_CONFIG = ("state.json", "metrics.json", "model", "checkpoints")
 _SECRET = re.compile(r".*\.((use_auth_|auth_|hf_|access_|api_|bot_)?token|api_key|password|(\w+_)?secret)")
@@ -26,8 +27,13 @@ def is_from_a_run(config: Path) -> bool:
 @contextmanager
 def importing_only_our_classes() -> Iterator[None]:
     """The parser imports whatever a config names. Its lists are global, and it has no public way to shorten them."""
-    classes = [getattr(datamodules, name) for name in datamodules.__all__]
-    ours = [f"{module}.{each.__name__}" for each in classes for module in ("datamodules", each.__module__)]
+    ours = [
+        f"{module}.{name}"
+        for package in (datamodules, splitters)
+        for name in package.__all__
+        if isinstance(each := getattr(package, name), type)
+        for module in (package.__name__, each.__module__)
+    ]
     before = dict(_common.parsing_settings)
     set_parsing_settings(import_path_denylist=["*"], import_path_allowlist=ours)
     try:
@@ -38,7 +44,7 @@ def importing_only_our_classes() -> Iterator[None]:
 
 def naming_foreign_files(settings: Mapping[str, Any]) -> str | None:
     """A key by which another library could be made to open a file. open_clip, for one, unpickles some."""
-    for key, value in _leaves(settings):
+    for key, value in leaves(settings):
         if isinstance(value, str) and (".options." in key or value.startswith(("hf-hub:", "local-dir:"))):
             return key
     return None
@@ -46,19 +52,8 @@ def naming_foreign_files(settings: Mapping[str, Any]) -> str | None:
 
 def refuse_unsafe_options(settings: Mapping[str, Any]) -> None:
     """Settings go to other libraries as they are, and are stored in the run folder, the model and W&B."""
-    for key, value in _leaves(settings):
+    for key, value in leaves(settings):
         if _SECRET.fullmatch(key) and isinstance(value, str) and not key.startswith("concept_set.parts."):
             raise InputError(f"{key} would be stored with the run. Remove it, and use a variable such as HF_TOKEN.")
         if _RUNS_CODE.fullmatch(key):
             raise InputError(f"{key} could let a file of weights run code. Remove it, and use weights in safetensors.")
-
-
-def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, Mapping):
-        for name, each in value.items():
-            yield from _leaves(each, f"{key}.{name}".removeprefix("."))
-    elif isinstance(value, list | tuple):
-        for each in value:
-            yield from _leaves(each, key)
-    else:
-        yield key, value

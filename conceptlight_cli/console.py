@@ -44,6 +44,16 @@ def console() -> Iterator[None]:
         log.setLevel(level)
 
 
+@contextmanager
+def silently() -> Iterator[None]:
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
 def error_line(error: Exception) -> str:
     # An error from a loader's worker comes back with that worker's traceback in front of the message.
     return f"error: {str(error).rpartition('InputError: ')[2].strip()}"

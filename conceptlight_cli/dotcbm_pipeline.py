@@ -27,10 +27,10 @@ from conceptlight.dotcbm.model import DOTCBM, BottleneckSettings
 from conceptlight.dotcbm.stored import StoredDOTCBM
 from conceptlight.encoders.base import ImageEncoder
 from conceptlight.encoders.choice import ImageEncoderSettings, TextEncoderSettings, embed_concepts, image_encoder
-from conceptlight.model_folder import write_model
 from conceptlight.models.classifiers import LinearModel
+from conceptlight.report.findings import DOTCBMFindings
 from conceptlight.transport.solver import NotConvergedWarning
-from conceptlight_cli import concept_inputs, summary
+from conceptlight_cli import concept_inputs, reporting, summary
 from conceptlight_cli.pipeline import Pipeline
 from conceptlight_cli.run_folder import RunFolder
 from conceptlight_cli.stages import Stage, StageRunner
@@ -94,7 +94,7 @@ class DOTCBMPipeline(Pipeline):
             Stage("probe", "Training a linear probe, as the baseline", self._train_probe),
             Stage("concepts", "Learning the concepts", self._train_concepts),
             Stage("head", "Training the head and calibrating", self._train_head),
-            Stage("report", "Correcting concepts and drawing heatmaps", self._report),
+            Stage("report", "Correcting concepts and drawing the report", self._report),
         ]
 
     def check(self) -> None:
@@ -155,7 +155,6 @@ class DOTCBMPipeline(Pipeline):
         model = self._model_after("concepts", runner)
         features = self._of_each_split(runner, lambda *args: inference.predict(model, *args).features)
         evaluation = self._train_linear(runner, LinearModule("dotcbm", model.head, self.settings.head), features)
-        assert evaluation.calibration is not None
         stored = StoredDOTCBM(
             encoder=self._encoder,
             dotcbm=model,
@@ -163,11 +162,11 @@ class DOTCBMPipeline(Pipeline):
             concept_parts=self.concepts.parts,
             class_names=self.data.catalog.class_names,
             preprocessing=self.data.preprocessing,
-            calibration_features=evaluation.calibration.features,
-            calibration_labels=evaluation.calibration.labels,
+            calibration_features=evaluation.features.calibration,
+            calibration_labels=evaluation.features.calibration_labels,
         )
         runner.write(_weights_file(runner.run, "head"), model.state_dict())
-        distributed.on_first_rank(lambda: write_model(runner.run.model, stored))
+        runner.keep_model(stored)
         return evaluation.metrics
 
     def _report(self, runner: StageRunner) -> dict[str, float]:
@@ -176,8 +175,25 @@ class DOTCBMPipeline(Pipeline):
         model, data = self._model_after("head", runner), self._encoded(runner)
         test = inference.predict(model, data.evaluation_loader("test"), _progress(runner, "test"))
         report = Report(model.cpu().eval(), self.concepts, data, runner.run.figures, runner.logger)
-        distributed.on_first_rank(lambda: report.heatmaps(self.test_parts, self.settings.localization))
-        return distributed.on_first_rank(lambda: report.interventions(test, runner.seed))
+
+        def work() -> dict[str, float]:
+            heatmaps = report.heatmaps(self.test_parts, self.settings.localization)
+            metrics, curves = report.interventions(test, runner.seed)
+            if self.report.draw:
+                logits = {name: runner.study.held_out(name) for name in ("probe", "dotcbm")}
+                findings = DOTCBMFindings(
+                    **reporting.shared_findings(runner, self.analysis, logits, runner.run.metrics | metrics),
+                    concept_names=self.concepts.names,
+                    concept_parts=self.concepts.parts,
+                    class_concepts=model.class_concepts.numpy(),
+                    head_weights=model.head.linear.weight.detach().numpy(),
+                    heatmaps=heatmaps,
+                    interventions=curves,
+                )
+                reporting.publish(findings, runner)
+            return metrics
+
+        return distributed.on_first_rank(work)
 
     @cached_property
     def _encoder(self) -> ImageEncoder:
@@ -213,6 +229,7 @@ class DOTCBMPipeline(Pipeline):
         evaluation = ConformalEvaluation(self.conformal, runner.seed)
         data = FeatureTables(self.data, features, module.settings.min_steps)
         runner.train(module, module.settings.epochs, [evaluation], data)
+        runner.keep_answers(module.name, evaluation.logits)
         return evaluation
 
     def _part_finder(self, data: EncodedImages) -> PartFinder | None:

@@ -18,6 +18,7 @@ from conceptlight.dotcbm.model import DOTCBM
 from conceptlight.files import write_text
 from conceptlight.inference import Predictions
 from conceptlight.parts import Part
+from conceptlight.report.findings import Curve
 from datamodules.encoded import EncodedImages
 
 _IMAGES = 6
@@ -37,7 +38,7 @@ class Report:
     logger: StagedWandbLogger | None
 
     @torch.no_grad()
-    def interventions(self, test: Predictions, seed: int) -> dict[str, float]:
+    def interventions(self, test: Predictions, seed: int) -> tuple[dict[str, float], dict[str, Curve]]:
         """Concepts are set to the values that the true class has in the table."""
         truth = self.model.class_concepts[test.labels]
         curves = intervention_curves(lambda each: self.model.head(each).logits, test.features, truth, test.labels, seed)
@@ -52,16 +53,16 @@ class Report:
             for step, row in enumerate(rows, start=1):
                 self.logger.log_metrics({f"interventions/{k}": v for k, v in zip(names, row, strict=True)}, step)
             self.logger.log_metrics(metrics)
-        return metrics
+        return metrics, {order: Curve(np.array(curves.counts), np.array(y)) for order, y in curves.accuracy.items()}
 
     @torch.no_grad()
-    def heatmaps(self, parts: Sequence[Sequence[Part]], settings: LocalizationSettings) -> None:
+    def heatmaps(self, parts: Sequence[Sequence[Part]], settings: LocalizationSettings) -> list[Any]:
         """Of test images at even steps through the split, so that they are not chosen for looking good."""
         samples, class_names = self.data.catalog.of("test"), self.data.catalog.class_names
         chosen = np.unique(np.linspace(0, len(samples) - 1, _IMAGES).round().astype(int)).tolist()
         tokens, grid = self.data.tokens_of("test", chosen), self.data.encoder.blueprint.grid
         output, baselines = self.model(tokens), self.model.baseline_heatmap(tokens).unflatten(1, grid)
-        gallery, table = [], list[list[Any]]()
+        gallery, table = [], list[Any]()
         for row, index in enumerate(chosen):
             image, maps = plots.thumbnail(samples[index].picture.open()), output.maps[row].unflatten(1, grid)
             truth, predicted = class_names[samples[index].label], class_names[int(output.logits[row].argmax())]
@@ -75,13 +76,14 @@ class Report:
                 marked = [each for each in parts[index] if each.name == part]
                 picture = plots.overlay(image, maps[concept].numpy(), tuple(box.tolist()), marked)
                 panels.append(plots.Panel(f"{name}\n{activation:.2f}", picture))
-                table.append([index, truth, predicted, name, activation, part or "", picture])
+                table.append((index, truth, predicted, name, activation, part or "", picture))
             gallery.append(panels)
         caption = "Each image's most active concepts. A heatmap is scaled to its own peak; its box is white."
         caption += " The part's true place is cyan." * any(parts[index] for index in chosen)
         plots.save(plots.panel_grid(gallery, caption), self.folder / "heatmaps.png")
         if self.logger:
-            self.logger.log_picture_table("dotcbm/heatmaps", _COLUMNS, table)
+            self.logger.log_table("dotcbm/heatmaps", _COLUMNS, table)
+        return table
 
     def _worth_showing(self, activations: Tensor) -> list[int]:
         """The most active concepts. Of those that are found, one for each part comes first."""

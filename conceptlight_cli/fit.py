@@ -16,6 +16,7 @@ from conceptlight.errors import InputError, some_of
 from conceptlight_cli import console, run_folder
 from conceptlight_cli.config import Config, flatten
 from conceptlight_cli.run_folder import RunFolder
+from conceptlight_cli.run_state import settings_that_matter
 from conceptlight_cli.signals import Signals
 from conceptlight_cli.stages import StageRunner
 from conceptlight_cli.tracking import tracking
@@ -35,9 +36,10 @@ def run(args: Sequence[str], signals: Signals) -> None:
 
 
 class Fit:
-    """Every rank runs this."""
+    """Every rank runs this. `again` names a stage that is run even if it is done."""
 
-    def __init__(self, config: Config, signals: Signals) -> None:
+    def __init__(self, config: Config, signals: Signals, again: str | None = None) -> None:
+        self.again = again
         self.config = config
         self.signals = signals
         self.settings = config.build()
@@ -101,7 +103,7 @@ class Fit:
         catalog, trainers = self.data.catalog, self.trainers
         wandb_mode = "disabled" if trainers.is_trial else self.settings.wandb.resolved_mode()
         flat = dict(flatten(self.resolved))
-        identity = run_folder.settings_that_matter(flat, fingerprints)
+        identity = settings_that_matter(flat, fingerprints)
         if trainers.is_trial:
             path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="conceptlight-trial-")))
         elif self.settings.run_dir:
@@ -140,14 +142,18 @@ class Fit:
             if logger:
                 self.watchdog.last_words.append(lambda: logger.close(1, _LAST_WORDS_SECONDS))
             runner = StageRunner(run, self.data, self.trainers, logger, self.settings.seed_everything)
-            runner.run_all(self.pipeline.stages)
+            runner.run_all(self.pipeline.stages, self.again)
             if self.trainers.is_first_rank:
                 run.write_metrics()
                 if logger:
                     logger.log_summary(run.metrics)
+                    if self.settings.wandb.log_model:
+                        logger.log_model_folder(run.model)
                 log.info("\n%s\n", self.pipeline.summary(run.metrics))
                 if skipped := self.data.catalog.unreadable:
                     log.info("Unreadable images left out: %d, listed in %s", len(skipped), run.skipped_images)
+        if (run.path / "report.html").exists() and not self.trainers.is_trial:
+            log.info("Report: %s", run.path / "report.html")
         log.info(
             "This was a trial on a few images; nothing was kept."
             if self.trainers.is_trial

@@ -7,6 +7,9 @@ from typing import Any
 from jsonargparse import ArgumentParser, Namespace
 
 from callbacks.conformal import ConformalSettings
+from conceptlight.report.analysis import Analysis
+from conceptlight_cli.reporting import ReportSettings
+from conceptlight_cli.run_state import DATASET
 from conceptlight_cli.stages import Stage
 from datamodules import ImageDataModule
 
@@ -23,6 +26,8 @@ class Pipeline(ABC):
     def __init__(self, settings: Namespace) -> None:
         self.data: ImageDataModule = settings.data
         self.conformal: ConformalSettings = settings.conformal
+        self.report: ReportSettings = settings.report
+        self.analysis = Analysis(self.conformal.alpha, self.conformal.randomized, settings.seed_everything)
 
     def shorten(self) -> None:
         """Make the work outside the training loops brief too, for a trial run."""
@@ -35,7 +40,11 @@ class Pipeline(ABC):
     def fingerprints(self) -> dict[str, str]:
         """Digests of the inputs that decide the result and are not settings."""
         catalog = self.data.catalog
-        return {"images": catalog.fingerprint(), "training_images": catalog.fingerprint(("train", "validation"))}
+        return {
+            "images": catalog.fingerprint(),
+            "training_images": catalog.fingerprint(("train", "validation")),
+            DATASET: catalog.fingerprint_across_seeds(),
+        }
 
     def check_new_run(self, settings: Mapping[str, Any]) -> None:
         """Get what only the first stage needs, for a run with these `settings_that_matter` that has not begun."""

@@ -12,24 +12,26 @@ from jsonargparse.typing import NonNegativeInt
 from callbacks.conformal import ConformalEvaluation
 from callbacks.progress import TimeEstimate
 from callbacks.splitting import FeatureSplitting
-from conceptlight import distributed, inference
-from conceptlight.errors import InputError, some_of
-from conceptlight.model_folder import write_model
+from conceptlight import distributed, inference, progress
+from conceptlight.errors import InputError
+from conceptlight.feature_views import ViewSettings
 from conceptlight.models.backbone import Backbone, BackboneSettings
 from conceptlight.models.classifiers import DenseModel
 from conceptlight.models.codes import check_codes
 from conceptlight.models.pretrained import adopt_classifier
 from conceptlight.models.stored import StoredQPM
 from conceptlight.models.weights import weights_digest
-from conceptlight_cli import assigning, summary
+from conceptlight.study import GroundTruth
+from conceptlight_cli import assigning, reporting, summary, trying
 from conceptlight_cli.assigning import AssignSettings
 from conceptlight_cli.pipeline import Pipeline
-from conceptlight_cli.run_folder import differences, read_state
+from conceptlight_cli.run_images import RunImages
+from conceptlight_cli.run_state import differences, read_state
 from conceptlight_cli.stages import Stage, StageRunner
 from lightning_modules.dense import DenseModule
 from lightning_modules.qpm import QPMModule
 from lightning_modules.settings import DenseSettings, FinetuneSettings
-from splitters import MonoQPMSplitter, WardSplitter
+from splitters import MonoQPMSplitter, Splitter, WardSplitter
 
 log = logging.getLogger("conceptlight")
 
@@ -42,7 +44,7 @@ _OF_THE_DENSE_MODEL = re.compile(
 
 
 class QPMPipeline(Pipeline):
-    """dense -> assign -> finetune, whose callbacks split and calibrate."""
+    """dense -> assign -> finetune, whose callbacks split and calibrate -> split, for other splitters -> report."""
 
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
@@ -57,6 +59,12 @@ class QPMPipeline(Pipeline):
             help="Epochs between two splits during fine-tuning; 0 for none. The final model is always split.",
         )
         parser.add_class_arguments(MonoQPMSplitter, "split.monoqpm")
+        parser.add_argument(
+            "--split.others",
+            type=list[Splitter] | None,
+            help="Further splitters, by class_path. Each is tried on the final QPM, and reported under its name.",
+        )
+        parser.add_class_arguments(ViewSettings, "split.similarity")
 
     def __init__(self, settings: Namespace) -> None:
         super().__init__(settings)
@@ -66,13 +74,18 @@ class QPMPipeline(Pipeline):
         self.finetune: FinetuneSettings = settings.finetune
         self.splitter: MonoQPMSplitter = settings.split.monoqpm
         self.split_every_n_epochs: int = settings.split.every_n_epochs
+        self.others: list[Splitter] = settings.split.others or []
+        self.similarity: ViewSettings = settings.split.similarity
         self._has_estimated = False
         dense_title = "Training the dense model" if self.dense.epochs else "Evaluating the pretrained classifier"
         self.stages = [
             Stage("dense", dense_title, self._train_dense),
             Stage("assign", "Choosing each class's features", self._assign),
             Stage("finetune", "Fine-tuning the QPM and splitting its features", self._finetune),
+            Stage("report", "Drawing the report" if self.report.draw else "Leaving the report out", self._report),
         ]
+        if self.others or self.similarity.encoder:
+            self.stages.insert(-1, Stage("split", "Comparing splitters", self._try_others))
 
     def shorten(self) -> None:
         super().shorten()
@@ -87,6 +100,13 @@ class QPMPipeline(Pipeline):
         backbone = self._untrained_backbone()
         check_codes(backbone)
         self.assign.sizes(backbone.n_features, self._n_classes)
+        names = [trying.checked_name(each.name, f"The name of {type(each).__name__}") for each in self.others]
+        for number, name in enumerate(names):
+            if name in (*trying.TAKEN_NAMES, *names[:number]):
+                raise InputError(
+                    f"split.others: the name {name} is taken. Give that splitter another, or try it with "
+                    "`conceptlight split`, which numbers them."
+                )
 
     def fingerprints(self) -> dict[str, Any]:
         """Two settings count by what they stand for: a default by its value, and a path by the file's contents."""
@@ -96,6 +116,7 @@ class QPMPipeline(Pipeline):
         }
 
     def check_new_run(self, settings: Mapping[str, Any]) -> None:
+        self._fetch_encoders()
         if self.dense.from_run is None:
             self._new_dense_module()
             return
@@ -112,7 +133,14 @@ class QPMPipeline(Pipeline):
                 "Use that run's data, data.seed and these settings, or leave dense.from_run out."
             )
 
+    def _fetch_encoders(self) -> None:
+        for splitter in self.others:
+            splitter._fetch()
+        if self.similarity.encoder:
+            self.similarity.build_encoder()
+
     def fetch_weights(self) -> None:
+        self._fetch_encoders()
         if self.dense.from_run is None:
             Backbone(self.backbone, self.data.height_and_width)
 
@@ -133,14 +161,15 @@ class QPMPipeline(Pipeline):
         else:
             runner.train(module, self.dense.epochs, [evaluation, *self._time_estimate(runner)])
         runner.write(runner.run.path / _DENSE_FILE, module.model.state_dict())
+        runner.keep_answers("dense", evaluation.logits)
         return evaluation.metrics
 
     def _assign(self, runner: StageRunner) -> dict[str, float]:
         model = self._trained_dense_model(runner).to(runner.trainers.device)
-        progress = runner.trainers.shows_progress
+        shows = runner.trainers.shows_progress
         loader = self.data.evaluation_loader("train", runner.trainers.device)
-        statistics = inference.feature_statistics(model, loader, "train images" if progress else None)
-        solution = assigning.solve(statistics, self.assign, runner.seed, progress)
+        statistics = inference.feature_statistics(model, loader, "train images" if shows else None)
+        solution = assigning.solve(statistics, self.assign, runner.seed, shows)
         runner.write(runner.run.path / _HEAD_FILE, assigning.qpm_head(statistics, solution))
         if runner.logger:
             for restart, objective in enumerate(solution.history, start=1):
@@ -150,29 +179,57 @@ class QPMPipeline(Pipeline):
     def _finetune(self, runner: StageRunner) -> dict[str, float]:
         catalog = self.data.catalog
         dense = self._trained_dense_model(runner)
-        baselines = [WardSplitter(dense.class_weights.detach(), splits) for splits in (1, 2)]
+        dense_weights = dense.class_weights.detach().numpy()
+        baselines = [WardSplitter(dense_weights, splits) for splits in (1, 2)]
         module = QPMModule(dense.backbone, runner.read(runner.run.path / _HEAD_FILE), self.finetune)
-        splitting = FeatureSplitting(
-            [self.splitter, *baselines], self.split_every_n_epochs, catalog.class_similarity(), catalog.mixed_origins()
-        )
+        truth = GroundTruth(catalog.class_similarity(), catalog.mixed_origins(), catalog.attributes)
+        splitting = FeatureSplitting([self.splitter, *baselines], self.split_every_n_epochs, truth, dense_weights)
         evaluation = ConformalEvaluation(self.conformal, runner.seed, splitting)
         runner.train(module, self.finetune.epochs, [splitting, evaluation, *self._time_estimate(runner)])
 
-        concepts, calibration = splitting.splits[self.splitter.name], evaluation.calibration
-        assert calibration is not None
-        for reason in sorted(set(concepts.left_whole.values())):
-            features = [str(feature) for feature, why in concepts.left_whole.items() if why == reason]
-            log.info("  left whole, since %s: feature %s", reason, some_of(features))
+        concepts, training = splitting.splits[self.splitter.name], splitting.training
+        assert training is not None
+        trying.say_what_is_left_whole(concepts)
         model = StoredQPM(
             qpm=module.model,
             concepts=concepts,
             class_names=catalog.class_names,
             preprocessing=self.data.preprocessing,
-            calibration_features=calibration.features,
-            calibration_labels=calibration.labels,
+            calibration_features=evaluation.features.calibration,
+            calibration_labels=evaluation.features.calibration_labels,
         )
-        distributed.on_first_rank(lambda: write_model(runner.run.model, model))
+        runner.keep_answers("qpm", evaluation.features)
+        distributed.on_first_rank(lambda: runner.study.write_qpm(training, concepts, truth))
+        runner.keep_model(model)
         return splitting.metrics | evaluation.metrics
+
+    def _try_others(self, runner: StageRunner) -> dict[str, float]:
+        def work() -> dict[str, float]:
+            bench = trying.Bench(runner.study, self._images(runner), self.analysis, self.similarity)
+            metrics = dict(bench.own_similarities)
+            for splitter, spec in zip(self.others, runner.run.state.settings["split.others"] or [], strict=True):
+                trial = bench.trial(bench.split(splitter), splitter.name, spec)
+                trial.write(runner.study.others)
+                log.info("  %s: %d concepts", trial.name, len(trial.concepts))
+                metrics |= trial.metrics
+            return metrics
+
+        with progress.showing(runner.trainers.shows_progress):
+            metrics = distributed.on_first_rank(work)
+        if runner.logger:
+            runner.logger.log_metrics(metrics)
+        return metrics
+
+    def _report(self, runner: StageRunner) -> dict[str, float]:
+        if self.report.draw:
+            images = self._images(runner)
+            distributed.on_first_rank(
+                lambda: reporting.publish(reporting.qpm_findings(runner, self.analysis, images), runner)
+            )
+        return {}
+
+    def _images(self, runner: StageRunner) -> RunImages:
+        return RunImages(runner.run.model, self.data, runner.trainers.device, self.backbone.class_path is not None)
 
     @property
     def _n_classes(self) -> int:

@@ -1,13 +1,11 @@
 """The run folder: where things are in it, which stages are done, and whether a command may continue it."""
 
 import hashlib
-import json
 import logging
-import re
-import secrets
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,62 +16,22 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from callbacks.checkpoints import remove_checkpoints
-from conceptlight.errors import InputError, some_of
+from conceptlight.errors import InputError
 from conceptlight.files import write_json, write_text
+from conceptlight_cli.run_state import DATASET, RunState, canonical, differences, read_state, settings_that_matter
 from datamodules.catalog import tidy_name
 
 log = logging.getLogger("conceptlight")
 
-FORMAT_VERSION = 1
-
-# A root or a table may move, because what it holds is recognised by its fingerprint.
-_HARMLESS = re.compile(
-    r"run_dir|versions\..*|wandb\..*|trainer\..*|.*\.every_n_epochs"
-    r"|data\..*(root|labels|keypoints|masks|num_workers)|concept_set\.table|encode\.cache_dir"
-)
-_FINGERPRINTS = {
-    "images": "the images or their labels differ",
-    "training_images": "the training images or their labels differ",
-    "concepts": "the concept table differs",
-    "keypoints": "the keypoints differ",
-    "encoder": "the image encoder's weights differ",
-    "backbone.weights": "the contents of backbone.weights differ",
-}
-_TRAINER_KEYS_THAT_MATTER = re.compile(
-    r"trainer\.((max|min)_(epochs|steps)|max_time|precision|limit_train_batches|accumulate_grad_batches"
-    r"|gradient_clip_.*|callbacks.*|sync_batchnorm)"
-)
-
-
-def settings_that_matter(settings: Mapping[str, Any], fingerprints: Mapping[str, str]) -> dict[str, Any]:
-    """Of flat settings, those that decide the result."""
-    kept = {k: v for k, v in settings.items() if not _HARMLESS.fullmatch(k) or _TRAINER_KEYS_THAT_MATTER.fullmatch(k)}
-    return {**kept, **fingerprints}
-
 
 def default_path(config_name: str, settings: Mapping[str, Any]) -> Path:
-    # Unset keys are left out, so that a release which adds one does not lose sight of the runs before it.
-    text = json.dumps({key: value for key, value in settings.items() if value is not None}, sort_keys=True)
+    text = canonical({**settings, DATASET: None})
     return Path("runs", f"{config_name}-{hashlib.sha256(text.encode()).hexdigest()[:8]}")
 
 
-@dataclass
-class RunState:
-    """The contents of `state.json`.
-
-    Attributes:
-        settings: What the run was started with, from `settings_that_matter`.
-        stages: The metrics of each finished stage.
-        step: The last step that a finished stage logged.
-        precision: That of the last start, which by default follows the hardware.
-    """
-
-    settings: dict[str, Any]
-    stages: dict[str, dict[str, float]] = field(default_factory=dict)
-    step: int = 0
-    precision: str | None = None
-    wandb_id: str = field(default_factory=lambda: secrets.token_hex(4))
-    format_version: int = FORMAT_VERSION
+def id_from_sweep_agent() -> str | None:
+    """In a sweep, W&B ignores the id that it is given and takes the agent's."""
+    return os.environ.get("WANDB_RUN_ID") if os.environ.get("WANDB_SWEEP_ID") else None
 
 
 @dataclass
@@ -102,13 +60,17 @@ class RunFolder:
             raise InputError(f"Cannot write to {path} ({error.strerror}). Pass another --run_dir.") from error
         with lock:
             run = cls(path, read_state(path) if (path / "state.json").exists() else RunState(settings))
-            if changes := differences(run.state.settings, settings):
+            # An older run may lack the dataset's fingerprint, or hold keys that are now known to be harmless.
+            earlier = settings_that_matter(run.state.settings, {}) | {DATASET: settings.get(DATASET)}
+            if changes := differences(earlier, settings):
                 raise InputError(
                     f"{path} holds a run with other settings: {changes}. "
                     "Restore them to continue it, or pass another --run_dir."
                 )
-            for pattern in (".*.tmp", "model/.*.tmp", "figures/.*.tmp", "checkpoints/*/.*.tmp"):
-                for killed_while_written in path.glob(pattern):
+            run.state.settings = settings
+            run.state.wandb_id = id_from_sweep_agent() or run.state.wandb_id
+            for folder in (".", "model", "figures/**", "study/**", "checkpoints/*"):
+                for killed_while_written in path.glob(f"{folder}/.*.tmp"):
                     killed_while_written.unlink()
             run._write_state()
             yield run
@@ -161,26 +123,6 @@ class RunFolder:
 
     def _write_state(self) -> None:
         write_json(self.path / "state.json", asdict(self.state))
-
-
-def read_state(path: Path) -> RunState:
-    try:
-        content = json.loads((path / "state.json").read_text(encoding="utf-8"))
-        state = RunState(**content) if content["format_version"] <= FORMAT_VERSION else None
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{path / 'state.json'} is damaged, so that run cannot be used. Name another run folder."
-        ) from error
-    if state is None:
-        raise InputError(f"{path} was written by a newer conceptlight. Upgrade, or name another run folder.")
-    return state
-
-
-def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
-    """In words, or nothing. A changed setting is named in place of the fingerprints that change with it."""
-    changed = [key for key in sorted({*before, *now}) if before.get(key) != now.get(key)]
-    settings = [f"{key} was {before.get(key)} and is {now.get(key)}" for key in changed if key not in _FINGERPRINTS]
-    return some_of(settings, 10) if settings else next((_FINGERPRINTS[key] for key in changed), "")
 
 
 def read_stage_result(path: Path) -> dict[str, Tensor]:

@@ -17,6 +17,8 @@ from callbacks.wandb_logging import StagedWandbLogger
 from conceptlight import distributed
 from conceptlight.errors import InputError
 from conceptlight.files import write_tensors
+from conceptlight.model_folder import StoredModel, write_model
+from conceptlight.study import HeldOut, Study
 from conceptlight_cli.run_folder import RunFolder, read_stage_result
 from conceptlight_cli.trainers import Trainers
 from datamodules import ImageDataModule
@@ -45,11 +47,13 @@ class StageRunner:
         self.trainers = trainers
         self.logger = logger
         self.seed = seed
+        self.study = Study(run.path / "study")
         self._stage = ""
 
-    def run_all(self, stages: Sequence[Stage]) -> None:
+    def run_all(self, stages: Sequence[Stage], again: str | None = None) -> None:
+        """`again` names a stage that is run even if it is done."""
         for number, stage in enumerate(stages, start=1):
-            done = stage.name in self.run.state.stages
+            done = stage.name in self.run.state.stages and stage.name != again
             log.info("[%d/%d] %s%s", number, len(stages), stage.title, ": done before" if done else "")
             if not done:
                 self._run(stage)
@@ -92,6 +96,18 @@ class StageRunner:
 
     def write(self, path: Path, tensors: Mapping[str, Tensor]) -> None:
         distributed.on_first_rank(lambda: write_tensors(path, dict(tensors)))
+
+    def keep_answers(self, model: str, answers: HeldOut) -> None:
+        distributed.on_first_rank(lambda: self.study.write_held_out(model, answers))
+
+    def keep_model(self, model: StoredModel) -> None:
+        def write() -> None:
+            catalog = self.data.catalog
+            seen = [sample for sample in catalog.samples if sample.split in ("train", "calibration")]
+            self.study.write_seen(catalog.marks(seen))
+            write_model(self.run.model, model)
+
+        distributed.on_first_rank(write)
 
     def read(self, path: Path) -> dict[str, Tensor]:
         """Rank 0 reads for all, so the others need not see the run folder, or a network filesystem's latest state."""

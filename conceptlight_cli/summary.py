@@ -1,9 +1,26 @@
-"""The tables that end a run. They fit 80 columns."""
+"""The tables that end a run. With our own names they fit 80 columns."""
 
 from collections.abc import Mapping, Sequence
 
 from conceptlight.dotcbm.model import BottleneckSettings
 
+_TITLES = {
+    "dense": "Dense",
+    "qpm": "QPM",
+    "ward1": "Ward1",
+    "ward2": "Ward2",
+    "monoqpm": "MonoQPM",
+    "probe": "Probe",
+    "dotcbm": "DOT-CBM",
+}
+_SPLITTER_COLUMNS = (
+    ("concepts", "a feature", "concepts_per_feature", ".2f"),
+    ("THR", "fuzziness", "thr_fuzziness", ".3f"),
+    ("APS", "fuzziness", "aps_fuzziness", ".3f"),
+    ("", "NLL", "nll", ".3f"),
+    ("similar:", "truth", "gt_concept_similarity", ".3f"),
+    ("similar:", "DINO", "dino_concept_similarity", ".3f"),
+)
 _PLACE_COLUMNS = {"pointing": "pointing", "map": "mAP", "miou": "mIoU"}
 _COLUMNS = (
     ("", "accuracy", "accuracy", ".1%"),
@@ -19,9 +36,7 @@ _COLUMNS = (
 
 
 def of_qpm(metrics: Mapping[str, float], alpha: float) -> str:
-    lines = _models(
-        metrics, {"dense": "Dense", "qpm": "QPM", "ward1": "Ward1", "ward2": "Ward2", "monoqpm": "MonoQPM"}, alpha
-    )
+    lines = [of_models(metrics, alpha)]
     found, effective = metrics["monoqpm/concepts_per_feature"], metrics["monoqpm/effective_concepts_per_feature"]
     distinct = f", {effective:.2f} of them with distinct classes" if effective < found else ""
     lines.append(f"MonoQPM found {found:.2f} concepts a feature{distinct}.")
@@ -40,7 +55,7 @@ def of_qpm(metrics: Mapping[str, float], alpha: float) -> str:
 
 
 def of_dotcbm(metrics: Mapping[str, float], alpha: float, settings: BottleneckSettings, n_keypoint_images: int) -> str:
-    lines = _models(metrics, {"probe": "Probe", "dotcbm": "DOT-CBM"}, alpha)
+    lines = [of_models(metrics, alpha)]
     own = {key.removeprefix("dotcbm/"): value for key, value in metrics.items() if key.startswith("dotcbm/")}
     right, majority = own["concept_accuracy"], own["majority_concept_accuracy"]
     tenth, every = own["corrected_10_accuracy"], own["corrected_100_accuracy"]
@@ -66,17 +81,33 @@ def of_dotcbm(metrics: Mapping[str, float], alpha: float, settings: BottleneckSe
     return "\n".join([*lines, f"The baseline is {prior}, which ignores the concept."])
 
 
-def _models(metrics: Mapping[str, float], names: Mapping[str, str], alpha: float) -> list[str]:
+def of_splitters(models: Sequence[str], metrics: Mapping[str, float], spread: Mapping[str, float]) -> str:
+    """The columns of the paper's tables 4 and 5."""
+
+    def cell(key: str, style: str) -> str:
+        deviation = f"±{spread[key]:.3f}" if key in spread else ""
+        return format(metrics[key], style) + deviation if key in metrics else "-"
+
+    columns = [column for column in _SPLITTER_COLUMNS if any(f"{model}/{column[2]}" in metrics for model in models)]
+    rows = [["", *(column[0] for column in columns)], ["", *(column[1] for column in columns)]]
+    rows += [[_TITLES.get(m, m), *(cell(f"{m}/{key}", style) for *_, key, style in columns)] for m in models]
+    notes = "Accuracy is the QPM's in every row. ± is the standard deviation over calibration splits."
+    return "\n".join([*aligned(rows), "", notes])
+
+
+def of_models(metrics: Mapping[str, float], alpha: float) -> str:
+    present = [key.removesuffix("/accuracy") for key in metrics if key.endswith("/accuracy")]
+    names = {model: _TITLES.get(model, model) for model in [*filter(present.__contains__, _TITLES), *present]}
     rows = [["", *(column[0] for column in _COLUMNS)], ["", *(column[1] for column in _COLUMNS)]]
     for model, name in names.items():
         rows.append([name, *(format(metrics[f"{model}/{key}"], style) for *_, key, style in _COLUMNS)])
     lines = aligned(rows)
     lines += ["", f"Sets aim at {100 * (1 - alpha):g}% coverage. Lower fuzziness and smaller set size are better."]
-    shifted = {name: metrics.get(f"{model}/shifted_accuracy") for model, name in names.items()}
-    if None not in shifted.values():
+    shifted = {name: metrics[key] for model, name in names.items() if (key := f"{model}/shifted_accuracy") in metrics}
+    if shifted:
         described = ", ".join(f"{name} {accuracy:.1%}" for name, accuracy in shifted.items())
         lines.append(f"Accuracy with misleading backgrounds: {described}.")
-    return lines
+    return "\n".join(lines)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:

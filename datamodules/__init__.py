@@ -10,6 +10,7 @@ from datamodules.cub import CUBDataModule
 from datamodules.folder import ImageFolderDataModule
 from datamodules.generated import GeneratedDataModule
 from datamodules.imagenet import ImageNetDataModule
+from datamodules.listed import ListedDataModule
 from datamodules.part_imagenet import PartImageNetDataModule
 from datamodules.pascal_part import PascalPartDataModule
 from datamodules.places365 import Places365DataModule
@@ -27,6 +28,7 @@ __all__ = [
     "ImageDataModule",
     "ImageFolderDataModule",
     "ImageNetDataModule",
+    "ListedDataModule",
     "PartImageNetDataModule",
     "PascalPartDataModule",
     "Places365DataModule",

@@ -97,6 +97,7 @@ class Catalog:
         listed_names: After `select`, all the classes in the dataset's own order, which a pretrained classifier follows.
         skipped: Files among the images that are none.
         unreadable: The images that `data.skip_unreadable` left out, each with the reason.
+        has_own_splits: False if a seed decided which images are held out.
     """
 
     class_names: list[str]
@@ -110,6 +111,7 @@ class Catalog:
     listed_names: Sequence[str] = ()
     skipped: Sequence[str] = ()
     unreadable: Sequence[str] = ()
+    has_own_splits: bool = True
 
     def select(self, labels: Sequence[int]) -> Self:
         """Only these classes, numbered in this order."""
@@ -160,4 +162,23 @@ class Catalog:
         for picture, label, split, *_ in self.samples:
             if split in splits:
                 digest.update(ascii((picture.identity(), self.class_names[label], split)).encode())
+        return digest.hexdigest()
+
+    def marks(self, samples: Sequence[Sample]) -> Array:
+        """int64 digests of these images' names, sizes and classes, by which they are known again in other data."""
+        texts = (ascii((sample.picture.identity(), self.class_names[sample.label])) for sample in samples)
+        return np.frombuffer(b"".join(hashlib.sha256(text.encode()).digest()[:8] for text in texts), "<i8")
+
+    def fingerprint_across_seeds(self) -> str:
+        """A digest of the name, size and class of every image, without what a seed decides.
+
+        That is the split, whatever is made from a picture's `source`, and all of a picture that is drawn from a `seed`.
+        """
+        digest = hashlib.sha256()
+        for picture, label, split, *_ in self.samples:
+            if split != "shifted":  # These repeat the test images.
+                while hasattr(picture, "source"):
+                    picture = picture.source
+                identity = None if hasattr(picture, "seed") else picture.identity()
+                digest.update(ascii((identity, self.class_names[label])).encode())
         return digest.hexdigest()

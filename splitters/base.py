@@ -2,16 +2,25 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 from conceptlight.arrays import ArrayOrTensor
 from conceptlight.concepts import ConceptSplit
+from conceptlight.study import Images, Training
 
 
 class Splitter(ABC):
     """Splits the features of a trained QPM into concepts, from its training images."""
 
     name: str
-    """The model's name in metrics, as in `monoqpm/accuracy`."""
+    """The model's name in metrics, as in `monoqpm/accuracy`. By default the class's, in lower case, less "Splitter"."""
+
+    _needs_images = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "name" not in vars(cls):
+            cls.name = cls.__name__.removesuffix("Splitter").lower()
 
     @abstractmethod
     def split(
@@ -21,10 +30,8 @@ class Splitter(ABC):
         labels: ArrayOrTensor,
         features: ArrayOrTensor,
         assignment: ArrayOrTensor,
-        *,
-        progress: bool = False,
     ) -> ConceptSplit:
-        """Find each feature's concepts and the classes that own them.
+        """Find each feature's concepts and the classes that own them. The commands pass NumPy arrays.
 
         Args:
             codes: [N, sum(layer_widths)] activation codes (equation 15), on any one scale.
@@ -32,5 +39,11 @@ class Splitter(ABC):
             labels: [N].
             features: [N, K], standardised, as the QPM sums them.
             assignment: bool [C, K].
-            progress: Show a progress bar.
         """
+
+    def _fetch(self) -> None:  # noqa: B027
+        """Get any weights that it needs, so that their absence is told before long work."""
+
+    def _split_run(self, training: Training, images: Images) -> ConceptSplit:
+        """What the commands call. A splitter that looks at something other than the codes takes it from here."""
+        return self.split(training.codes, training.layer_widths, *training.answers)

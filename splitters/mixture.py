@@ -1,6 +1,8 @@
 """One-dimensional Gaussian mixtures, started from Fisher-Jenks breaks and chosen by BIC (MonoQPM, section 5.2)."""
 
 import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jenkspy
 import numpy as np
@@ -9,7 +11,17 @@ from sklearn.mixture import GaussianMixture
 
 from conceptlight.arrays import Array
 
-_VARIANCE_FLOOR = 1e-6
+VARIANCE_FLOOR = 1e-6
+
+
+class Clusters(NamedTuple):
+    """Of n values, in the order of their means. `FeatureDetail` describes the fields."""
+
+    probabilities: Array
+    weights: Array
+    means: Array
+    deviations: Array
+    bic: Array
 
 
 def jenks_groups(values: Array, n_groups: int) -> list[Array]:
@@ -26,22 +38,28 @@ def fit_mixture(values: Array, n_components: int) -> GaussianMixture:
         len(groups),
         covariance_type="spherical",
         tol=1e-3,
-        reg_covar=_VARIANCE_FLOOR,
+        reg_covar=VARIANCE_FLOOR,
         max_iter=100,
         # All three are given, because scikit-learn takes any that is missing from a random k-means.
         weights_init=[len(group) / len(values) for group in groups],
         means_init=[[group.mean()] for group in groups],
-        precisions_init=[1 / (group.var() + _VARIANCE_FLOOR) for group in groups],
+        precisions_init=[1 / (group.var() + VARIANCE_FLOOR) for group in groups],
         random_state=0,
     )
+    return fitted(mixture, values[:, None])
+
+
+def fitted(mixture: GaussianMixture, points: Array) -> GaussianMixture:
     with warnings.catch_warnings():
         # The cap on steps is part of the method: BIC judges the mixture as it then stands.
         warnings.simplefilter("ignore", ConvergenceWarning)
-        return mixture.fit(values[:, None])
+        return mixture.fit(points)
 
 
-def memberships(values: Array, max_components: int) -> Array:
-    """[n, m]: each value's probability under each component of the mixture of least BIC (equation 13), by mean."""
-    counts = range(1, min(max_components, len(np.unique(values))) + 1)
-    best = min((fit_mixture(values, count) for count in counts), key=lambda mixture: mixture.bic(values[:, None]))
-    return best.predict_proba(values[:, None])[:, np.argsort(best.means_[:, 0])]
+def of_least_bic(mixtures: Sequence[GaussianMixture], points: Array) -> Clusters:
+    """Equation 13. The means and deviations are those along the first axis of `points` [n, d]."""
+    bic = np.array([mixture.bic(points) for mixture in mixtures])
+    best = mixtures[bic.argmin()]
+    order = np.argsort(best.means_[:, 0])
+    deviations = np.sqrt(best.covariances_.reshape(len(order), -1)[order, 0])
+    return Clusters(best.predict_proba(points)[:, order], best.weights_[order], best.means_[order, 0], deviations, bic)

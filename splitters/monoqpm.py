@@ -1,8 +1,8 @@
 """MonoQPM: split each feature by clustering the activation codes of the images that use it (section 5)."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import get_args
 
 import numpy as np
@@ -10,12 +10,12 @@ from threadpoolctl import threadpool_limits
 
 from conceptlight import distributed
 from conceptlight.arrays import Array, ArrayOrTensor, checked, checked_labels
-from conceptlight.concepts import ConceptSplit
+from conceptlight.concepts import ConceptSplit, FeatureDetail
 from conceptlight.errors import InputError, require_at_least
-from conceptlight.progress import progress_bar
+from conceptlight.progress import is_showing, progress_bar
 from splitters.base import Splitter
-from splitters.mixture import memberships
-from splitters.projection import Spectrum, UnsplittableError, choose_depth, discriminant, participation_ratio
+from splitters.mixture import Clusters, fit_mixture, of_least_bic
+from splitters.projection import Spectrum, UnsplittableError, choose_depth, discriminants, participation_ratio
 
 _IMAGES_WORTH_THREADS = 1000  # Smaller decompositions run faster on one.
 
@@ -24,14 +24,14 @@ _IMAGES_WORTH_THREADS = 1000  # Smaller decompositions run faster on one.
 class MonoQPMSplitter(Splitter):
     """The paper's method. The defaults are those behind its published figures.
 
+    Each ablation is a subclass that replaces one step.
+
     Args:
         spectrum: What the participation ratio is taken of. The paper's text says eigenvalues.
         max_concepts: The most concepts tried for one feature. Half its classes, rounded up, is a second limit.
         depth_images: The most images that the depth is chosen on.
-        seed: Chooses those images. Nothing else is random.
+        seed: Chooses those images, and whatever an ablation draws.
     """
-
-    name = "monoqpm"
 
     spectrum: Spectrum = "singular_values"
     max_concepts: int = 30
@@ -52,8 +52,6 @@ class MonoQPMSplitter(Splitter):
         labels: ArrayOrTensor,
         features: ArrayOrTensor,
         assignment: ArrayOrTensor,
-        *,
-        progress: bool = False,
     ) -> ConceptSplit:
         assignment = checked("assignment", assignment, (None, None), bool)
         features = checked("features", features, (None, assignment.shape[1]))
@@ -63,48 +61,77 @@ class MonoQPMSplitter(Splitter):
         widths = [int(width) for width in layer_widths]
         if min(widths, default=0) < 1:
             raise InputError(f"layer_widths must be one or more positive numbers, not {widths}.")
-        codes = checked("codes", codes, (len(features), sum(widths)))
+        matrix = checked("codes", codes, (len(features), sum(widths)))
+        return self._split_all(lambda feature, rows: matrix[rows], widths, labels, features, assignment)
+
+    def _split_all(
+        self,
+        codes_of: Callable[[int, Array], Array],
+        widths: list[int],
+        labels: Array,
+        features: Array,
+        assignment: Array,
+    ) -> ConceptSplit:
+        """`codes_of` gives, for a feature and the rows of some of its images, what is to be clustered."""
         correct = ConceptSplit.unsplit(assignment).logits(features).argmax(axis=1) == labels
 
-        def examine(classes: Array) -> tuple[Array, str]:
-            rows = correct & classes[labels]
+        def examine(feature: int) -> tuple[Array, FeatureDetail | str]:
+            classes = assignment[:, feature]
+            rows = np.flatnonzero(correct & classes[labels])
             try:
-                with threadpool_limits(None if rows.sum() >= _IMAGES_WORTH_THREADS else 1):
-                    return self._split_feature(codes[rows], widths, labels[rows], classes), ""
+                with threadpool_limits(None if len(rows) >= _IMAGES_WORTH_THREADS else 1):
+                    return self._split_feature(codes_of(feature, rows), widths, rows, labels[rows], classes)
             except UnsplittableError as reason:
                 return classes[:, None], str(reason)
 
-        results = distributed.deal(examine, progress_bar("splitter", assignment.T, show=progress, unit="feature"))
-        owners, reasons = zip(*results, strict=True)
-        left_whole = {feature: reason for feature, reason in enumerate(reasons) if reason}
-        return ConceptSplit.of_owners(owners, features, left_whole)
+        bar = progress_bar(self.name, range(assignment.shape[1]), show=is_showing(), unit="feature")
+        owners, notes = zip(*distributed.deal(examine, bar), strict=True)
+        left_whole = {feature: note for feature, note in enumerate(notes) if isinstance(note, str)}
+        details = {feature: note for feature, note in enumerate(notes) if feature not in left_whole}
+        return replace(ConceptSplit.of_owners(owners, features, left_whole), details=details)
 
-    def _split_feature(self, codes: Array, widths: list[int], labels: Array, classes: Array) -> Array:
+    def _split_feature(
+        self, codes: Array, widths: list[int], rows: Array, labels: Array, classes: Array
+    ) -> tuple[Array, FeatureDetail]:
         """bool [C, concepts], from the correctly classified images of the feature's classes (bool [C])."""
         if classes.sum() < 3:
             raise UnsplittableError("it has fewer than three classes")
         seen = np.unique(labels)
         if len(seen) < 2:
             raise UnsplittableError("fewer than two of its classes have a correctly classified training image")
-        values = self._project(codes, widths, labels)
-        probabilities = memberships(values, min(self.max_concepts, math.ceil(classes.sum() / 2)))
+        ratios = self._ratios(codes, widths)
+        depth = self._depth(ratios, widths)
+        points = self._project(codes[:, : sum(widths[: depth + 1])], labels, ratios[depth])
+        most = min(self.max_concepts, math.ceil(classes.sum() / 2), len(np.unique(points[:, 0])))
+        clusters = self._cluster(points, range(1, most + 1))
 
         # Equation 14.
-        class_means = np.stack([probabilities[labels == label].mean(axis=0) for label in seen])
-        joins = class_means >= 1 / (2 * probabilities.shape[1])
-        joins = joins[:, joins.any(axis=0)]
+        class_means = np.stack([clusters.probabilities[labels == label].mean(axis=0) for label in seen])
+        joins = class_means >= 1 / (2 * len(clusters.means))
+        is_concept = joins.any(axis=0)
         # A class with no image here owns every concept: nothing speaks for lowering its logit.
-        owns = np.repeat(classes[:, None], joins.shape[1], axis=1)
-        owns[seen] = joins
-        return owns
+        owns = np.repeat(classes[:, None], is_concept.sum(), axis=1)
+        owns[seen] = joins[:, is_concept]
+        return owns, FeatureDetail(
+            rows, points[:, 0], is_concept=is_concept, ratios=np.array(ratios), depth=depth, **clusters._asdict()
+        )
 
-    def _project(self, codes: Array, widths: list[int], labels: Array) -> Array:
-        sample = codes
+    def _ratios(self, codes: Array, widths: list[int]) -> list[int]:
         if len(codes) > self.depth_images:
-            sample = codes[np.random.default_rng(self.seed).choice(len(codes), self.depth_images, replace=False)]
-        ends = np.cumsum(widths)
-        ratios = [participation_ratio(block, self.spectrum) for block in np.split(sample, ends[:-1], axis=1)]
+            codes = codes[np.random.default_rng(self.seed).choice(len(codes), self.depth_images, replace=False)]
+        blocks = np.split(codes, np.cumsum(widths)[:-1], axis=1)
+        ratios = [participation_ratio(block, self.spectrum) for block in blocks]
         if not any(ratios):
             raise UnsplittableError("its codes are constant")
-        depth = choose_depth(ratios)
-        return discriminant(codes[:, : ends[depth]], labels, n_components=ratios[depth])
+        return ratios
+
+    def _depth(self, ratios: list[int], widths: list[int]) -> int:
+        """The last block to use."""
+        return choose_depth(ratios)
+
+    def _project(self, codes: Array, labels: Array, ratio: int) -> Array:
+        """[n, 1], given the participation ratio of the last block in `codes`."""
+        return discriminants(codes, labels, n_components=ratio)
+
+    def _cluster(self, points: Array, counts: range) -> Clusters:
+        return of_least_bic([fit_mixture(points[:, 0], count) for count in counts], points)

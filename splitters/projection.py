@@ -55,21 +55,27 @@ def principal_components(codes: Array, n_components: int) -> Array:
     return vectors[:, kept] * np.sqrt(squares[kept]) if len(gram) == len(centred) else centred @ vectors[:, kept]
 
 
-def discriminant(codes: Array, labels: Array, n_components: int) -> Array:
-    """[n]: the codes on the first LDA direction within their `n_components` principal components."""
+def components_for(codes: Array, variance: float) -> int:
+    """The fewest principal components that hold this share of the variance."""
+    totals = np.cumsum(np.linalg.eigvalsh(_smaller_gram(_centred(codes)))[::-1])
+    return int(np.argmax(totals >= variance * totals.max())) + 1
+
+
+def discriminants(codes: Array, labels: Array, n_components: int, n_directions: int = 1) -> Array:
+    """[n, at most n_directions]: the codes on the first LDA directions within `n_components` principal components."""
     classes, first, index = np.unique(labels, return_index=True, return_inverse=True)
     if np.array_equal(codes, codes[first[index]]):
         raise UnsplittableError("its codes do not vary within any class")
     # With more components than this, some direction would separate the classes perfectly by chance.
-    n_components = min(n_components, len(labels) - len(classes))
+    n_components = max(min(n_components, len(labels) - len(classes)), 1)
     components = principal_components(codes, n_components)
+    n_directions = min(n_directions, len(classes) - 1, components.shape[1])
     with np.errstate(invalid="ignore"):  # scikit-learn divides 0 by 0 when the class means coincide.
-        projected = LinearDiscriminantAnalysis(n_components=1).fit_transform(components, labels)
+        projected = LinearDiscriminantAnalysis(n_components=n_directions).fit_transform(components, labels)
     if not projected.size:
         raise UnsplittableError("its codes do not tell its classes apart")
-    values = projected[:, 0]
-    # The direction's sign is arbitrary, and the order of the concepts depends on it.
-    return values if values[index == 0].mean() <= 0 else -values
+    # A direction's sign is arbitrary, and the order of the concepts depends on it.
+    return np.where(projected[index == 0].mean(axis=0) <= 0, projected, -projected)
 
 
 def _centred(block: Array) -> Array:

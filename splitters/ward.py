@@ -2,13 +2,15 @@
 
 import heapq
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.cluster.hierarchy import cut_tree, linkage
 
 from conceptlight.arrays import Array, ArrayOrTensor, checked
 from conceptlight.concepts import ConceptSplit
-from conceptlight.errors import require_at_least
+from conceptlight.errors import InputError, require_at_least
+from conceptlight.study import Images, Training
 from splitters.base import Splitter
 
 
@@ -16,12 +18,12 @@ class WardSplitter(Splitter):
     """Each class owns one concept of each of its features. It looks at no code.
 
     Args:
-        dense_weights: [C, F], the dense model's linear layer.
+        dense_weights: [C, F], the dense model's linear layer. The commands take the run's.
         splits: Cuts a feature, on average. Each goes where it lowers the variance within concepts most, until they are
             spent or every class stands alone.
     """
 
-    def __init__(self, dense_weights: ArrayOrTensor, splits: float = 1) -> None:
+    def __init__(self, dense_weights: Any = None, splits: float = 1) -> None:
         require_at_least(0, {"splits": splits})
         self.dense_weights = dense_weights
         self.splits = splits
@@ -34,9 +36,9 @@ class WardSplitter(Splitter):
         labels: ArrayOrTensor,
         features: ArrayOrTensor,
         assignment: ArrayOrTensor,
-        *,
-        progress: bool = False,
     ) -> ConceptSplit:
+        if self.dense_weights is None:
+            raise InputError("WardSplitter needs dense_weights: the dense model's linear layer [C, F].")
         assignment = checked("assignment", assignment, (None, None), bool)
         features = checked("features", features, (None, assignment.shape[1]))
         weights = checked("dense_weights", self.dense_weights, (len(assignment), None), np.float64)
@@ -47,6 +49,10 @@ class WardSplitter(Splitter):
         undone = [-feature for _, feature in heapq.nlargest(round(self.splits * len(trees)), merges)]
         owners = [_owners(own, trees[feature], 1 + undone.count(feature)) for feature, own in enumerate(assignment.T)]
         return ConceptSplit.of_owners(owners, features)
+
+    def _split_run(self, training: Training, images: Images) -> ConceptSplit:
+        given = WardSplitter(training.dense_weights, self.splits)
+        return given.split(training.codes, training.layer_widths, *training.answers)
 
 
 def _owners(classes: Array, tree: Array, n_concepts: int) -> Array:

@@ -71,7 +71,7 @@ def test_concept_metrics_by_hand():
             "mixed_origin_features": 1,
         }
     )
-    assert metrics.concept_classes_similarity(np.eye(4, dtype=bool), np.ones((4, 4))) is None
+    assert "gt_concept_similarity" not in metrics.concept_metrics(ConceptSplit.unsplit(np.eye(4)), np.ones((4, 4)))
 
 
 def test_accuracy_is_micro_and_nll_is_scikit_learns():

@@ -69,6 +69,8 @@ def test_metrics_hold_every_model_and_measure(first_run):
     expected = [
         *itertools.product(("dense", "qpm", "ward1", "ward2", "monoqpm"), measures),
         *itertools.product(("qpm", "ward1", "ward2", "monoqpm"), concept_measures),
+        *itertools.product(("dense", "qpm"), ["sid5"]),
+        *itertools.product(["qpm"], ("class_independence", "contrastiveness", "structural_grounding")),
     ]
     assert set(metrics) == set(map("/".join, expected))
     assert metrics["monoqpm/accuracy"] == metrics["ward2/accuracy"] == metrics["qpm/accuracy"]
@@ -147,7 +149,7 @@ def test_a_runs_own_config_reads_back_and_repeats_no_stage(first_run, capsys):
     config = first_run.path / "config.yaml"
     assert yaml.safe_load(config.read_text())["versions"]["torch"] == version("torch")
     assert fit("--config", config, "--data.num_workers=1") == 0
-    assert capsys.readouterr().out.count("done before") == 3
+    assert capsys.readouterr().out.count("done before") == 4
     assert len(list(first_run.path.glob("wandb/offline-run-*"))) == 1
 
 

@@ -131,7 +131,8 @@ def test_the_projection_is_fishers_direction_among_the_principal_components():
     components = (codes - codes.mean(axis=0)) @ np.linalg.eigh(np.cov(codes.T))[1][:, -5:]
     means = np.array([components[labels == label].mean(axis=0) for label in labels])
     direction = eigh(means.T @ means, (components - means).T @ (components - means))[1][:, -1]
-    assert abs(np.corrcoef(projection.discriminant(codes, labels, 5), components @ direction)[0, 1]) == pytest.approx(1)
+    (values,) = projection.discriminants(codes, labels, 5).T
+    assert abs(np.corrcoef(values, components @ direction)[0, 1]) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("seed", range(8))

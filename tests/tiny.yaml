@@ -12,4 +12,5 @@ assign: {n_features: null, n_per_class: null, restarts: 1}
 finetune: {epochs: 2, min_steps: 1}
 split: {every_n_epochs: 1}
 conformal: {every_n_epochs: 1}
+report: {draw: false}
 trainer: {accelerator: cpu, precision: 32-true, log_every_n_steps: 2}

@@ -13,4 +13,5 @@ concepts: {epochs: 3, min_steps: 1}
 localization: {every_n_epochs: 1}
 head: {epochs: 2, min_steps: 1}
 conformal: {every_n_epochs: 1}
+report: {draw: false}
 trainer: {accelerator: cpu, precision: 32-true, log_every_n_steps: 2}

@@ -51,17 +51,12 @@ def evaluate(
     labels = checked_labels("labels", labels, n_images, n_classes)
     calibration_logits = checked("calibration_logits", calibration_logits, (None, n_classes))
     calibration_labels = checked_labels("calibration_labels", calibration_labels, len(calibration_logits), n_classes)
-    rng = np.random.default_rng(seed)
-
-    true_scores = np.empty(len(calibration_labels))
-    for rows, chunk in _scores_in_chunks(calibration_logits, score, rng):
-        true_scores[rows] = chunk[np.arange(len(chunk)), calibration_labels[rows]]
-    calibration = Calibration(true_scores)
+    calibration, chunks = calibrate_and_score(calibration_logits, calibration_labels, logits, score, seed)
     threshold = calibration.threshold(alpha)
 
     true_scores = np.empty(n_images)
     total_size, total_p = 0, 0.0
-    for rows, chunk in _scores_in_chunks(logits, score, rng):
+    for rows, chunk in chunks:
         true_scores[rows] = chunk[np.arange(len(chunk)), labels[rows]]
         total_size += int((chunk <= threshold).sum())
         total_p += calibration.p_values(chunk).sum()
@@ -72,6 +67,17 @@ def evaluate(
         fuzziness=float((total_p - true_p.sum()) / n_images),
         ace=float(np.abs(np.sort(true_p) - np.linspace(0, 1, n_images)).mean()),
     )
+
+
+def calibrate_and_score(
+    calibration_logits: Array, calibration_labels: Array, logits: Array, score: str, seed: int
+) -> tuple[Calibration, Iterator[tuple[slice, Array]]]:
+    """The calibration, and the scores of `logits` for a few rows at a time."""
+    rng = np.random.default_rng(seed)
+    true_scores = np.empty(len(calibration_labels))
+    for rows, chunk in _scores_in_chunks(calibration_logits, score, rng):
+        true_scores[rows] = chunk[np.arange(len(chunk)), calibration_labels[rows]]
+    return Calibration(true_scores), _scores_in_chunks(logits, score, rng)
 
 
 def _scores_in_chunks(logits: Array, score: str, rng: np.random.Generator) -> Iterator[tuple[slice, Array]]:

@@ -1,5 +1,6 @@
 """Backbones: networks that turn images into feature maps."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -12,8 +13,12 @@ from torch import Tensor, nn
 
 from conceptlight.errors import InputError, did_you_mean, first_line
 from conceptlight.models import strides
-from conceptlight.models.weights import load_weights
+from conceptlight.models.own_network import create_own_network, tried_out
+from conceptlight.models.weights import load_exactly, load_weights, read_tensors
 
+TIMMS_KEYS = ("name", "pretrained", "unstrided_stages", "options")
+
+_IMAGENET = {"input_size": (3, 224, 224), "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _OPTIONS_OF_WEIGHTS = ("checkpoint_path", "cache_dir", "pretrained_cfg", "pretrained_cfg_overlay")
 
 
@@ -28,6 +33,9 @@ class BackboneSettings:
             ResNets and 0 for other networks.
         options: Further arguments of timm.create_model.
         weights: A safetensors or torch file to start from, in place of the hub's or random weights.
+        class_path: A torch.nn.Module of your own, as my_file.MyNet, from normalised pixels to maps [B, F, H, W]. It
+            takes the place of name, pretrained, unstrided_stages and options.
+        init_args: Its keyword arguments.
     """
 
     name: str = "resnet18.a1_in1k"
@@ -35,8 +43,19 @@ class BackboneSettings:
     unstrided_stages: int | None = None
     options: dict[str, Any] = field(default_factory=dict)
     weights: Path | None = None
+    class_path: str | None = None
+    init_args: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if self.class_path is not None:
+            object.__setattr__(self, "name", self.class_path)
+            try:
+                json.dumps(self.init_args)
+            except TypeError as error:
+                raise InputError(f"backbone.init_args are stored as JSON: {error}. Put it in quotes.") from error
+            return
+        if self.init_args:
+            raise InputError("backbone.init_args needs backbone.class_path. For a timm model, use backbone.options.")
         if not 0 <= (self.unstrided_stages or 0) <= 3:
             raise InputError(f"backbone.unstrided_stages must be 0, 1, 2 or 3, not {self.unstrided_stages}.")
         if self.options.get("in_chans", 3) != 3:
@@ -52,6 +71,8 @@ class BackboneSettings:
 
     @property
     def n_unstrided(self) -> int:
+        if self.class_path is not None:
+            return 0
         if self.unstrided_stages is None:
             return int(timm.models.is_model_in_modules(self.name, ["resnet"]))
         return self.unstrided_stages
@@ -63,7 +84,7 @@ class BackboneSettings:
 
 
 class Backbone(nn.Module):
-    """A timm model up to its last map. It normalises its own input, so data need not know the network.
+    """A timm model up to its last map, or the user's network. It normalises its input, so data need not know it.
 
     Args:
         image_size: The height and width that it must take. By default, those of its pretraining.
@@ -75,48 +96,67 @@ class Backbone(nn.Module):
     def __init__(self, settings: BackboneSettings, image_size: tuple[int, int] | None = None) -> None:
         super().__init__()
         self.settings = settings
-        self.network = create_network(settings, image_size)
-        given = self.network.pretrained_cfg
+        own = settings.class_path
+        self.network: Any = (
+            create_network(settings, image_size) if own is None else create_own_network(own, settings.init_args)
+        )
+        given = _IMAGENET if own else self.network.pretrained_cfg
         self.image_size: tuple[int, int] = image_size or tuple(given["input_size"][1:])
         self.register_buffer("pixel_mean", torch.tensor(given["mean"], dtype=torch.float32).view(3, 1, 1))
         self.register_buffer("pixel_std", torch.tensor(given["std"], dtype=torch.float32).view(3, 1, 1))
-        self.to(memory_format=torch.channels_last)
+        self.is_nhwc = False
 
         with in_eval_mode(self), torch.enable_grad():
             blank = torch.zeros(1, 3, *self.image_size, dtype=torch.uint8)
-            output = self._try_out(blank)
-            width = self.network.num_features
-            self.is_nhwc = (
-                getattr(self.network, "output_fmt", None) == "NHWC" or output.shape[1] != width == output.shape[3]
-            )
-            if settings.n_unstrided:
-                strides.unstride(self.network, settings.n_unstrided, lambda: self(blank), settings.name)
+            output = tried_out(self.network, self._pixels(blank), own) if own else self._adapt_timms(blank)
         self.n_features: int = output.shape[3 if self.is_nhwc else 1]
         # What is left of the head gets no gradient, and DDP would wait for one.
         used = _parameters_behind(output)
         for parameter in self.parameters():
             if id(parameter) not in used:
                 parameter.requires_grad_(False)
-        if settings.weights:
+        if settings.weights and own:
+            source, remedy = f"backbone.weights: {settings.weights}", f"Save the state_dict() of {own}."
+            load_exactly(self.network, read_tensors(settings.weights), source, remedy)
+        elif settings.weights:
             load_weights(self.network, settings.weights)
 
     def forward(self, images: Tensor) -> Tensor:
         """uint8 images [B, 3, height, width] to maps [B, n_features, H, W]."""
+        if self.settings.class_path:
+            return self.network(self._pixels(images))
         maps = self._timms_features(images)
         return maps.permute(0, 3, 1, 2) if self.is_nhwc else maps
 
     def norm_after_pooling(self) -> nn.Module:
         """A copy of the layer norm that heads such as ConvNeXt's apply to the means [B, F], or else the identity."""
         theirs = getattr(getattr(self.network, "head", None), "norm", None)
-        if not isinstance(theirs, nn.LayerNorm) or theirs.normalized_shape != (self.n_features,):
+        if self.settings.class_path or not isinstance(theirs, nn.LayerNorm):
+            return nn.Identity()
+        if theirs.normalized_shape != (self.n_features,):
             return nn.Identity()
         norm = nn.LayerNorm(self.n_features, theirs.eps, bias=theirs.bias is not None)
         norm.load_state_dict(theirs.state_dict())
         return norm
 
+    def _pixels(self, images: Tensor) -> Tensor:
+        # Channels-last is faster, but breaks the `view` calls that a user's network may well have.
+        layout = torch.contiguous_format if self.settings.class_path else torch.channels_last
+        return ((images / 255 - self.pixel_mean) / self.pixel_std).contiguous(memory_format=layout)
+
     def _timms_features(self, images: Tensor) -> Tensor:
-        pixels = (images / 255 - self.pixel_mean) / self.pixel_std
-        return self.network.forward_features(pixels.contiguous(memory_format=torch.channels_last))
+        return self.network.forward_features(self._pixels(images))
+
+    def _adapt_timms(self, blank: Tensor) -> Tensor:
+        """Set the layout and the strides. Returns the network's output from before."""
+        self.to(memory_format=torch.channels_last)
+        output, width = self._try_out(blank), self.network.num_features
+        self.is_nhwc = (
+            getattr(self.network, "output_fmt", None) == "NHWC" or output.shape[1] != width == output.shape[3]
+        )
+        if self.settings.n_unstrided:
+            strides.unstride(self.network, self.settings.n_unstrided, lambda: self(blank), self.settings.name)
+        return output
 
     def _try_out(self, images: Tensor) -> Tensor:
         name = self.settings.name

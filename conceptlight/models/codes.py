@@ -36,9 +36,12 @@ _GATE_MADE_OF_RELU6 = activations.HardSigmoid
 
 
 @contextmanager
-def recording_codes(network: nn.Module) -> Iterator[list[Tensor]]:
-    """Yield a list that gains a float16 block [B, channels] at each *call* of an activation, in execution order."""
-    recorder = _Recorder()
+def recording_codes(network: nn.Module, *, values: bool = False) -> Iterator[list[Tensor]]:
+    """Yield a list that gains a float16 block [B, channels] at each *call* of an activation, in execution order.
+
+    With `values`, a block holds the mean activation in float32 instead.
+    """
+    recorder = _Recorder(values)
     with ExitStack() as hooks:
         hooks.enter_context(network.register_forward_pre_hook(recorder.start))
         for module in network.modules():
@@ -63,8 +66,9 @@ def check_codes(backbone: Backbone) -> None:
         or [block.shape for block in alone] != [block.shape for block in in_batch]
         or (torch.cat(alone, 1) - torch.cat(in_batch, 1)).abs().mean() > 0.01  # Rounding flips a few signs.
     ):
+        key = "backbone.class_path" if backbone.settings.class_path else "backbone.name"
         raise InputError(
-            f"backbone.name: the activations of {backbone.settings.name!r} give no codes for each image, which "
+            f"{key}: the activations of {backbone.settings.name!r} give no codes for each image, which "
             "splitting needs. Choose a network with ReLU, GELU, SiLU or their like."
         )
 
@@ -100,8 +104,9 @@ class _Channels(NamedTuple):
 class _Recorder(TorchFunctionMode):
     """Active only within the network's forward pass, so that loaders and their workers are left alone."""
 
-    def __init__(self) -> None:
+    def __init__(self, values: bool) -> None:
         super().__init__()
+        self._values = values
         self.blocks: list[Tensor] = []
         # Only of what is computed from the images: Swin V2 also has activations on a table of positions.
         self._channels = WeakTensorKeyDictionary()
@@ -143,10 +148,11 @@ class _Recorder(TorchFunctionMode):
         if self._composites:
             return
         # Reduced at once: later in-place operations may overwrite `output`.
-        fires = (output > 0).movedim(channel_axis, -1)
+        fires = (output if self._values else output > 0).movedim(channel_axis, -1)
         # Windows are stacked along the batch axis, one image's after another's.
         by_image = fires.reshape(self._n_images, -1, fires.shape[-1])
-        self.blocks.append(by_image.mean(dim=1, dtype=torch.float32).half())
+        means = by_image.mean(dim=1, dtype=torch.float32)
+        self.blocks.append(means if self._values else means.half())
 
 
 def _tensors(value: Any) -> Iterator[Tensor]:

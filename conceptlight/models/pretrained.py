@@ -19,6 +19,8 @@ def adopt_classifier(model: DenseModel, rows: Sequence[int], n_listed: int) -> N
         n_listed: How many classes the whole dataset has, and so the classifier must have.
     """
     backbone, settings = model.backbone, model.backbone.settings
+    if settings.class_path:
+        raise _not_linear(settings.name)
     network = create_network(settings, backbone.image_size, 0 if settings.weights else None)
     if settings.weights:
         load_weights(network, settings.weights, with_classifier=True)

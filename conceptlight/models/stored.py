@@ -1,5 +1,6 @@
 """A MonoQPM as `RUN/model/` holds it."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from conceptlight.concepts import ConceptSplit
 from conceptlight.model_folder import StoredModel
-from conceptlight.models.backbone import Backbone, BackboneSettings
+from conceptlight.models.backbone import TIMMS_KEYS, Backbone, BackboneSettings
 from conceptlight.models.classifiers import QPM
 
 
@@ -25,16 +26,17 @@ class StoredQPM(StoredModel):
 
     def description(self) -> dict[str, Any]:
         concepts, backbone = self.concepts, asdict(self.qpm.backbone.settings.untrained())
-        del backbone["weights"]
+        keys = ("class_path", "init_args") if backbone["class_path"] else TIMMS_KEYS
         return {
-            "backbone": backbone,
-            "concepts": [
-                {"feature": int(feature), "classes": np.flatnonzero(owners).tolist()}
-                for feature, owners in zip(concepts.concept_feature, concepts.concept_assignment.T, strict=True)
-            ],
+            "backbone": {key: backbone[key] for key in keys},
+            "concepts": concepts.listed(),
             "inactive_value": concepts.inactive_value.tolist(),
             "left_whole": concepts.left_whole,
         }
+
+    @classmethod
+    def foreign_class(cls, description: dict[str, Any]) -> str | None:
+        return description["backbone"].get("class_path")
 
     @classmethod
     def rebuild(cls, description: dict[str, Any], weights: dict[str, Tensor]) -> dict[str, Any]:
@@ -55,6 +57,9 @@ class StoredQPM(StoredModel):
 
     def logits(self, features: Tensor) -> Tensor:
         return self.concepts.logits(features)
+
+    def heads(self) -> dict[str, Callable[[Tensor], Tensor]]:
+        return {"qpm": ConceptSplit.unsplit(self.concepts.assignment).logits, "monoqpm": self.logits}
 
     def named_concepts(self, features: Tensor, label: int) -> dict[str, float]:
         """One for each of the class's features, so that they sum to its logit."""

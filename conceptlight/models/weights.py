@@ -12,7 +12,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from conceptlight.errors import InputError, some_of
 from conceptlight.models.torchvision_names import in_timms_names
@@ -32,7 +32,7 @@ def load_weights(network: Any, path: Path, *, with_classifier: bool = False) -> 
 
     The file may lack a head that is frozen, since no result depends on that.
     """
-    state = min(_spellings(_read(path), network), key=lambda each: len(_misfits(each, network)))
+    state = min(_spellings(unwrapped(read_tensors(path)), network), key=lambda each: len(_misfits(each, network)))
     if with_classifier and not _misfits(state, network):
         key = f"{network.pretrained_cfg['classifier']}.weight"
         if key not in state:
@@ -50,20 +50,42 @@ def load_weights(network: Any, path: Path, *, with_classifier: bool = False) -> 
     network.load_state_dict(own | fitting)
 
 
+def load_exactly(network: nn.Module, state: dict[str, Tensor], source: str, remedy: str) -> None:
+    """For a network of which nothing more is known: every tensor must have its place, and every place its tensor."""
+    own = network.state_dict()
+
+    def misfits(state: dict[str, Tensor]) -> list[str]:
+        return [
+            *(
+                f"{key} is {list(state[key].shape)} and not {list(own[key].shape)}"
+                for key in own
+                if key in state and state[key].shape != own[key].shape
+            ),
+            *(f"{key} is missing" for key in own if key not in state and not key.endswith("num_batches_tracked")),
+            *(f"{key} has no place" for key in state if key not in own),
+        ]
+
+    state = min(state, unwrapped(state), key=lambda each: len(misfits(each)))
+    if found := misfits(state):
+        raise InputError(f"{source} does not fit the network: {some_of(found, 3)}. {remedy}")
+    network.load_state_dict(own | state)
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator[BufferedReader]:
+def _opened(path: Path, key: str = "backbone.weights") -> Iterator[BufferedReader]:
     try:
         if not path.expanduser().is_file():
-            raise InputError(f"backbone.weights: {path} is not a file. Name a safetensors or torch file of weights.")
+            raise InputError(f"{key}: {path} is not a file. Name a safetensors or torch file of weights.")
         with path.expanduser().open("rb") as file:
             yield file
     except OSError as error:
-        raise InputError(f"backbone.weights: cannot read {path} ({error.strerror}). Mend its permissions.") from error
+        raise InputError(f"{key}: cannot read {path} ({error.strerror}). Mend its permissions.") from error
 
 
-def _read(path: Path) -> dict[str, Tensor]:
+def read_tensors(path: Path, key: str = "backbone.weights") -> dict[str, Tensor]:
+    """A state dict on the CPU, from a safetensors or torch file. `key` is where the path was given."""
     content: Any
-    with _opened(path) as file:
+    with _opened(path, key) as file:
         is_safetensors = file.read(9)[8:] == b"{"
         file.seek(0)
         try:
@@ -76,16 +98,21 @@ def _read(path: Path) -> dict[str, Tensor]:
                 )
         except Exception as error:  # Damaged pickles and archives raise errors of any kind.
             raise InputError(
-                f"backbone.weights: {path} is damaged, or holds objects other than tensors, which could run code. "
+                f"{key}: {path} is damaged, or holds objects other than tensors, which could run code. "
                 "Copy it again, or save the model's state_dict() alone."
             ) from error
     for nest in _NESTS:
         if isinstance(content, Mapping) and isinstance(content.get(nest), Mapping):
             content = content[nest]
     entries = content.items() if isinstance(content, Mapping) else ()
-    state = {str(key): value for key, value in entries if isinstance(value, Tensor)}
+    state = {str(name): value for name, value in entries if isinstance(value, Tensor)}
     if not state:
-        raise InputError(f"backbone.weights: {path} holds no named tensors. Save the model's state_dict().")
+        raise InputError(f"{key}: {path} holds no named tensors. Save the model's state_dict().")
+    return state
+
+
+def unwrapped(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Without the prefixes that DDP, torch.compile and LightningModules add."""
     while wrapper := next((each for each in _WRAPPERS if any(key.startswith(each) for key in state)), None):
         state = {key.removeprefix(wrapper): value for key, value in state.items()}
     return state

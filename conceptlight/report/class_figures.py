@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from conceptlight.arrays import Array
 from conceptlight.report.confusions import commonest_mistakes
 from conceptlight.report.findings import Findings, Rate
 from conceptlight.report.lettering import fitted
-from conceptlight.report.style import BLUE, GREEN, INK
+from conceptlight.report.style import BLUE, GREEN, INK, percent
 
 MOST_CLASSES = 30
 """That a figure names."""
@@ -40,7 +40,7 @@ def _named_matrix(counts: Array, shares: Array, names: Sequence[str]) -> Figure:
     axes.set_yticks(range(len(names)), labels, size=8)
     axes.set(xlabel="Predicted class", ylabel="True class", title="Test images")
     axes.spines[:].set_visible(True)
-    figure.colorbar(picture, format=PercentFormatter(1), label="Share of the true class", aspect=10 * side)
+    figure.colorbar(picture, format=FuncFormatter(percent), label="Share of the true class", aspect=10 * side)
     return figure
 
 
@@ -57,7 +57,7 @@ def _large_matrix(counts: Array, shares: Array, names: Sequence[str]) -> Figure:
     axes.set(xlim=(-1, len(names)), ylim=(len(names), -1), title=f"All {len(names):,} classes, by number")
     axes.set(xlabel="Predicted class", ylabel="True class")
     axes.spines[:].set_visible(True)
-    parts[0].colorbar(marks, format=PercentFormatter(1), label="Share of the true class", aspect=40)
+    parts[0].colorbar(marks, format=FuncFormatter(percent), label="Share of the true class", aspect=40)
     if mistakes:
         axes = parts[1].subplots()
         labels = [f"{fitted(names[one], NAME_EMS)} → {fitted(names[other], NAME_EMS)}" for one, other in mistakes]
@@ -82,7 +82,7 @@ def classes(findings: Findings, names: Sequence[str]) -> Figure:
         axes.hlines(rows, rate.low[shown], rate.high[shown], color=colour, lw=1)
         axes.plot(rate.value[shown], rows, "o", color=colour)
         axes.set(xlim=(-0.04, 1.04), ylim=(len(shown) - 0.4, -0.6), xticks=[0, 0.25, 0.5, 0.75, 1], xlabel=title)
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_formatter(percent)
         axes.grid()
         if is_cut:
             _all_classes(column[0], title, rate, colour)
@@ -103,5 +103,5 @@ def _all_classes(axes: Axes, title: str, rate: Rate, colour: str) -> None:
     axes.stairs(rate.value[order], edges, baseline=None, color=colour, lw=1.5)
     axes.set(title=title, xlabel=f"All {len(order):,} tested classes, sorted", ylim=(-0.03, 1.03))
     axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(percent)
     axes.grid()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
+from matplotlib.lines import Line2D
 
 from conceptlight.arrays import Array
 from conceptlight.dotcbm.concept_set import PRESENT
@@ -18,6 +18,7 @@ from conceptlight.report.style import BLUE, INK, ORANGE, colours, ink_on
 
 _MOST_COLUMNS = 50
 _MOST_BARS = 16
+_SIDES = ((BLUE, "o"), (ORANGE, "s"))
 _CELL = 0.2  # Inches.
 
 
@@ -76,7 +77,7 @@ def qpm_pair(findings: QPMFindings, names: Sequence[str]) -> Figure:
     def owned(label: int, feature: int) -> str:
         return fitted(" ".join(tags[split.concept_assignment[label] & (split.concept_feature == feature)]), 9)
 
-    for label, shift, colour, marker in zip(pair, (-0.17, 0.17), (BLUE, ORANGE), "os", strict=True):
+    for label, shift, (colour, marker) in zip(pair, (-0.17, 0.17), _SIDES, strict=True):
         if len(values := findings.train_features[findings.train_labels == label][:, features]):
             low, median, high = np.quantile(values, [0.25, 0.5, 0.75], axis=0)
             axes.hlines(np.arange(len(features)) + shift, low, high, color=colour, lw=2)
@@ -130,7 +131,8 @@ def _pair_figure(
     title = f"The most confused pair: {counted(mistakes, 'test image')} taken for the other class"
     figure.suptitle(title if mistakes else "No test image was misclassified. These two classes are most alike", size=10)
     labels = [f"{side}: {fitted(names[label], 20)}" for side, label in zip("AB", pair, strict=True)]
-    figure.legend([Patch(color=BLUE), Patch(color=ORANGE)], labels, loc="outside lower center", ncols=2)
+    keys = [Line2D([], [], color=colour, marker=marker, markersize=6) for colour, marker in _SIDES]
+    figure.legend(keys, labels, loc="outside lower center", ncols=2)
     axes.set_ylim(rows - 0.4, -0.6)
     axes.grid()
     axes.set_axisbelow(True)

@@ -6,13 +6,13 @@ from itertools import cycle
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from conceptlight.arrays import Array
 from conceptlight.report.findings import DOTCBMFindings, Findings, QPMFindings
 from conceptlight.report.lettering import fitted
 from conceptlight.report.names import model_title
-from conceptlight.report.style import BLUE, GREEN, GREY, INK, ORANGE, PALETTE, PINK, RED, SKY, colours
+from conceptlight.report.style import BLUE, GREEN, GREY, INK, ORANGE, PALETTE, PINK, RED, SKY, colours, percent
 
 _LINES = {
     "dense": (GREY, ":"),
@@ -37,12 +37,13 @@ def set_sizes(findings: Findings) -> Figure | None:
     for model, by_score in curves.items():
         colour, dashes = _LINES.get(model) or next(others)
         for score, curve in by_score.items():
-            panels[score].plot(curve.x, curve.y, color=colour, ls=dashes, label=fitted(model_title(model), 10))
+            label = fitted(model_title(model), 10)
+            panels[score].plot(curve.x, curve.y, color=colour, ls=dashes, marker=".", label=label)
     for score, axes in panels.items():
         axes.axvline(1 - findings.alpha, color=INK, lw=0.6, label="Target")
         axes.set(xlabel="Coverage of the test images", ylabel="Mean set size")
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_formatter(percent)
         sizes = np.concatenate([by_score[score].y for by_score in curves.values() if score in by_score])
         # Near full coverage the sets grow so fast that a linear axis would flatten the rest.
         if len(sizes) and sizes.max() > 8 * sizes.min() > 0:
@@ -66,7 +67,7 @@ def ward_sweep(findings: QPMFindings) -> Figure | None:
             axes.plot(x, y / unit, color=BLUE, marker="*", markersize=12, ls="", label="MonoQPM")
         axes.set(xlabel="Concepts a feature", ylabel="Fuzziness, as a share of QPM's" if whole else "Fuzziness")
         if whole:
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.yaxis.set_major_formatter(percent)
         axes.margins(0.08)
     return _with_legend(figure)
 
@@ -105,7 +106,7 @@ def feature_origin(findings: QPMFindings) -> Figure | None:
         axes.set(title=f"{title}: {mixed} of {len(tops)} mix origins", xlim=(0, len(tops)), ylim=(0, 1))
         axes.set_xlabel(f"{title.split()[1].capitalize()}, sorted by their shares")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(percent)
     figure.axes[0].set_ylabel("Share of its classes")
     return _with_legend(figure)
 
@@ -119,7 +120,7 @@ def interventions(findings: DOTCBMFindings) -> Figure | None:
         axes.plot(curve.x, curve.y, color=colour, marker=marker, label=_ORDERS.get(order, order))
     axes.set(xlabel="Concepts corrected in each image", ylabel="Test accuracy")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(percent)
     low, high = axes.get_ylim()
     axes.set_yticks([tick for tick in axes.get_yticks() if low <= tick <= min(high, 1 + 1e-9)])
     axes.grid()

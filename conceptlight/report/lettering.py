@@ -32,10 +32,12 @@ def fitted(name: str, ems: float) -> str:
     'Chevrolet S… Cab 2012'
     """
     name = _plain(name)
-    if _taken(name, ems) == len(name):
-        return name
-    half = (ems - 1) / 2
-    return f"{name[: _taken(name, half)]}…{name[len(name) - _taken(name[::-1], half) :]}"
+    if _taken(name, ems) < len(name):
+        half = (ems - 1) / 2
+        name = f"{name[: _taken(name, half)]}…{name[len(name) - _taken(name[::-1], half) :]}"
+    # Or a name in Arabic or Hebrew would draw what follows it to its left.
+    is_right_to_left = any(unicodedata.bidirectional(each) in ("R", "AL") for each in name)
+    return name + "\N{LEFT-TO-RIGHT MARK}" * is_right_to_left
 
 
 def two_lines(name: str, ems: float) -> tuple[str, str]:

@@ -67,6 +67,11 @@ def colours(count: int) -> Array:
     return matplotlib.colormaps["viridis"](np.linspace(0, 1, count))[:, :3]
 
 
+def percent(share: float, _position: int | None = None) -> str:
+    """A tick's label, with no more decimals than it needs."""
+    return f"{round(100 * share, 8):g}%"
+
+
 def ink_on(colour: Array) -> str:
     return "white" if colour[:3] @ [0.3, 0.59, 0.11] < 0.5 else "black"
 
