@@ -161,7 +161,7 @@ class StagedWandbLogger(WandbLogger):
             self._send(partial(lambda key, options: self.experiment.define_metric(key, **options), key, options))
         self._log_row(lambda: named, step)
 
-    def log_table(self, key: str, columns: list[str], rows: Sequence[Sequence[Any]]) -> None:
+    def log_rows(self, key: str, columns: list[str], rows: Sequence[Sequence[Any]]) -> None:
         """A cell may be a PIL image."""
         import wandb
 

@@ -91,7 +91,7 @@ def _colours(panels: Sequence[Heatmap], decimals: int, neutral: float | None) ->
 
 def _extension(colours: ScalarMappable, panels: Sequence[Heatmap]) -> str:
     """The ends of the colour bar that have values beyond them."""
-    shares = colours.norm(np.array(_finite(panels)))
+    shares = np.asarray(colours.norm(np.array(_finite(panels))))
     under, over = bool((shares < -1e-9).any()), bool((shares > 1 + 1e-9).any())
     return ("neither", "min", "max", "both")[under + 2 * over]
 
@@ -99,7 +99,7 @@ def _extension(colours: ScalarMappable, panels: Sequence[Heatmap]) -> str:
 def _draw(axes: Axes, panel: Heatmap, colours: ScalarMappable, decimals: int) -> None:
     ks, ms = panel.n_features, panel.n_per_class
     values = np.array([[panel.values.get((k, m), np.nan) for k in ks] for m in ms])
-    axes.pcolormesh(np.ma.masked_invalid(values), cmap=colours.cmap, norm=colours.norm, edgecolors="white", linewidth=1)
+    axes.pcolormesh(np.ma.masked_invalid(values), colorizer=colours.colorizer, edgecolors="white", linewidth=1)
     for (row, column), value in np.ndenumerate(values):
         is_dark = math.isfinite(value) and np.dot(colours.to_rgba(value)[:3], _LUMA) < 0.5
         text = f"{value:.{decimals}f}" if math.isfinite(value) else "\N{EN DASH}"

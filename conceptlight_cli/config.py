@@ -17,6 +17,7 @@ from callbacks.conformal import ConformalSettings
 from callbacks.wandb_logging import WandbSettings
 from conceptlight import __version__
 from conceptlight.errors import InputError
+from conceptlight.models.backbone import BackboneSettings
 from conceptlight_cli.config_errors import refuse_what_slips_through, retell
 from conceptlight_cli.config_files import peek, shipped_configs, take_configs
 from conceptlight_cli.config_plugins import import_named_classes, set_timms_keys_aside, source_digests
@@ -178,6 +179,7 @@ def _groups_of_other_methods(method: str) -> dict[str, str]:
 
 def _make_parser(method: str, command: str, description: str) -> LightningArgumentParser:
     set_parsing_settings(instantiate_subclass_spec_in_any=False)  # Or a class_path within `options` would be imported.
+    set_parsing_settings(subclasses_enabled=[BackboneSettings])  # Its class_path is a plain key, which names a network.
     parser = LightningArgumentParser(
         prog=f"conceptlight {command}",
         usage="%(prog)s --config CONFIG [--data.root DIR] [--run_dir RUN] [--KEY VALUE ...]",

@@ -36,7 +36,7 @@ def import_named_classes(trusted: Sequence[Path], overrides: Sequence[str]) -> N
 
 
 def set_timms_keys_aside(values: Namespace, overrides: Sequence[str]) -> None:
-    """A backbone of one's own is laid over a config that describes timm's, which the run must not claim to have used."""
+    """A backbone of one's own is laid over a config for timm's, which the run must not claim to have used."""
     if not (class_path := values.get("backbone.class_path")):
         return
     for option, _ in _options(overrides):

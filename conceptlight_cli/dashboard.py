@@ -17,11 +17,11 @@ _FIRST_COLUMNS = ("accuracy", "concepts_per_feature", "thr_fuzziness", "aps_fuzz
 
 
 def show(logger: StagedWandbLogger, findings: Findings, drawn: Drawn) -> None:
-    logger.log_table("report/comparison", *_comparison(findings))
-    logger.log_table("report/classes", *_classes(findings))
+    logger.log_rows("report/comparison", *_comparison(findings))
+    logger.log_rows("report/classes", *_classes(findings))
     logger.log_pictures({f"report/{name}_figure": path for name, path in drawn.figures.items()})
     if isinstance(findings, QPMFindings):
-        logger.log_table("monoqpm/features", *_features(findings, drawn))
+        logger.log_rows("monoqpm/features", *_features(findings, drawn))
 
 
 def _comparison(findings: Findings) -> tuple[list[str], list[list[Any]]]:
@@ -47,8 +47,8 @@ def _features(findings: QPMFindings, drawn: Drawn) -> tuple[list[str], list[list
     split, rows = findings.split, []
     assignment = split.assignment
     for feature in range(assignment.shape[1]):
-        concepts = np.flatnonzero(split.concept_feature == feature)
-        groups = (np.flatnonzero(split.concept_assignment[:, concept]) for concept in concepts)
+        concepts = np.flatnonzero(split.concept_feature == feature).tolist()
+        groups = (np.flatnonzero(split.concept_assignment[:, concept]).tolist() for concept in concepts)
         owners = [some_of([findings.class_names[label] for label in group], _MOST_NAMES) for group in groups]
         described = "\n".join(
             f"{findings.concept_names[c]}: {names}" for c, names in zip(concepts, owners, strict=True)

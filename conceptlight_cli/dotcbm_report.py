@@ -82,7 +82,7 @@ class Report:
         caption += " The part's true place is cyan." * any(parts[index] for index in chosen)
         plots.save(plots.panel_grid(gallery, caption), self.folder / "heatmaps.png")
         if self.logger:
-            self.logger.log_table("dotcbm/heatmaps", _COLUMNS, table)
+            self.logger.log_rows("dotcbm/heatmaps", _COLUMNS, table)
         return table
 
     def _worth_showing(self, activations: Tensor) -> list[int]:

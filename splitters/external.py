@@ -104,7 +104,7 @@ def split_qpm(
     with showing(progress):
         splits = {splitter.name: splitter.split(*training) for splitter in splitters}
     held_out = HeldOut(calibrating.features, calibrating.labels, testing.features, testing.labels)
-    metrics = {}
+    metrics: dict[str, float] = {}
     for name, split in ({"qpm": ConceptSplit.unsplit(model.assignment)} | splits).items():
         found = prediction_metrics(*held_out.through(split.logits), alpha=alpha, seed=seed)
         metrics |= {f"{name}/{key}": value for key, value in (found | concept_metrics(split, class_similarity)).items()}

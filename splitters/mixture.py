@@ -59,7 +59,7 @@ def fitted(mixture: GaussianMixture, points: Array) -> GaussianMixture:
 def of_least_bic(mixtures: Sequence[GaussianMixture], points: Array) -> Clusters:
     """Equation 13. The means and deviations are those along the first axis of `points` [n, d]."""
     bic = np.array([mixture.bic(points) for mixture in mixtures])
-    best = mixtures[bic.argmin()]
+    best = mixtures[int(bic.argmin())]
     order = np.argsort(best.means_[:, 0])
     deviations = np.sqrt(best.covariances_.reshape(len(order), -1)[order, 0])
     return Clusters(best.predict_proba(points)[:, order], best.weights_[order], best.means_[order, 0], deviations, bic)

@@ -108,7 +108,7 @@ class MonoQPMSplitter(Splitter):
         # Equation 14.
         class_means = np.stack([clusters.probabilities[labels == label].mean(axis=0) for label in seen])
         joins = class_means >= 1 / (2 * len(clusters.means))
-        is_concept = joins.any(axis=0)
+        is_concept = np.asarray(joins.any(axis=0))
         # A class with no image here owns every concept: nothing speaks for lowering its logit.
         owns = np.repeat(classes[:, None], is_concept.sum(), axis=1)
         owns[seen] = joins[:, is_concept]

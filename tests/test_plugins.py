@@ -97,15 +97,15 @@ def test_an_own_splitter_reports_under_its_name(run):
 def test_an_own_splitter_is_tried_on_a_finished_run(run, folder):
     copy = shutil.copytree(run, folder / "RUN")
     assert main(COMMANDS["split"]) == 0
-    tried = json.loads((copy / "splits" / "strength.json").read_text())
-    assert tried["metrics"]["strength/concepts_per_feature"] == read_metrics(run)["strength/concepts_per_feature"]
+    tried = json.loads((copy / "splits" / "strength_2.json").read_text())  # `fit` has taken the plain name.
+    assert tried["metrics"]["strength_2/concepts_per_feature"] == read_metrics(run)["strength/concepts_per_feature"]
     assert read_metrics(copy) == read_metrics(run)
 
 
 def test_a_run_imports_nothing_until_it_is_trusted(run, capsys):
     with pytest.raises(InputError, match=r"my_backbone.SmallNet.*trust_code=True"):
         conceptlight.load(run)
-    assert fit("--config", run / "config.yaml") == 1
+    assert fit("--config", run / "config.yaml") == 2
     assert "--trust_config" in capsys.readouterr().err
     assert not [name for name in sys.modules if name.startswith("my_")]
     assert fit("--config", run / "config.yaml", "--trust_config") == 0
@@ -137,7 +137,7 @@ def test_a_model_needs_the_class_as_it_was(run, folder):
 
 def test_an_edited_class_does_not_continue_the_old_run(run, folder, capsys):
     (folder / "my_backbone.py").write_text(FILES["my_backbone.py"].replace("ReLU", "GELU"))
-    assert fit("--config", run / "config.yaml", "--trust_config") == 1
+    assert fit("--config", run / "config.yaml", "--trust_config") == 2
     assert "other settings: code.my_backbone.SmallNet was" in capsys.readouterr().err
 
 

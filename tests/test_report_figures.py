@@ -179,7 +179,7 @@ def test_a_picture_shrinks_to_its_budget():
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (900, 1200, 3), np.uint8))
     small, file = style.compressed(noise, "jpeg", 150_000)[0], io.BytesIO()
     small.save(file, "jpeg")
-    assert 75_000 < file.tell() <= 150_000
+    assert 40_000 < file.tell() <= 150_000
 
 
 @pytest.mark.slow

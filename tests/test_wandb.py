@@ -206,7 +206,7 @@ def test_a_fault_in_mid_run_costs_one_warning(folder, mode, fault, caplog, capfd
         else:
             os.kill(pid, signal.SIGKILL if fault == "killed" else signal.SIGSTOP)
         log_rows(logger, range(5000 if fault == "frozen" else 5))  # More than the service's socket holds.
-        logger.log_table("pictures", ["picture"], [[Image.new("RGB", (4, 4))]])
+        logger.log_rows("pictures", ["picture"], [[Image.new("RGB", (4, 4))]])
         logger.log_summary({"accuracy": 1.0})
         logger.close(0, 2)
     wait_until(lambda: has_ended(pid))
@@ -295,7 +295,7 @@ def test_no_key_or_token_lands_in_the_run_folder(server, folder, tmp_path, monke
     upload(caplog.text)
     assert_has_rows(server, range(3))
     with part(folder, "offline") as logger:  # The stand-in server takes no tables.
-        logger.log_table("pictures", ["picture"], [[Image.new("RGB", (4, 4))]])
+        logger.log_rows("pictures", ["picture"], [[Image.new("RGB", (4, 4))]])
     assert server.keys == {KEY}
     for path in filter(Path.is_file, folder.rglob("*")):  # Through W&B's link to its debug log too, as zip would.
         assert not any(secret.encode() in path.read_bytes() for secret in (KEY, TOKEN)), path

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import torch
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
@@ -72,6 +73,7 @@ def _resnet(state: dict[str, Tensor], path: FilePath) -> ResNet:
     if not all(depths):
         raise InputError(f"{path} holds no ResNet: it has no layer{depths.index(0) + 1}. {_REMEDY}")
     with torch.random.fork_rng(devices=[]):  # Reading a file must not move the caller's random numbers.
-        resnet = ResNet(Bottleneck if "layer1.0.conv3.weight" in state else BasicBlock, tuple(depths), num_classes=0)
+        block: Any = Bottleneck if "layer1.0.conv3.weight" in state else BasicBlock
+        resnet = ResNet(block, tuple(depths), num_classes=0)
     load_exactly(resnet, state, str(path), _REMEDY)
     return resnet

@@ -100,7 +100,7 @@ class Backbone(nn.Module):
         self.network: Any = (
             create_network(settings, image_size) if own is None else create_own_network(own, settings.init_args)
         )
-        given = _IMAGENET if own else self.network.pretrained_cfg
+        given: Any = _IMAGENET if own else self.network.pretrained_cfg
         self.image_size: tuple[int, int] = image_size or tuple(given["input_size"][1:])
         self.register_buffer("pixel_mean", torch.tensor(given["mean"], dtype=torch.float32).view(3, 1, 1))
         self.register_buffer("pixel_std", torch.tensor(given["std"], dtype=torch.float32).view(3, 1, 1))

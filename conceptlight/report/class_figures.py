@@ -1,6 +1,7 @@
 """Figures of where a model fails. `names` are those of the classes, ready to be drawn."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -48,11 +49,11 @@ def _large_matrix(counts: Array, shares: Array, names: Sequence[str]) -> Figure:
     mistakes = commonest_mistakes(counts, _MISTAKES)
     below = 0.8 + 0.19 * len(mistakes) if mistakes else 0
     figure = Figure((7, 5.6 + below), layout="constrained")
-    parts = figure.subfigures(2, height_ratios=[5.6, below]) if mistakes else [figure]
+    parts: Any = figure.subfigures(2, height_ratios=[5.6, below]) if mistakes else [figure]
     axes = parts[0].subplots()
     # A mark for each cell that holds an image: as a picture, single cells would fall between the pixels.
     truth, predicted = np.nonzero(counts)
-    look = {"marker": "s", "s": max(340 / len(names), 1.5) ** 2, "lw": 0, "rasterized": len(truth) > 5000}
+    look: Any = {"marker": "s", "s": max(340 / len(names), 1.5) ** 2, "lw": 0, "rasterized": len(truth) > 5000}
     marks = axes.scatter(predicted, truth, c=shares[truth, predicted], cmap="viridis_r", vmin=0, vmax=1, **look)
     axes.set(xlim=(-1, len(names)), ylim=(len(names), -1), title=f"All {len(names):,} classes, by number")
     axes.set(xlabel="Predicted class", ylabel="True class")

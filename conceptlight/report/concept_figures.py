@@ -1,6 +1,7 @@
 """Figures of which concepts make up each class, and of what separates two classes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -31,14 +32,14 @@ def qpm_classes(findings: QPMFindings, names: Sequence[str]) -> Figure:
     for column, feature in enumerate(features):
         owns = split.concept_assignment[shown][:, split.concept_feature == feature]
         palette = colours(owns.shape[1]) if owns.shape[1] > 1 else np.full((1, 3), 0.75)
-        for row in np.flatnonzero(owns.any(axis=1)):
-            own = np.flatnonzero(owns[row])
+        for row in np.flatnonzero(owns.any(axis=1)).tolist():
+            own = np.flatnonzero(owns[row]).tolist()
             cells[row, column] = colour = palette[own].mean(axis=0)
             text = "".join(map(letter, own)) if owns.shape[1] > 1 else "•"
-            look = {"ha": "center", "va": "center", "size": 7, "color": ink_on(colour), "in_layout": False}
+            look: Any = {"ha": "center", "va": "center", "size": 7, "color": ink_on(colour), "in_layout": False}
             axes.text(column, row, text if len(text) <= 2 else f"{letter(own[0])[0]}+", **look)
     axes.imshow(cells, interpolation="none", aspect="auto")
-    axes.set_xlabel(_some("Feature", len(features), np.count_nonzero(uses), "most used"))
+    axes.set_xlabel(_some("Feature", len(features), int(np.count_nonzero(uses)), "most used"))
     figure.supxlabel(
         "A letter is the concept that the class owns, + stands for more,\nand • is a feature that is one concept."
     )

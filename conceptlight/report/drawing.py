@@ -50,7 +50,7 @@ def draw_report(findings: Findings, run_folder: Path, show_progress: bool = Fals
     """Write `figures/` and `report.html`, and remove the figures of an earlier report that this one lacks."""
     folder, drawn, pictures = run_folder / "figures", Drawn({}, {}), dict[str, Image.Image]()
     concept_names = findings.concept_names if isinstance(findings, DOTCBMFindings) else []
-    origins = findings.origins if isinstance(findings, QPMFindings) and findings.origins is not None else []
+    origins = findings.origins.tolist() if isinstance(findings, QPMFindings) and findings.origins is not None else []
     fonts, missing = fonts_for([*findings.class_names, *concept_names, *map(str, origins)])
     if missing:
         log.warning(

@@ -36,7 +36,7 @@ def owners(findings: QPMFindings, feature: int) -> Array:
 def outcome(findings: QPMFindings, feature: int) -> str:
     """What became of the feature, as a sentence."""
     owns = owners(findings, feature)
-    classes = counted(np.count_nonzero(owns.any(axis=1)), "class")
+    classes = counted(int(np.count_nonzero(owns.any(axis=1))), "class")
     if feature in findings.split.left_whole:
         return f"{classes}. Left whole, because {findings.split.left_whole[feature]}."
     if owns.shape[1] == 1:

@@ -118,7 +118,7 @@ def _numbers(feature: int, choice: Choice, n_concepts: int, value: float) -> str
 
 def _tile(example: Example, border: Array) -> Image.Image:
     """The image in a border that has a stripe for each of the colours [n, 3]."""
-    stripes = np.uint8(255 * border)[np.arange(_TILE) * len(border) // _TILE]
+    stripes = (255 * border).astype(np.uint8)[np.arange(_TILE) * len(border) // _TILE]
     tile, inner = Image.fromarray(np.tile(stripes, (_TILE, 1, 1))), _TILE - 2 * _BORDER
     image = ImageOps.contain(example.image.convert("RGB"), (inner, inner))
     x, y = np.array(image.size) * example.peak
@@ -147,7 +147,7 @@ def _density(axes: Axes, detail: FeatureDetail, tints: Array) -> None:
         axes.plot(mean + deviation * steps, curve, color=tints[index], ls="-" if detail.is_concept[index] else ":")
         if detail.is_concept[index] and detail.is_concept.sum() > 1:
             last_label = max(mean, last_label + 0.022 * (high - low))
-            name = letter(np.count_nonzero(detail.is_concept[:index]))
+            name = letter(int(detail.is_concept[:index].sum()))
             axes.text(last_label, 1.04 * ceiling, name, ha="center", va="bottom", size=8)
     dropped = " No class joined a dotted one." * (not detail.is_concept.all())
     title = f"All {len(detail.values):,} clustered images, and the fitted normals.{dropped}"

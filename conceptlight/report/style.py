@@ -67,7 +67,7 @@ def colours(count: int) -> Array:
     return matplotlib.colormaps["viridis"](np.linspace(0, 1, count))[:, :3]
 
 
-def percent(share: float, _position: int | None = None) -> str:
+def percent(share: float, _position: float | None = None) -> str:
     """A tick's label, with no more decimals than it needs."""
     return f"{round(100 * share, 8):g}%"
 
