@@ -10,15 +10,26 @@ from conceptlight.errors import InputError
 
 if TYPE_CHECKING:
     from conceptlight import conformal, qp, transport
+    from conceptlight.explanation import Explanation
     from conceptlight.predictor import Prediction, Predictor, load
 
-__all__ = ["InputError", "Prediction", "Predictor", "__version__", "conformal", "load", "qp", "transport"]
+__all__ = [
+    "Explanation",
+    "InputError",
+    "Prediction",
+    "Predictor",
+    "__version__",
+    "conformal",
+    "load",
+    "qp",
+    "transport",
+]
 __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:
     # The subpackages import torch, which takes seconds that `conceptlight --help` should not pay.
-    if name in ("Prediction", "Predictor", "load"):
+    if name in ("Explanation", "Prediction", "Predictor", "load"):
         return getattr(import_module(f"{__name__}.predictor"), name)
     if name in __all__:
         return import_module(f"{__name__}.{name}")

@@ -1,7 +1,8 @@
 """A QPM whose features are split into concepts, and the logits that follow from it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self, overload
 
 import numpy as np
@@ -70,7 +71,7 @@ class ConceptSplit:
         concept_feature = np.repeat(np.arange(len(owners)), [owns.shape[1] for owns in owners])
         return cls(np.hstack(owners), concept_feature, features.min(axis=0), dict(left_whole or {}))
 
-    @property
+    @cached_property
     def assignment(self) -> Array:
         """bool [C, K]: the QPM's assignment, in which a class has a feature if it owns any concept of it."""
         return self.concept_assignment @ (self.concept_feature[:, None] == np.arange(len(self.inactive_value)))
@@ -99,17 +100,34 @@ class ConceptSplit:
         if features.ndim != 2 or features.shape[1] != len(self.inactive_value):
             raise InputError(f"features must have shape [any, {len(self.inactive_value)}], not {list(features.shape)}.")
         features = features.to(torch.promote_types(features.dtype, torch.float32))
-        assignment = self.assignment
-        qpm_logits = features @ features.new_tensor(assignment).T
-        # An image under the training minimum keeps its own value, so that no logit rises.
-        excess = (features - features.new_tensor(self.inactive_value)).clamp_min(0)
-
-        logits = qpm_logits.clone()
-        for feature in np.flatnonzero(assignment.any(axis=0)):
-            classes = np.flatnonzero(assignment[:, feature])
-            owns = features.new_tensor(self.concept_assignment[classes][:, self.concept_feature == feature])
-            scores = qpm_logits[:, classes.tolist()]
-            leading = (scores == scores.amax(dim=1, keepdim=True)).to(owns.dtype)
-            owns_no_active_concept = leading @ owns @ owns.T == 0
-            logits[:, classes.tolist()] -= excess[:, feature, None] * owns_no_active_concept
+        logits = features @ features.new_tensor(self.assignment).T
+        excess = self._excess(features)
+        for feature, classes, owns, is_active in self._active(logits.clone()):
+            logits[:, classes] -= excess[:, feature, None] * (is_active @ owns.T == 0)
         return logits
+
+    def activations(self, features: Tensor) -> Tensor:
+        """Equation 8, [N, n_concepts]: a concept has its feature's value if it is active, or else the inactive one."""
+        is_active = features.new_ones(features.shape[0], len(self.concept_feature))
+        for feature, _, _, own in self._active(features @ features.new_tensor(self.assignment).T):
+            is_active[:, np.flatnonzero(self.concept_feature == feature).tolist()] = own
+        columns = self.concept_feature.tolist()
+        return features[:, columns] - self._excess(features)[:, columns] * (is_active == 0)
+
+    def _excess(self, features: Tensor) -> Tensor:
+        """An image under the training minimum keeps its own value, so that no logit rises."""
+        return (features - features.new_tensor(self.inactive_value)).clamp_min(0)
+
+    def _active(self, qpm_logits: Tensor) -> Iterator[tuple[int, list[int], Tensor, Tensor]]:
+        """Each split feature, its classes, their concepts [classes, n], and [N, n], above 0 where one is active."""
+        for feature, classes, owned in self._split_features:
+            owns, scores = qpm_logits.new_tensor(owned), qpm_logits[:, classes]
+            yield feature, classes, owns, (scores == scores.amax(dim=1, keepdim=True)).to(owns.dtype) @ owns
+
+    @cached_property
+    def _split_features(self) -> list[tuple[int, list[int], Array]]:
+        found = []
+        for feature in np.flatnonzero(np.bincount(self.concept_feature) > 1).tolist():
+            if classes := np.flatnonzero(self.assignment[:, feature]).tolist():
+                found.append((feature, classes, self.concept_assignment[classes][:, self.concept_feature == feature]))
+        return found

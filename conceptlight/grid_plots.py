@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, rc_context
@@ -99,7 +100,8 @@ def _extension(colours: ScalarMappable, panels: Sequence[Heatmap]) -> str:
 def _draw(axes: Axes, panel: Heatmap, colours: ScalarMappable, decimals: int) -> None:
     ks, ms = panel.n_features, panel.n_per_class
     values = np.array([[panel.values.get((k, m), np.nan) for k in ks] for m in ms])
-    axes.pcolormesh(np.ma.masked_invalid(values), colorizer=colours.colorizer, edgecolors="white", linewidth=1)
+    scale: Any = {"cmap": colours.cmap, "norm": colours.norm}
+    axes.pcolormesh(np.ma.masked_invalid(values), **scale, edgecolors="white", linewidth=1)
     for (row, column), value in np.ndenumerate(values):
         is_dark = math.isfinite(value) and np.dot(colours.to_rgba(value)[:3], _LUMA) < 0.5
         text = f"{value:.{decimals}f}" if math.isfinite(value) else "\N{EN DASH}"

@@ -4,7 +4,7 @@ import hashlib
 import io
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -204,3 +204,8 @@ class Preprocessing:
 def pixel_key(image: torch.Tensor) -> bytes:
     """A digest of one resized uint8 image."""
     return hashlib.sha256(image.cpu().numpy().tobytes()).digest()
+
+
+def marks_of(keys: Iterable[bytes]) -> np.ndarray:
+    """int64: enough of each `pixel_key` to know the image again."""
+    return np.frombuffer(b"".join(key[:8] for key in keys), "<i8")

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, Self
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from conceptlight import __version__
-from conceptlight.errors import InputError
+from conceptlight import __version__, calibrations
+from conceptlight.errors import InputError, did_you_mean, first_line
 from conceptlight.files import write_json, write_tensors
 from conceptlight.images import Preprocessing
 from conceptlight.models.weights import load_exactly
@@ -22,6 +23,27 @@ from conceptlight.plugins import import_class
 FORMAT_VERSION = 1
 
 _KINDS = {"qpm": "conceptlight.models.stored:StoredQPM", "dotcbm": "conceptlight.dotcbm.stored:StoredDOTCBM"}
+
+
+class Concept(NamedTuple):
+    name: str
+    feature: int
+    """Whose map it has."""
+    classes: list[int]
+    """Those that have it."""
+
+
+class Term(NamedTuple):
+    """One feature's part of a class's logit."""
+
+    feature: int
+    name: str
+    value: float
+    share: float
+    is_own: bool
+    """Whether the class has the concept. A DOT-CBM also weighs those that it lacks."""
+    is_active: bool = True
+    """False if a MonoQPM found another concept of the feature in the image."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -59,16 +81,45 @@ class StoredModel(ABC):
         """This kind's own fields, with a network that `weights` can be loaded into."""
 
     @abstractmethod
-    def features(self, images: Tensor) -> Tensor:
-        """[B, K] from resized uint8 images."""
+    def look(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Features [B, K] and their maps [B, K, rows, columns], from resized uint8 images."""
 
     @abstractmethod
     def logits(self, features: Tensor) -> Tensor:
         """[B, C]"""
 
     @abstractmethod
+    def concept_list(self) -> list[Concept]:
+        """All M of them."""
+
+    @abstractmethod
+    def activations(self, features: Tensor) -> Tensor:
+        """[B, M]"""
+
+    @abstractmethod
+    def terms(self, features: Tensor, label: int) -> tuple[list[Term], float]:
+        """For one image's features [K]: the terms of a class's logit, and the constant that completes it."""
+
+    @abstractmethod
     def named_concepts(self, features: Tensor, label: int) -> dict[str, float]:
         """What one image's features [K] say, for the class that was predicted."""
+
+    @property
+    def name(self) -> str:
+        """In `metrics.json`."""
+        return self.kind
+
+    def as_model(self, name: str) -> Self:
+        """One of `heads`."""
+        if name not in self.heads():
+            raise InputError(f"model cannot be {name!r}. This one holds: {', '.join(self.heads())}.")
+        return self
+
+    def with_users_names(self, folder: Path) -> Self:
+        return self
+
+    def write_extras(self, folder: Path) -> None:  # noqa: B027
+        """This kind's further files."""
 
     def heads(self) -> dict[str, Callable[[Tensor], Tensor]]:
         """From features to logits, for each model of `metrics.json` that this one holds."""
@@ -80,9 +131,9 @@ class StoredModel(ABC):
 
 
 def write_model(folder: Path, model: StoredModel) -> None:
-    calibration = {"features": model.calibration_features, "labels": model.calibration_labels}
     write_tensors(folder / "weights.safetensors", model.network.state_dict())
-    write_tensors(folder / "calibration.safetensors", calibration)
+    calibrations.write_first(folder, model.calibration_features, model.calibration_labels)
+    model.write_extras(folder)
     description = {
         "format_version": FORMAT_VERSION,
         "conceptlight_version": __version__,
@@ -93,13 +144,32 @@ def write_model(folder: Path, model: StoredModel) -> None:
     write_json(folder / "model.json", description | model.description())  # Last: with it, the folder is complete.
 
 
-def read_model(folder: Path, *, trust_code: bool = False) -> StoredModel:
-    """The model on the CPU, in eval mode. This needs no network, and runs no user's code unless `trust_code`."""
+def find_model(path: Path) -> Path:
+    """The model's folder, given that or its run's."""
+    for folder in (path, path / "model"):
+        if (folder / "model.json").is_file():
+            return folder
+    if (path / "state.json").is_file():
+        raise InputError(f"{path} is not finished. Go on with: conceptlight fit --config {path / 'config.yaml'}")
+    siblings = [each.name for each in path.parent.iterdir()] if not path.exists() and path.parent.is_dir() else []
+    hint = did_you_mean(path.name, siblings) or " Give a run folder that `fit` has ended, or its model/."
+    raise InputError(f"There is no finished model in {path}.{hint}")
+
+
+def read_model(folder: Path, *, trust_code: bool = False, calibration: int | None = None) -> StoredModel:
+    """The model on the CPU, in eval mode. This needs no network, and runs no user's code unless `trust_code`.
+
+    Args:
+        calibration: Its number. By default the latest.
+    """
     try:
         description = json.loads((folder / "model.json").read_text(encoding="utf-8"))
         if description["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{folder} was written by a newer conceptlight. Upgrade to read it.")
-        weights, calibration = load_file(folder / "weights.safetensors"), load_file(folder / "calibration.safetensors")
+            raise InputError(
+                f"{folder} has format version {description['format_version']}, so a newer conceptlight wrote it. "
+                f"This one reads up to version {FORMAT_VERSION}. Upgrade to read it."
+            )
+        weights, (features, labels) = load_file(folder / "weights.safetensors"), calibrations.read(folder, calibration)
         kind = resolve_name(_KINDS[description["kind"]])
         if (foreign := kind.foreign_class(description)) is not None:
             if not trust_code:
@@ -108,18 +178,33 @@ def read_model(folder: Path, *, trust_code: bool = False) -> StoredModel:
                     "code. If you trust the model, pass trust_code=True, or --trust_config on the command line."
                 )
             import_class(str(foreign), str(folder / "model.json"), [folder, folder.resolve().parent])
-        model = kind(
-            class_names=description["class_names"],
-            preprocessing=Preprocessing(**description["preprocessing"]),
-            calibration_features=calibration["features"],
-            calibration_labels=calibration["labels"],
-            **kind.rebuild(description, weights),
-        )
-    except (OSError, KeyError, json.JSONDecodeError, SafetensorError) as error:
-        raise InputError(f"{folder} is damaged or incomplete ({error!r}). Copy it from its run again.") from error
-    if foreign:
-        load_exactly(model.network, weights, str(folder), f"Restore {foreign} to what it was in training.")
-    else:
-        model.network.load_state_dict(weights)
-    model.network.eval()
-    return model
+        with torch.random.fork_rng(devices=[]):  # Opening a model must not move the caller's random numbers.
+            model = kind(
+                class_names=description["class_names"],
+                preprocessing=Preprocessing(**description["preprocessing"]),
+                calibration_features=features,
+                calibration_labels=labels,
+                **kind.rebuild(description, weights),
+            )
+        if foreign:
+            load_exactly(model.network, weights, str(folder), f"Restore {foreign} to what it was in training.")
+        else:
+            model.network.load_state_dict(weights)
+        model.network.eval()
+        _check_whole(model, weights)
+    except InputError:
+        raise
+    except (OSError, LookupError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
+        reason = f"{type(error).__name__}: {first_line(error):.150}"
+        raise InputError(f"{folder} is damaged or incomplete ({reason}). Copy it from its run again.") from error
+    return model.with_users_names(folder)
+
+
+def _check_whole(model: StoredModel, weights: dict[str, Tensor]) -> None:
+    features, labels = model.calibration_features, model.calibration_labels
+    if not all(each.isfinite().all() for each in (features, *weights.values())):
+        raise ValueError("some values are not finite")
+    with torch.no_grad():
+        n_classes = model.logits(features[:1]).shape[1]
+    if len(features) != len(labels) or not 0 <= labels.min() <= labels.max() < n_classes == len(model.class_names):
+        raise ValueError("its classes, weights and calibration do not match")

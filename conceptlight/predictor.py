@@ -1,28 +1,26 @@
 """Using a trained model: a label, a prediction set and the concepts behind them."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
-from conceptlight import conformal
-from conceptlight.errors import InputError, did_you_mean
-from conceptlight.images import open_image, pixel_key, upright_rgb
+from conceptlight import sources
+from conceptlight.errors import InputError, did_you_mean, first_line, require_at_least
+from conceptlight.examples import Examples
+from conceptlight.explanation import Explanation, explain
 from conceptlight.inference import exactly
-from conceptlight.model_folder import StoredModel, read_model
+from conceptlight.model_folder import StoredModel, find_model, read_model
+from conceptlight.prediction_sets import SetRule, Thresholds
+from conceptlight.sources import Source
 
 log = logging.getLogger("conceptlight")
-
-_IMAGES_AT_ONCE = 16
-
-Source = str | PathLike[str] | Image.Image
 
 
 @dataclass(frozen=True)
@@ -40,74 +38,131 @@ class Prediction:
     concepts: dict[str, float]
 
 
-def load(path: str | PathLike[str], *, trust_code: bool = False) -> "Predictor":
-    """Open a finished run, or its `model/` folder alone. This needs neither the network nor the data."""
-    path = Path(path).expanduser()
-    for folder in (path, path / "model"):
-        if (folder / "model.json").is_file():
-            return Predictor(read_model(folder, trust_code=trust_code))
-    raise InputError(f"There is no finished model in {path}. Give a run folder that `fit` has ended, or its model/.")
+def load(
+    path: str | PathLike[str],
+    *,
+    device: str | torch.device = "cpu",
+    model: str | None = None,
+    calibration: int | None = None,
+    trust_code: bool = False,
+) -> "Predictor":
+    """Open a finished run, or its `model/` folder alone. This needs neither the network nor the data.
+
+    Args:
+        model: "qpm" for a MonoQPM's unsplit features.
+        calibration: 0 for that of `fit`, or a number that `calibrate` gave. By default the latest.
+        trust_code: Import a backbone of the user's own, if the model names one.
+    """
+    folder, usable = find_model(Path(path).expanduser()), usable_device(device)
+    stored = read_model(folder, trust_code=trust_code, calibration=calibration)
+    return Predictor(stored if model is None else stored.as_model(model), usable, Examples(folder))
 
 
 class Predictor:
     """What `load` returns."""
 
-    def __init__(self, model: StoredModel) -> None:
-        self._model = model
-        labels = model.calibration_labels.numpy()
-        with torch.no_grad():
-            logits = model.logits(model.calibration_features)
-        scores = conformal.scores(logits, "aps", np.random.default_rng(0).random(len(labels)))
-        self._calibration = conformal.Calibration(scores[np.arange(len(labels)), labels])
+    def __init__(self, model: StoredModel, device: torch.device, examples: Examples) -> None:
+        self._model, self._device, self._examples = model, device, examples
+        self._thresholds = Thresholds(model)
+        model.network.to(device)
         if model.preprocessing.box_crops:
             log.warning("This model was trained and calibrated on images cropped to their object. Crop yours alike.")
 
-    def predict(
-        self, images: Source | Iterable[Source], alpha: float = 0.1, *, corrections: Mapping[str, float] | None = None
-    ) -> list[Prediction]:
-        """Answer for each image, whatever the others are. The sets are APS's, and always hold the label.
+    @property
+    def class_names(self) -> list[str]:
+        return list(self._model.class_names)
+
+    def predict(self, images: Source | Iterable[Source], alpha: float = 0.1, **options: Any) -> list[Prediction]:
+        """All of `stream`, whose options it takes."""
+        return list(self.stream(images, alpha, **options))
+
+    def stream(
+        self,
+        images: Source | Iterable[Source],
+        alpha: float = 0.1,
+        *,
+        score: str = "aps",
+        class_conditional: bool = False,
+        allow_empty: bool = False,
+        corrections: Mapping[str, float] | None = None,
+        batch_size: int = 16,
+    ) -> Iterator[Prediction]:
+        """Answer for each image, whatever the others are, holding one batch at a time.
 
         Args:
-            images: Paths or PIL images.
+            images: Paths, PIL images, arrays or tensors: one, a batch, or any iterable of them.
+            score: "aps", "thr", "raps" or "aps_plain".
+            class_conditional: Promise the coverage for each class, and not only on average.
+            allow_empty: Leave an empty set so, instead of adding the label.
             corrections: DOT-CBM concepts, each with the value from 0 to 1 that replaces its activation in every image.
                 The calibration knows nothing of them, so corrected sets carry no guarantee.
         """
-        threshold, corrected = self._calibration.threshold(alpha), self._checked(corrections or {})
-        remaining = iter([images] if isinstance(images, str | PathLike | Image.Image) else images)
-        predictions = []
-        while batch := list(islice(remaining, _IMAGES_AT_ONCE)):
-            pixels = torch.stack([self._model.preprocessing(_opened(image)) for image in batch])
-            with exactly(pixels.device):
-                features = self._model.features(pixels)
-                features[:, list(corrected)] = features.new_tensor(list(corrected.values()))
-                logits = self._model.logits(features)
-            in_set = conformal.scores(logits, "aps", np.array([_noise(image) for image in pixels])) <= threshold
-            for own, ranking, chosen in zip(
-                features, logits.argsort(descending=True, stable=True), in_set, strict=True
-            ):
-                top, *others = ranking.tolist()
-                names = [self._model.class_names[label] for label in (top, *filter(chosen.__getitem__, others))]
-                predictions.append(Prediction(names[0], names, self._model.named_concepts(own, top)))
-        return predictions
+        require_at_least(1, {"batch_size": batch_size})
+        rule = SetRule(score, self._thresholds.of(score, alpha, class_conditional), allow_empty)
+        corrected, remaining = self._checked(corrections or {}), sources.each_of(images)
+
+        def answers() -> Iterator[Prediction]:
+            while batch := [self._model.preprocessing(sources.opened(each)) for each in islice(remaining, batch_size)]:
+                pixels, names = torch.stack(batch), self._model.class_names
+                features, _, logits = self._run(pixels, corrected)
+                tops, sets = logits.argmax(dim=1).tolist(), rule.sets(logits, pixels)
+                for own, top, labels in zip(features.cpu(), tops, sets, strict=True):
+                    yield Prediction(names[top], [names[each] for each in labels], self._model.named_concepts(own, top))
+
+        return answers()  # Not a generator itself, so that a bad option is told at once.
+
+    def explain(
+        self,
+        image: Source,
+        alpha: float = 0.1,
+        *,
+        versus: str | None = None,
+        score: str = "aps",
+        class_conditional: bool = False,
+        corrections: Mapping[str, float] | None = None,
+    ) -> Explanation:
+        """Why one image gets its label, and why not `versus`, by default the runner-up. The rest is as in `stream`."""
+        names = self._model.class_names
+        if versus is not None and versus not in names:
+            raise InputError(f"versus: there is no class {versus!r}.{did_you_mean(versus, names)}")
+        rule = SetRule(score, self._thresholds.of(score, alpha, class_conditional), allow_empty=False)
+        corrected, picture = self._checked(corrections or {}), sources.opened(image)
+        pixels = self._model.preprocessing(picture)[None]
+        features, maps, logits = self._run(pixels, corrected)
+        before = int(self._run(pixels, {})[2].argmax()) if corrected else None
+        with exactly(self._device):
+            return explain(
+                self._model,
+                self._examples,
+                picture,
+                (features[0], maps[0], logits[0]),
+                prediction_set=rule.sets(logits, pixels)[0],
+                versus=None if versus is None else names.index(versus),
+                corrected=set(corrected),
+                label_before=before,
+            )
+
+    def _run(self, pixels: Tensor, corrected: Mapping[int, float]) -> tuple[Tensor, Tensor, Tensor]:
+        with exactly(self._device):
+            features, maps = self._model.look(pixels.to(self._device))
+            features[:, list(corrected)] = features.new_tensor(list(corrected.values()))
+            return features, maps, self._model.logits(features)
 
     def _checked(self, corrections: Mapping[str, float]) -> dict[int, float]:
         names = self._model.correctable()
         if corrections and not names:
-            raise InputError("Only a DOT-CBM has named concepts to correct. Leave corrections out.")
+            raise InputError("Only a DOT-CBM has named concepts to correct. Leave the corrections out.")
         for name, value in corrections.items():
             if name not in names:
-                raise InputError(f"corrections: there is no concept {name!r}.{did_you_mean(name, names)}")
+                raise InputError(f"There is no concept {name!r} to correct.{did_you_mean(name, names)}")
             if not 0 <= value <= 1:
-                raise InputError(f"corrections: {name!r} must be from 0 to 1, not {value}.")
+                raise InputError(f"The correction of {name!r} must be from 0 to 1, not {value}.")
         return {names.index(name): float(value) for name, value in corrections.items()}
 
 
-def _opened(image: Source) -> Image.Image:
-    if not isinstance(image, str | PathLike | Image.Image):
-        raise InputError(f"images must be paths or PIL images, not {type(image).__name__}.")
-    return upright_rgb(image) if isinstance(image, Image.Image) else open_image(Path(image))
-
-
-def _noise(pixels: Tensor) -> float:
-    """APS's uniform draw. It follows from the image, so asking twice gives one answer."""
-    return np.random.default_rng(int.from_bytes(pixel_key(pixels))).random()
+def usable_device(device: str | torch.device) -> torch.device:
+    try:
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
+        raise InputError(f"device {str(device)!r} cannot be used here ({first_line(error):.100}). Try cpu.") from error
+    return torch.device(device)

@@ -82,12 +82,12 @@ class Study:
         """Holds a `Trial` for each of `split.others`."""
         return self.folder / "others"
 
-    def write_seen(self, marks: Array) -> None:
-        self._write("seen", {"marks": np.sort(marks)})
+    def write_seen(self, trained: Array, calibrated: Array) -> None:
+        self._write("seen", {"trained": np.sort(trained), "calibrated": np.sort(calibrated)})
 
-    def seen(self) -> set[int]:
-        """The `Catalog.marks` of the images that the model has trained or calibrated on."""
-        return set(self._read("seen")["marks"].tolist())
+    def seen(self) -> dict[str, Array]:
+        """The `marks_of` the images that the model has "trained" on or chosen its epoch by, and "calibrated" on."""
+        return self._read("seen")
 
     def write_held_out(self, model: str, answers: HeldOut) -> None:
         write_tensors(self.folder / f"{model}.safetensors", answers._asdict())
@@ -101,7 +101,8 @@ class Study:
         self._write("train", vars(training) | {"codes": None})
         self._write("truth", vars(truth) | {"origins": None})
         details = {f"{feature}/{k}": v for feature, each in split.details.items() for k, v in vars(each).items()}
-        self._write("concepts", vars(split) | {"left_whole": None, "details": None} | details)
+        arrays = {key: getattr(split, key) for key in ("concept_assignment", "concept_feature", "inactive_value")}
+        self._write("concepts", arrays | details)
         origins = None if truth.origins is None else truth.origins.tolist()
         write_json(self.folder / "notes.json", {"origins": origins, "left_whole": split.left_whole})
 

@@ -12,10 +12,15 @@ from conceptlight import InputError, __version__
 from conceptlight_cli.console import BAD_INPUT, console, error_line
 from conceptlight_cli.signals import Signals
 
+_BROKEN_PIPE = 141
 _COMMANDS = {
     "fit": "train, calibrate and evaluate a model; run it again to go on after an interruption",
     "check-data": "count the images of each class and split, and list what is wrong with them",
     "prepare": "download the data and weights that a config needs, for nodes with no network",
+    "predict": "give images a label and a prediction set",
+    "explain": "show why an image gets its label, and why not the runner-up",
+    "calibrate": "calibrate a model on new labelled images",
+    "export": "write a model as ONNX",
     "validate": "evaluate a finished run on the validation images of its own or of other data",
     "test": "evaluate a finished run on the test images of its own or of other data",
     "split": "try other splitters on a finished QPM run, without training",
@@ -47,6 +52,9 @@ def main(args: Sequence[str] | None = None) -> int:
                 if all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID")):
                     signals.farewell(number)
                 return 128 + number
+            if isinstance(error, BrokenPipeError):  # A reader such as `head` has had enough.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                return _BROKEN_PIPE
             if not isinstance(error, InputError):
                 raise
             print(error_line(error), file=sys.stderr)

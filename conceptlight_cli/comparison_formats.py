@@ -7,6 +7,7 @@ import shutil
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 
+from conceptlight.text import no_formula, printable
 from conceptlight_cli.comparison import Comparison
 from conceptlight_cli.comparison_tables import Table, document
 
@@ -26,14 +27,13 @@ _LATEX_SIGNS = str.maketrans(
         "±": r"$\pm$",
     }
 )
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def as_text(comparison: Comparison, metrics: Sequence[str]) -> str:
     content, width = document(comparison, metrics), max(shutil.get_terminal_size((100, 0)).columns, 80)
 
     def paragraph(text: str) -> str:
-        return textwrap.fill(_printable(text), width, break_long_words=False, break_on_hyphens=False)
+        return textwrap.fill(printable(text), width, break_long_words=False, break_on_hyphens=False)
 
     blocks = [
         f"{paragraph(table.title)}\n{paragraph(table.subtitle)}\n\n" + "\n\n".join(_text_blocks(table, width))
@@ -92,7 +92,7 @@ def as_csv(comparison: Comparison, metrics: Sequence[str]) -> str:
                 numbers = [value.n, value.mean, value.std, *change, score.relative_change]
                 rows.append([number, *settings, row.model, row.command, metric, *numbers, runs])
     csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
-        [_no_formula(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+        [no_formula(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
     )
     return text.getvalue()
 
@@ -110,8 +110,8 @@ def _text_blocks(table: Table, width: int) -> Iterator[str]:
     """Columns that do not fit beside the others go under them, with the rows' names again."""
     columns = []
     for number, cells in enumerate(zip(table.header, *table.rows, strict=True)):
-        printable = list(map(_printable, cells))
-        columns.append([(cell.rjust if number else cell.ljust)(max(map(len, printable))) for cell in printable])
+        plain = list(map(printable, cells))
+        columns.append([(cell.rjust if number else cell.ljust)(max(map(len, plain))) for cell in plain])
     names, rest = columns[: table.n_names], columns[table.n_names :]
     while True:
         block = names + rest[:1]
@@ -123,24 +123,9 @@ def _text_blocks(table: Table, width: int) -> Iterator[str]:
             return
 
 
-def _printable(text: str) -> str:
-    r"""With line breaks, a terminal's control codes and bytes that are not UTF-8 spelt out.
-
-    >>> print(_printable("a\nb"))
-    a\nb
-    """
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
 def _markdown(text: str) -> str:
-    return _MARKDOWN_SIGNS.sub(r"\\\g<0>", _printable(text))
+    return _MARKDOWN_SIGNS.sub(r"\\\g<0>", printable(text))
 
 
 def _latex(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", _printable(text).translate(_LATEX_SIGNS))
-
-
-def _no_formula(text: str) -> str:
-    """A spreadsheet would run such a cell. A negative number, such as a setting's value, stays a number."""
-    text = _printable(text)
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) and not re.fullmatch(r"-[\d.]+", text) else text
+    return re.sub("-(?=-)", "-{}", printable(text).translate(_LATEX_SIGNS))

@@ -166,7 +166,11 @@ class DOTCBMPipeline(Pipeline):
             calibration_labels=evaluation.features.calibration_labels,
         )
         runner.write(_weights_file(runner.run, "head"), model.state_dict())
-        runner.keep_model(stored)
+        data, grid = self._encoded(runner), self._encoder.blueprint.grid
+        model.cpu().eval()
+        runner.keep_model(
+            stored, features["train"].numpy(), lambda rows: model(data.tokens_of("train", rows)).maps.unflatten(2, grid)
+        )
         return evaluation.metrics
 
     def _report(self, runner: StageRunner) -> dict[str, float]:

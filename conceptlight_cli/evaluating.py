@@ -4,26 +4,26 @@ import json
 import logging
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
 from typing import Literal
 
+import numpy as np
 import torch
 
-from conceptlight import inference
-from conceptlight.conformal.calibration import TooFewImagesWarning
+from conceptlight import calibrations
+from conceptlight.conformal.calibration import TooFewImagesWarning, images_needed
 from conceptlight.errors import InputError, some_of
 from conceptlight.model_folder import StoredModel, read_model
-from conceptlight.progress import progress_bar
 from conceptlight.report.analysis import Analysis
 from conceptlight.study import HeldOut, Study
 from conceptlight_cli import console, summary
 from conceptlight_cli.config import Config
+from conceptlight_cli.new_images import Looked, look_at, relabelled
 from conceptlight_cli.opened_run import finished_state, run_config, run_parser
 from conceptlight_cli.trying import keyed
-from datamodules import ImageDataModule, file_checks, problems
+from datamodules import ImageDataModule
 from datamodules.catalog import Catalog, Sample
-from datamodules.loading import EvaluationImages
 
 log = logging.getLogger("conceptlight")
 
@@ -35,26 +35,39 @@ def evaluate(command: str, split: Split, args: Sequence[str]) -> None:
     parser = run_parser(command, description, "[--data.root DIR] [--all] [--json]")
     parser.add_argument("--all", action="store_true", help="Of other data, use the images of every split.")
     parser.add_argument("--json", action="store_true", help="Print the metrics as JSON, keyed as in metrics.json.")
+    parser.add_argument("--calibration", type=int, metavar="N", help="0 for that of fit. By default the latest.")
     options, overrides = parser.parse_known_args(args)
     state = finished_state(path := options.run_dir.expanduser())
     warnings.filterwarnings("ignore", category=TooFewImagesWarning)
     with redirect_stdout(sys.stderr if options.json else sys.stdout):
         config = run_config(path, overrides, command)
-        model = read_model(path / "model", trust_code=config.trusts_code)
+        number = calibrations.numbers(path / "model")[-1] if options.calibration is None else options.calibration
+        model = read_model(path / "model", trust_code=config.trusts_code, calibration=number)
         data, device = config.data_and_device()
-        if _is_the_runs_own(data, state.settings["images"]):
+        if is_own := _is_the_runs_own(data, state.settings["images"]):
             samples = _own_images(data.catalog, split, options.all)
         else:
             catalog = _other_catalog(config, overrides)
-            samples = _usable(_other_images(catalog, split, options.all), catalog, model, Study(path / "study"))
-            if any(file.box for file in catalog.files()) != model.preprocessing.box_crops:
-                log.warning("Either these images or the model's are cropped to their object. Crop both alike.")
-        problems.stop_or_warn(file_checks.of_the_files(Catalog(model.class_names, samples), thorough=False))
-        log.info("%s images of %d classes", f"{len(samples):,}", len({sample.label for sample in samples}))
+            samples = relabelled(_other_images(catalog, split, options.all), catalog, model, strict=False)
+        images = look_at(samples, model, data, device)
+        if not is_own:
+            is_seen = np.isin(images.marks, np.concatenate([*Study(path / "study").seen().values()]))
+            images = images.without(is_seen, "the run has trained or calibrated on", "Name others with --data.root.")
+        if number:
+            log.info("Using calibration %d. For that of fit, pass --calibration 0.", number)
+            is_seen = np.isin(images.marks, calibrations.marks(path / "model", number))
+            images = images.without(is_seen, f"calibration {number} holds", "Name others with --data.root.")
+        log.info("%s images of %d classes", f"{len(images.labels):,}", len(images.labels.unique()))
         settings = config.build()
         analysis = Analysis(settings.conformal.alpha, settings.conformal.randomized, settings.seed_everything)
-        metrics = _measure(model, samples, data, device, analysis)
-    print(json.dumps(metrics, indent=2) if options.json else "\n" + summary.of_models(metrics, analysis.alpha))
+        metrics = _measure(model, images, analysis)
+    if options.json:
+        print(json.dumps(metrics, indent=2))
+    else:
+        counts = np.bincount(model.calibration_labels, minlength=len(model.class_names))
+        n_short = int((counts < images_needed(analysis.alpha)).sum())
+        sets = summary.of_sets(metrics, model.name, n_short, images_needed(analysis.alpha))
+        print("", summary.of_models(metrics, analysis.alpha), "", sets, sep="\n")
 
 
 def _is_the_runs_own(data: ImageDataModule, fingerprint: str) -> bool:
@@ -101,36 +114,11 @@ def _other_images(catalog: Catalog, split: Split, every: bool) -> list[Sample]:
     return samples
 
 
-def _usable(samples: Sequence[Sample], catalog: Catalog, model: StoredModel, study: Study) -> list[Sample]:
-    """Those of the model's classes that it has not seen, labelled as it labels them."""
-    labels, seen = {name: label for label, name in enumerate(model.class_names)}, study.seen()
-    known = [sample for sample in samples if catalog.class_names[sample.label] in labels]
-    unknown = sorted({catalog.class_names[sample.label] for sample in samples} - labels.keys())
-    if not known:
-        raise InputError(
-            f"The model knows none of these classes: {some_of(unknown, 3)}. "
-            f"Name them as it does: {some_of(model.class_names, 3)}."
-        )
-    if unknown:
-        count = len(samples) - len(known)
-        log.warning("Left out %d images of classes that the model does not know: %s.", count, some_of(unknown))
-    new = [sample for sample, mark in zip(known, catalog.marks(known).tolist(), strict=True) if mark not in seen]
-    if not new:
-        raise InputError("The run has trained or calibrated on all of these images. Name others with --data.root.")
-    if len(new) < len(known):
-        log.warning("Left out %d images that the run has trained or calibrated on.", len(known) - len(new))
-    return [sample._replace(label=labels[catalog.class_names[sample.label]]) for sample in new]
-
-
-def _measure(
-    model: StoredModel, samples: Sequence[Sample], data: ImageDataModule, device: torch.device, analysis: Analysis
-) -> Mapping[str, float]:
-    images = EvaluationImages(samples, model.preprocessing)
-    model.network.to(device)
-    with inference.exactly(device):
-        batches = progress_bar("images", data.loader(images, device, data.batch_size), unit="batch")
-        features = torch.cat([model.features(pixels.to(device)).cpu() for pixels, _ in batches])
-        model.network.cpu()
-        held_out = HeldOut(model.calibration_features, model.calibration_labels, features, images.labels)
-        results = [keyed(name, analysis.metrics(held_out.through(head))) for name, head in model.heads().items()]
-    return {key: value for result in results for key, value in result.items()}
+def _measure(model: StoredModel, images: Looked, analysis: Analysis) -> dict[str, float]:
+    held_out = HeldOut(model.calibration_features, model.calibration_labels, images.features, images.labels)
+    metrics: dict[str, float] = {}
+    with torch.no_grad():
+        for name, head in model.heads().items():
+            logits = held_out.through(head)
+            metrics |= keyed(name, analysis.metrics(logits) | analysis.other_sets(logits))
+    return metrics

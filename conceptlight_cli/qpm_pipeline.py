@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import torch
 from jsonargparse import ArgumentParser, Namespace
 from jsonargparse.typing import NonNegativeInt
 
@@ -200,7 +201,11 @@ class QPMPipeline(Pipeline):
         )
         runner.keep_answers("qpm", evaluation.features)
         distributed.on_first_rank(lambda: runner.study.write_qpm(training, concepts, truth))
-        runner.keep_model(model)
+        images, device = self.data.resized(catalog.of("train")), runner.trainers.device
+        qpm = module.model.to(device).eval()
+        runner.keep_model(
+            model, training.features, lambda rows: qpm(torch.stack([images[row][0] for row in rows]).to(device)).maps
+        )
         return splitting.metrics | evaluation.metrics
 
     def _try_others(self, runner: StageRunner) -> dict[str, float]:

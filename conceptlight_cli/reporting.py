@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from conceptlight import concept_names
 from conceptlight.concepts import ConceptSplit
 from conceptlight.report.analysis import Analysis
 from conceptlight.report.findings import Findings, QPMFindings
@@ -64,7 +65,7 @@ def qpm_findings(runner: StageRunner, analysis: Analysis, images: RunImages) -> 
     return QPMFindings(
         **shared,
         split=splits["monoqpm"],
-        concept_names=[f"concept {number}" for number in range(len(splits["monoqpm"].concept_feature))],
+        concept_names=concept_names.shown(splits["monoqpm"], concept_names.read(runner.run.model, splits["monoqpm"])),
         train_labels=training.labels,
         train_features=training.features,
         origins=study.truth().origins,

@@ -18,8 +18,8 @@ from torch import Tensor
 from callbacks.checkpoints import remove_checkpoints
 from conceptlight.errors import InputError
 from conceptlight.files import write_json, write_text
+from conceptlight.text import tidy_name
 from conceptlight_cli.run_state import DATASET, RunState, canonical, differences, read_state, settings_that_matter
-from datamodules.catalog import tidy_name
 
 log = logging.getLogger("conceptlight")
 

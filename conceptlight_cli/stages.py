@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from lightning import Callback, LightningDataModule, seed_everything
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ProgressBar
@@ -15,8 +16,12 @@ from callbacks.checkpoints import newest_whole_checkpoint
 from callbacks.validation import KeepBestEpoch
 from callbacks.wandb_logging import StagedWandbLogger
 from conceptlight import distributed
+from conceptlight.arrays import Array
 from conceptlight.errors import InputError
+from conceptlight.examples import write_examples
 from conceptlight.files import write_tensors
+from conceptlight.images import marks_of
+from conceptlight.inference import exactly
 from conceptlight.model_folder import StoredModel, write_model
 from conceptlight.study import HeldOut, Study
 from conceptlight_cli.run_folder import RunFolder, read_stage_result
@@ -100,11 +105,19 @@ class StageRunner:
     def keep_answers(self, model: str, answers: HeldOut) -> None:
         distributed.on_first_rank(lambda: self.study.write_held_out(model, answers))
 
-    def keep_model(self, model: StoredModel) -> None:
+    def keep_model(self, model: StoredModel, features: Array, maps_of: Callable[[list[int]], Tensor]) -> None:
+        """With examples from the training images, whose `features` are [N, K]. `maps_of` takes some of their rows."""
+        train, validation, calibration = (
+            self.data.pixel_keys(split, self.trainers.device, self.trainers.shows_progress)
+            for split in ("train", "validation", "calibration")
+        )
+
         def write() -> None:
-            catalog = self.data.catalog
-            seen = [sample for sample in catalog.samples if sample.split in ("train", "calibration")]
-            self.study.write_seen(catalog.marks(seen))
+            self.study.write_seen(marks_of(train + validation), marks_of(calibration))
+            samples, labels = self.data.catalog.of("train"), np.array(self.data.catalog.labels("train"))
+            with exactly(self.trainers.device):
+                folder, concepts = self.run.path / "examples", model.concept_list()
+                write_examples(folder, concepts, features, labels, lambda row: samples[row].picture.open(), maps_of)
             write_model(self.run.model, model)
 
         distributed.on_first_rank(write)

@@ -110,6 +110,19 @@ def of_models(metrics: Mapping[str, float], alpha: float) -> str:
     return "\n".join(lines)
 
 
+def of_sets(metrics: Mapping[str, float], model: str, n_short: int, needed: int) -> str:
+    """Each kind of set that `predict` offers. `n_short` classes have fewer calibration images than are `needed`."""
+    rows = [[f"{_TITLES[model]}'s sets", "coverage", "worst class", "  size"]]
+    for suffix, title in {"": "", "_by_class": ", class-conditional"}.items():
+        for score in ("thr", "aps", "raps"):
+            own = (
+                metrics[f"{model}/{score}{suffix}_{key}"] for key in ("coverage", "worst_class_coverage", "set_size")
+            )
+            rows.append([score.upper() + title, *map(format, own, (".1%", ".1%", ".2f"))])
+    note = f"{n_short} classes have fewer than {needed} calibration images, so they are in every class-conditional set."
+    return "\n".join([*aligned(rows), *[note] * bool(n_short)])
+
+
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(len(cell) for cell in column) for column in zip(*rows, strict=True)]
     return [" ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]

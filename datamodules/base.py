@@ -15,10 +15,12 @@ from torch.utils.data import DataLoader, Subset
 
 from conceptlight import distributed
 from conceptlight.errors import InputError, did_you_mean, require_at_least, require_share, some_of
-from conceptlight.images import Preprocessing
+from conceptlight.images import Preprocessing, pixel_key
+from conceptlight.progress import progress_bar
+from conceptlight.text import tidy_name
 from datamodules import problems, splits
 from datamodules.augmentation import Augmentation
-from datamodules.catalog import Catalog, Sample, Split, tidy_name
+from datamodules.catalog import Catalog, Sample, Split
 from datamodules.class_weights import weights_of_classes
 from datamodules.file_checks import without_unreadable
 from datamodules.loading import (
@@ -75,6 +77,7 @@ class ImageDataModule(LightningDataModule, ABC):
         self._catalog: Catalog | None = None
         self._interpolation = "bilinear"
         self._min_steps = 1
+        self._pixel_keys: dict[Split, list[bytes]] = {}
         require_at_least(8, {"data.image_size": min(self.height_and_width)})
         require_at_least(2, {"data.batch_size": self.batch_size})
         require_at_least(0, {"data.num_workers": self.num_workers, "data.seed": self.seed})
@@ -183,6 +186,15 @@ class ImageDataModule(LightningDataModule, ABC):
         `device` is where the images will go. By default it is the attached Trainer's.
         """
         return self.loader_of_share(self.resized(self.catalog.of(split)), device)
+
+    def pixel_keys(self, split: Split, device: torch.device, progress: bool) -> list[bytes]:
+        """A digest of each resized image. Every rank calls this, and receives all of them."""
+        if split not in self._pixel_keys:
+            show = progress and distributed.rank() == 0
+            batches = progress_bar("reading images", self.evaluation_loader(split, device), show=show, unit="batch")
+            keys = [pixel_key(image) for images, _ in batches for image in images]
+            self._pixel_keys[split] = [key for share in distributed.gather(keys) for key in share]
+        return self._pixel_keys[split]
 
     def resized(self, samples: Sequence[Sample]) -> EvaluationImages:
         return EvaluationImages(samples, self.preprocessing)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from conceptlight.errors import InputError
+from conceptlight.walking import entries
 from datamodules.base import ImageDataModule
 from datamodules.cars_annotations import Car, check_fit, read_cars, read_class_names
 from datamodules.catalog import Catalog, ImageFile, Sample
@@ -18,7 +19,6 @@ from datamodules.published import (
     not_found,
     read_class_folders,
 )
-from datamodules.walking import entries
 
 log = logging.getLogger("conceptlight")
 

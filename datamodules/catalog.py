@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,16 +13,10 @@ from PIL import Image
 from conceptlight.arrays import Array, row_cosines
 from conceptlight.images import Box, FilePath, open_image
 from conceptlight.parts import Part
+from conceptlight.text import tidy_name
 
 Split = Literal["train", "validation", "held_out", "calibration", "test", "shifted"]
 """A reader marks images "held_out"; the base deals those to "calibration" and "test". See `shortcut` for "shifted"."""
-
-
-def tidy_name(name: str) -> str:
-    """With its accents composed, which macOS stores apart, and with bytes that are not UTF-8 spelt out."""
-    if name.isascii():
-        return name
-    return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="backslashreplace"))
 
 
 class Picture(Protocol):
@@ -163,11 +156,6 @@ class Catalog:
             if split in splits:
                 digest.update(ascii((picture.identity(), self.class_names[label], split)).encode())
         return digest.hexdigest()
-
-    def marks(self, samples: Sequence[Sample]) -> Array:
-        """int64 digests of these images' names, sizes and classes, by which they are known again in other data."""
-        texts = (ascii((sample.picture.identity(), self.class_names[sample.label])) for sample in samples)
-        return np.frombuffer(b"".join(hashlib.sha256(text.encode()).digest()[:8] for text in texts), "<i8")
 
     def fingerprint_across_seeds(self) -> str:
         """A digest of the name, size and class of every image, without what a seed decides.

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from conceptlight.errors import InputError, some_of
-from datamodules.catalog import Catalog, ImageFile, Sample, tidy_name
+from conceptlight.text import tidy_name
+from conceptlight.walking import Entry, entries, files_under, is_folder, is_image
+from datamodules.catalog import Catalog, ImageFile, Sample
 from datamodules.splits import SPLIT_NAMES, roles_of
-from datamodules.walking import Entry, entries, files_under, is_folder, is_image
 
 _TABLES = (".csv", ".json")
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)}|eval|holdout)(set|data|images)?(?![a-z])")

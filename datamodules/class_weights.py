@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from conceptlight.errors import InputError, did_you_mean
-from datamodules.catalog import Catalog, tidy_name
+from conceptlight.text import tidy_name
+from datamodules.catalog import Catalog
 
 
 def weights_of_classes(catalog: Catalog, setting: Literal["balanced"] | Mapping[str, float]) -> torch.Tensor:

@@ -69,7 +69,8 @@ class EncodedImages(LightningDataModule):
         """Encode what the cache lacks, with each rank taking its share. Every rank calls this before all else."""
         if self._keys or not self._caches:
             return
-        self._keys = {split: self._keys_of(self.catalog.of(split)) for split in _PRECISION}
+        # Decoding every image is what it costs never to serve one that has changed.
+        self._keys = {split: self.images.pixel_keys(split, self.device, self.progress) for split in _PRECISION}
         missing = distributed.on_first_rank(self._missing)
         for dtype, places in missing.items():
             mine = [places[index] for index in distributed.share(len(places))]
@@ -118,13 +119,6 @@ class EncodedImages(LightningDataModule):
 
     def _cached(self, split: Split) -> Lookup:
         return Lookup(self._caches[_PRECISION[split]], self._keys[split], self.catalog.labels(split))
-
-    def _keys_of(self, samples: Sequence[Sample]) -> list[bytes]:
-        """Decoding every image is what it costs never to serve one that has changed."""
-        loader = self.images.loader_of_share(self.images.resized(samples), self.device)
-        batches = progress_bar("looking up images", loader, show=self.progress, unit="batch")
-        keys = [pixel_key(image) for images, _ in batches for image in images]
-        return [key for share in distributed.gather(keys) for key in share]
 
     def _missing(self) -> dict[torch.dtype, list[tuple[Split, int]]]:
         missing: dict[torch.dtype, dict[bytes, tuple[Split, int]]] = {dtype: {} for dtype in _PRECISION.values()}

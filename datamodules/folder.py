@@ -8,14 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from conceptlight.errors import InputError, require_share, some_of
+from conceptlight.text import tidy_name
+from conceptlight.walking import entries
 from datamodules import splits
 from datamodules.base import ImageDataModule
-from datamodules.catalog import Catalog, ImageFile, tidy_name
+from datamodules.catalog import Catalog, ImageFile
 from datamodules.class_folders import read_class_folders
 from datamodules.folder_labels import FolderAnnotation, read_keypoints
 from datamodules.label_table import open_label_table, read_label_table
 from datamodules.tables import Table
-from datamodules.walking import entries
 
 log = logging.getLogger("conceptlight")
 

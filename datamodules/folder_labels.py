@@ -11,7 +11,7 @@ from PIL import Image
 from conceptlight.errors import InputError, did_you_mean
 from conceptlight.images import open_image
 from conceptlight.parts import Part, Point, box_around
-from datamodules.catalog import tidy_name
+from conceptlight.text import tidy_name
 from datamodules.tables import Table
 
 Keypoint = tuple[str, Point]

@@ -7,7 +7,8 @@ from functools import cache
 from pathlib import Path
 
 from conceptlight.errors import InputError
-from datamodules.catalog import Catalog, ImageFile, Sample, tidy_name
+from conceptlight.text import tidy_name
+from datamodules.catalog import Catalog, ImageFile, Sample
 from datamodules.splits import SPLIT_NAMES, roles_of
 from datamodules.tables import Table
 

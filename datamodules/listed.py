@@ -14,9 +14,10 @@ from PIL import Image
 from conceptlight.errors import InputError, require_share
 from conceptlight.images import FilePath, upright_rgb
 from conceptlight.plugins import told
+from conceptlight.text import tidy_name
 from datamodules import splits
 from datamodules.base import ImageDataModule
-from datamodules.catalog import Catalog, ImageFile, Sample, tidy_name
+from datamodules.catalog import Catalog, ImageFile, Sample
 
 log = logging.getLogger("conceptlight")
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from conceptlight.errors import InputError, some_of
+from conceptlight.walking import entries, is_folder
 from datamodules.catalog import ImageFile, Sample, Split
-from datamodules.walking import entries, is_folder
 
 log = logging.getLogger("conceptlight")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from conceptlight.errors import InputError
 from conceptlight.files import read_spreadsheet_text
-from datamodules.catalog import tidy_name
+from conceptlight.text import tidy_name
 
 _MOST_TITLE_ROWS = 100
 

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy.stats import binomtest
 
-from conceptlight import conformal
+from conceptlight import concept_names, conformal
 from conceptlight.concepts import ConceptSplit
 from conceptlight.report.findings import ClassResults, Curve, DOTCBMFindings, Example, QPMFindings, Rate
 from splitters import MonoQPMSplitter
@@ -79,7 +79,7 @@ def qpm_findings(n_classes=12, n_features=6, per_class=2, hostile=False, n_train
     return QPMFindings(
         **common,
         split=split,
-        concept_names=[f"concept {index}" for index in range(len(split.concept_feature))],
+        concept_names=concept_names.shown(split, {}),
         train_labels=labels,
         train_features=features,
         origins=np.resize(["_<b>$x$", "cars"] if hostile else ["birds", "cars"], n_classes),

@@ -107,7 +107,7 @@ def test_noise_follows_the_seed_alone_and_tensors_equal_arrays():
     ("change", "message"),
     [
         ({"alpha": 1.0}, "alpha must be above 0 and below 1"),
-        ({"score": "raps"}, "one of thr, aps"),
+        ({"score": "lac"}, "one of thr, aps"),
         ({"labels": np.full(20, 6)}, "labels must be whole numbers from 0 to 5"),
         ({"logits": np.full((20, 6), np.nan)}, "NaN"),
         ({"calibration_logits": np.zeros((20, 5))}, r"shape \[any, 6\]"),

@@ -58,7 +58,10 @@ def test_metrics_hold_every_model_and_measure(first_run):
         "top2_accuracy",
         "top5_accuracy",
         "nll",
-        *map("_".join, itertools.product(("thr", "aps"), ("fuzziness", "ace", "coverage", "set_size"))),
+        *map(
+            "_".join,
+            itertools.product(("thr", "aps"), ("fuzziness", "ace", "coverage", "set_size", "worst_class_coverage")),
+        ),
     ]
     concept_measures = [
         "concepts_per_feature",

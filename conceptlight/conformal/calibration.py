@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from conceptlight.arrays import Array, ArrayOrTensor, checked, to_numpy
+from conceptlight.arrays import Array, ArrayOrTensor, checked, checked_labels, to_numpy
 from conceptlight.errors import InputError, require_share
 
 
@@ -40,15 +40,13 @@ class Calibration:
     def threshold(self, alpha: float = 0.1) -> float:
         """The ceil((n + 1)(1 - alpha))-th smallest score, or infinity, with a warning, if there are not so many."""
         n = len(self._sorted)
-        position = math.ceil((n + 1) * (1 - _as_typed(alpha)))
-        if position > n:
+        if n < images_needed(alpha):
             message = (
                 f"alpha {alpha} needs at least {images_needed(alpha)} calibration images and there are {n}, "
                 "so every prediction set holds every class."
             )
             warnings.warn(message, TooFewImagesWarning, stacklevel=2)
-            return math.inf
-        return float(self._sorted[position - 1])
+        return _quantile(self._sorted, alpha)
 
     def sets(self, scores: ArrayOrTensor, alpha: float = 0.1) -> Array:
         """Equation 2: for scores [N, C], whether each class is in each image's set. A set may be empty."""
@@ -56,6 +54,57 @@ class Calibration:
 
     def p_values(self, scores: ArrayOrTensor) -> Array:
         """Equation 4, for scores of any shape."""
-        n = len(self._sorted)
-        at_least_as_high = n - np.searchsorted(self._sorted, to_numpy(scores, np.float64), side="left")
-        return (at_least_as_high + 1) / (n + 1)
+        return _p_values(self._sorted, to_numpy(scores, np.float64))
+
+
+class ClassConditionalCalibration:
+    """A threshold for each class, from that class's images alone, so that each class is covered as promised.
+
+    Args:
+        true_scores: [n], the score of each calibration image's true class.
+        labels: [n].
+    """
+
+    def __init__(self, true_scores: ArrayOrTensor, labels: ArrayOrTensor, n_classes: int) -> None:
+        values = checked("true_scores", true_scores, (None,), np.float64)
+        classes = checked_labels("labels", labels, len(values), n_classes)
+        ends = np.cumsum(np.bincount(classes, minlength=n_classes))
+        self._sorted = np.split(values[np.lexsort((values, classes))], ends[:-1])
+
+    def threshold(self, alpha: float = 0.1) -> Array:
+        """[C]. It is infinite, with a warning, for a class with too few images."""
+        needed = images_needed(alpha)
+        if short := [len(own) for own in self._sorted if len(own) < needed]:
+            message = (
+                f"alpha {alpha} needs at least {needed} calibration images of each class. {len(short)} of "
+                f"{len(self._sorted)} classes have fewer, down to {min(short)}, so they are in every prediction set."
+            )
+            warnings.warn(message, TooFewImagesWarning, stacklevel=2)
+        return np.array([_quantile(own, alpha) for own in self._sorted])
+
+    def sets(self, scores: ArrayOrTensor, alpha: float = 0.1) -> Array:
+        """bool [N, C] for scores [N, C]."""
+        return checked("scores", scores, (None, len(self._sorted)), np.float64) <= self.threshold(alpha)
+
+    def p_values(self, scores: ArrayOrTensor) -> Array:
+        """[N, C] for scores [N, C]."""
+        columns = checked("scores", scores, (None, len(self._sorted)), np.float64).T
+        return np.stack([_p_values(own, column) for own, column in zip(self._sorted, columns, strict=True)], axis=1)
+
+
+def calibration_of(
+    true_scores: Array, labels: Array, n_classes: int, class_conditional: bool
+) -> Calibration | ClassConditionalCalibration:
+    if class_conditional:
+        return ClassConditionalCalibration(true_scores, labels, n_classes)
+    return Calibration(true_scores)
+
+
+def _quantile(ascending: Array, alpha: float) -> float:
+    position = math.ceil((len(ascending) + 1) * (1 - _as_typed(alpha)))
+    return float(ascending[position - 1]) if position <= len(ascending) else math.inf
+
+
+def _p_values(ascending: Array, scores: Array) -> Array:
+    at_least_as_high = len(ascending) - np.searchsorted(ascending, scores, side="left")
+    return (at_least_as_high + 1) / (len(ascending) + 1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conceptlight.arrays import Array, ArrayOrTensor, checked, checked_labels
-from conceptlight.conformal.calibration import Calibration
+from conceptlight.conformal.calibration import Calibration, ClassConditionalCalibration, calibration_of
 from conceptlight.conformal.nonconformity import scores
 from conceptlight.errors import InputError
 
@@ -22,12 +22,15 @@ class Evaluation:
         set_size: The number of classes in a set.
         fuzziness: The sum of the wrong classes' p-values (equation 4). It does not depend on alpha.
         ace: How far the true classes' p-values are from uniform (equation 18), as a fraction.
+        worst_class_coverage: The least of the classes that have a test image. With few images a class, chance alone
+            puts it well under the target.
     """
 
     coverage: float
     set_size: float
     fuzziness: float
     ace: float
+    worst_class_coverage: float
 
 
 def evaluate(
@@ -38,6 +41,8 @@ def evaluate(
     score: str = "aps",
     alpha: float = 0.1,
     seed: int = 0,
+    *,
+    class_conditional: bool = False,
 ) -> Evaluation:
     """Calibrate on [n, C] logits with [n] labels, then measure the paper's sets, which may be empty, on [N, C] and [N].
 
@@ -51,18 +56,22 @@ def evaluate(
     labels = checked_labels("labels", labels, n_images, n_classes)
     calibration_logits = checked("calibration_logits", calibration_logits, (None, n_classes))
     calibration_labels = checked_labels("calibration_labels", calibration_labels, len(calibration_logits), n_classes)
-    calibration, chunks = calibrate_and_score(calibration_logits, calibration_labels, logits, score, seed)
+    calibration, chunks = calibrate_and_score(
+        calibration_logits, calibration_labels, logits, score, seed, class_conditional
+    )
     threshold = calibration.threshold(alpha)
 
-    true_scores = np.empty(n_images)
+    is_covered, true_p = np.empty(n_images, bool), np.empty(n_images)
     total_size, total_p = 0, 0.0
     for rows, chunk in chunks:
-        true_scores[rows] = chunk[np.arange(len(chunk)), labels[rows]]
-        total_size += int((chunk <= threshold).sum())
-        total_p += calibration.p_values(chunk).sum()
-    true_p = calibration.p_values(true_scores)
+        truth, sets, p_values = (np.arange(len(chunk)), labels[rows]), chunk <= threshold, calibration.p_values(chunk)
+        is_covered[rows], true_p[rows] = sets[truth], p_values[truth]
+        total_size += int(sets.sum())
+        total_p += p_values.sum()
+    counts = np.bincount(labels)
     return Evaluation(
-        coverage=float((true_scores <= threshold).mean()),
+        coverage=float(is_covered.mean()),
+        worst_class_coverage=float((np.bincount(labels, is_covered)[counts > 0] / counts[counts > 0]).min()),
         set_size=total_size / n_images,
         fuzziness=float((total_p - true_p.sum()) / n_images),
         ace=float(np.abs(np.sort(true_p) - np.linspace(0, 1, n_images)).mean()),
@@ -70,14 +79,26 @@ def evaluate(
 
 
 def calibrate_and_score(
-    calibration_logits: Array, calibration_labels: Array, logits: Array, score: str, seed: int
-) -> tuple[Calibration, Iterator[tuple[slice, Array]]]:
+    calibration_logits: Array,
+    calibration_labels: Array,
+    logits: Array,
+    score: str,
+    seed: int,
+    class_conditional: bool = False,
+) -> tuple[Calibration | ClassConditionalCalibration, Iterator[tuple[slice, Array]]]:
     """The calibration, and the scores of `logits` for a few rows at a time."""
     rng = np.random.default_rng(seed)
-    true_scores = np.empty(len(calibration_labels))
-    for rows, chunk in _scores_in_chunks(calibration_logits, score, rng):
-        true_scores[rows] = chunk[np.arange(len(chunk)), calibration_labels[rows]]
-    return Calibration(true_scores), _scores_in_chunks(logits, score, rng)
+    own = true_scores(calibration_logits, calibration_labels, score, rng)
+    calibration = calibration_of(own, calibration_labels, logits.shape[1], class_conditional)
+    return calibration, _scores_in_chunks(logits, score, rng)
+
+
+def true_scores(logits: Array, labels: Array, score: str, rng: np.random.Generator) -> Array:
+    """[n], the score of each image's true class."""
+    found = np.empty(len(labels))
+    for rows, chunk in _scores_in_chunks(logits, score, rng):
+        found[rows] = chunk[np.arange(len(chunk)), labels[rows]]
+    return found
 
 
 def _scores_in_chunks(logits: Array, score: str, rng: np.random.Generator) -> Iterator[tuple[slice, Array]]:

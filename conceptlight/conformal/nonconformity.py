@@ -13,6 +13,9 @@ from torch import Tensor
 from conceptlight.arrays import Array, ArrayOrTensor, checked
 from conceptlight.errors import InputError
 
+# Fixed, since choosing them on the calibration images would void the guarantee.
+_RAPS_PENALTY, _RAPS_FREE_RANKS = 0.01, 2
+
 
 def _thr(logits: Tensor, noise: Tensor) -> Tensor:
     """-log p, where the paper has -p."""
@@ -32,6 +35,12 @@ def _aps_plain(logits: Tensor, noise: Tensor) -> Tensor:
     return -_mass_of_less_likely(logits, with_equals=False)[1]
 
 
+def _raps(logits: Tensor, noise: Tensor) -> Tensor:
+    """APS with a penalty for each rank beyond the first few, which keeps the long tail out (Angelopoulos et al.)."""
+    ranks = logits.shape[1] + 1 - torch.searchsorted(logits.sort(dim=1).values, logits, right=True)
+    return _aps(logits, noise) + _RAPS_PENALTY * (ranks - _RAPS_FREE_RANKS).clamp_min(0).double()
+
+
 def _mass_of_less_likely(logits: Tensor, with_equals: bool) -> tuple[Tensor, Tensor]:
     probabilities = logits.softmax(dim=1)
     ascending = probabilities.sort(dim=1).values
@@ -39,7 +48,12 @@ def _mass_of_less_likely(logits: Tensor, with_equals: bool) -> tuple[Tensor, Ten
     return probabilities, cumulative.gather(1, torch.searchsorted(ascending, probabilities, right=with_equals))
 
 
-_SCORES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"thr": _thr, "aps": _aps, "aps_plain": _aps_plain}
+_SCORES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "thr": _thr,
+    "aps": _aps,
+    "raps": _raps,
+    "aps_plain": _aps_plain,
+}
 
 
 def scores(logits: ArrayOrTensor, score: str = "aps", noise: ArrayOrTensor | None = None) -> Array:
@@ -47,13 +61,13 @@ def scores(logits: ArrayOrTensor, score: str = "aps", noise: ArrayOrTensor | Non
 
     Args:
         logits: [N, C].
-        score: "thr", "aps" (randomised, as in the published figures) or "aps_plain" (as equation 3 prints it).
-        noise: [N] uniform draws from [0, 1), one an image. "aps" needs them.
+        score: "thr", "aps" (randomised, as in the published figures), "raps", or "aps_plain" (equation 3 as printed).
+        noise: [N] uniform draws from [0, 1), one an image. "aps" and "raps" need them.
     """
     if score not in _SCORES:
         raise InputError(f"score must be one of {', '.join(_SCORES)}, not {score!r}.")
-    if noise is None and score == "aps":
-        raise InputError('The "aps" score is randomised: pass noise, one uniform draw an image, or use "aps_plain".')
+    if noise is None and score in ("aps", "raps"):
+        raise InputError(f'The "{score}" score is randomised: pass noise, a uniform draw an image, or use "aps_plain".')
     values = checked("logits", logits, (None, None)).astype(np.float64, order="C")
     draws = np.zeros(len(values)) if noise is None else checked("noise", noise, (len(values),)).astype(np.float64)
     return _SCORES[score](torch.from_numpy(values), torch.from_numpy(draws)).numpy()

@@ -17,7 +17,8 @@ from conceptlight.dotcbm.priors import PATCH_PRIORS, cooccurrence_prior
 from conceptlight.encoders.base import Tokens
 from conceptlight.errors import DivergedError, InputError, require_at_least, require_share
 from conceptlight.models.classifiers import LinearModel, Output
-from conceptlight.transport import sinkhorn
+from conceptlight.transport import Transport, sinkhorn
+from conceptlight.transport.exportable import exportable_sinkhorn
 
 _FIRST_SCALE = 10.0
 
@@ -159,15 +160,20 @@ class DOTCBM(nn.Module):
         return self.finder.guided(prior, places), places
 
     def _by_transport(self, cosines: Tensor, prior: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        settings, cost = self.settings, 1 - cosines
+        result = self._transport(cost := 1 - cosines, prior)
+        columns = _summing_to_one(result.plan)
+        if self.settings.activation == "printed":
+            return 1 - (result.plan * cost).amin(dim=1), columns, result.marginal_error
+        return self.scale * (columns * cosines).sum(dim=1) + self.bias, columns, result.marginal_error
+
+    def _transport(self, cost: Tensor, prior: Tensor) -> Transport:
+        settings = self.settings
+        if torch.compiler.is_exporting():
+            return exportable_sinkhorn(cost, prior, self.concept_prior, settings.epsilon, settings.max_iterations)
         if not cost.sum().isfinite():
             raise DivergedError("Training has diverged: the adapters' outputs are not finite. Lower concepts.lr.")
         options = {"max_iterations": settings.max_iterations, "backend": settings.backend}
-        result = sinkhorn(cost, prior, self.concept_prior, settings.epsilon, **options)  # type: ignore[arg-type]
-        columns = _summing_to_one(result.plan)
-        if settings.activation == "printed":
-            return 1 - (result.plan * cost).amin(dim=1), columns, result.marginal_error
-        return self.scale * (columns * cosines).sum(dim=1) + self.bias, columns, result.marginal_error
+        return sinkhorn(cost, prior, self.concept_prior, settings.epsilon, **options)  # type: ignore[arg-type]
 
     def _by_pooling(self, adapted: Tensor, concepts: Tensor, prior: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         pooled = normalize((prior[:, :, None] * adapted).sum(dim=1), dim=1)

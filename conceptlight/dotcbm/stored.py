@@ -1,14 +1,16 @@
 """A DOT-CBM as `RUN/model/` holds it: with its image encoder, and with its concepts' embeddings in place of theirs."""
 
 from dataclasses import asdict, dataclass
+from itertools import count
 from typing import Any
 
 from torch import Tensor, nn
 
+from conceptlight.dotcbm.concept_set import PRESENT
 from conceptlight.dotcbm.model import DOTCBM, BottleneckSettings, within
 from conceptlight.encoders.base import Blueprint, ImageEncoder
 from conceptlight.encoders.choice import untrained_image_encoder
-from conceptlight.model_folder import StoredModel
+from conceptlight.model_folder import Concept, StoredModel, Term
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,11 +44,24 @@ class StoredDOTCBM(StoredModel):
             "concept_parts": [concept["part"] for concept in description["concepts"]],
         }
 
-    def features(self, images: Tensor) -> Tensor:
-        return self.dotcbm(self.encoder(images)).features
+    def look(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        output = self.dotcbm(self.encoder(images))
+        return output.features, output.maps.unflatten(2, self.encoder.blueprint.grid)
 
     def logits(self, features: Tensor) -> Tensor:
         return self.dotcbm.head(features).logits
+
+    def concept_list(self) -> list[Concept]:
+        owners = (column.nonzero()[:, 0].tolist() for column in (self.dotcbm.class_concepts >= PRESENT).T)
+        return list(map(Concept, self.concept_names, count(), owners))
+
+    def activations(self, features: Tensor) -> Tensor:
+        return features
+
+    def terms(self, features: Tensor, label: int) -> tuple[list[Term], float]:
+        linear, is_own = self.dotcbm.head.linear, self.dotcbm.class_concepts[label] >= PRESENT
+        columns = (each.tolist() for each in (features, linear.weight[label] * features, is_own))
+        return list(map(Term, count(), self.concept_names, *columns)), linear.bias[label].item()
 
     def named_concepts(self, features: Tensor, label: int) -> dict[str, float]:
         return dict(zip(self.concept_names, features.tolist(), strict=True))

@@ -96,6 +96,8 @@ class ImageEncoder(nn.Module, ABC):
     @torch.no_grad()
     def forward(self, images: Tensor) -> Tokens:
         """From uint8 images [B, 3, height, width]."""
+        if torch.compiler.is_exporting():  # The batch has no fixed size to divide.
+            return self._encode(images)
         return join_tokens([self._encode(some) for some in images.split(IMAGES_AT_ONCE)])
 
     def _encode(self, images: Tensor) -> Tokens:

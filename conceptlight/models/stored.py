@@ -1,14 +1,17 @@
 """A MonoQPM as `RUN/model/` holds it."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor, nn
 
+from conceptlight import concept_names
 from conceptlight.concepts import ConceptSplit
-from conceptlight.model_folder import StoredModel
+from conceptlight.model_folder import Concept, StoredModel, Term
 from conceptlight.models.backbone import TIMMS_KEYS, Backbone, BackboneSettings
 from conceptlight.models.classifiers import QPM
 
@@ -19,6 +22,8 @@ class StoredQPM(StoredModel):
 
     qpm: QPM
     concepts: ConceptSplit
+    users_names: Mapping[str, str] = field(default_factory=dict)
+    is_split: bool = True
 
     @property
     def network(self) -> nn.Module:
@@ -50,10 +55,13 @@ class StoredQPM(StoredModel):
             inactive_value=np.array(description["inactive_value"], np.float32),
             left_whole={int(feature): reason for feature, reason in description["left_whole"].items()},
         )
+        if not np.array_equal(concepts.assignment, weights["assignment"]):
+            raise ValueError("its concepts and its assignment do not match")
         return {"qpm": qpm, "concepts": concepts}
 
-    def features(self, images: Tensor) -> Tensor:
-        return self.qpm(images).features
+    def look(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        output = self.qpm(images)
+        return output.features, output.maps
 
     def logits(self, features: Tensor) -> Tensor:
         return self.concepts.logits(features)
@@ -61,10 +69,46 @@ class StoredQPM(StoredModel):
     def heads(self) -> dict[str, Callable[[Tensor], Tensor]]:
         return {"qpm": ConceptSplit.unsplit(self.concepts.assignment).logits, "monoqpm": self.logits}
 
+    @property
+    def name(self) -> str:
+        return "monoqpm" if self.is_split else "qpm"
+
+    def as_model(self, name: str) -> Self:
+        if super().as_model(name).name == name:
+            return self
+        return replace(self, concepts=ConceptSplit.unsplit(self.concepts.assignment), is_split=False)
+
+    def with_users_names(self, folder: Path) -> Self:
+        return replace(self, users_names=concept_names.read(folder, self.concepts))
+
+    def write_extras(self, folder: Path) -> None:
+        concept_names.write_blank(folder, self.concepts)
+
+    def concept_list(self) -> list[Concept]:
+        owners = (np.flatnonzero(column).tolist() for column in self.concepts.concept_assignment.T)
+        return list(map(Concept, self._names, self.concepts.concept_feature.tolist(), owners))
+
+    def activations(self, features: Tensor) -> Tensor:
+        return self.concepts.activations(features)
+
+    def terms(self, features: Tensor, label: int) -> tuple[list[Term], float]:
+        activations, terms = self.activations(features[None])[0], []
+        for feature, name, concepts in self._owned(label):
+            value, share = features[feature].item(), activations[concepts].max().item()
+            terms.append(Term(feature, name, value, share, is_own=True, is_active=share == value))
+        return terms, 0.0
+
     def named_concepts(self, features: Tensor, label: int) -> dict[str, float]:
-        """One for each of the class's features, so that they sum to its logit."""
+        """The predicted class's concepts are all active, so these sum to its logit."""
+        return {name: features[feature].item() for feature, name, _ in self._owned(label)}
+
+    def _owned(self, label: int) -> Iterator[tuple[int, str, list[int]]]:
+        """Each of the class's features, with its concepts of that feature, which count once together."""
         owned, feature_of = self.concepts.concept_assignment[label], self.concepts.concept_feature
-        return {
-            f"concept {'+'.join(map(str, np.flatnonzero(owned & (feature_of == feature))))}": features[feature].item()
-            for feature in np.unique(feature_of[owned]).tolist()
-        }
+        for feature in np.unique(feature_of[owned]).tolist():
+            concepts = np.flatnonzero(owned & (feature_of == feature)).tolist()
+            yield feature, " / ".join(self._names[concept] for concept in concepts), concepts
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return concept_names.shown(self.concepts, self.users_names, "concept" if self.is_split else "feature")

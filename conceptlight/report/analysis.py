@@ -32,6 +32,16 @@ class Analysis:
     def metrics(self, logits: HeldOut) -> dict[str, float]:
         return prediction_metrics(*logits, alpha=self.alpha, seed=self.seed, randomized=self.randomized)
 
+    def other_sets(self, logits: HeldOut) -> dict[str, float]:
+        """RAPS, and every score with class-conditional calibration."""
+        scores = scores_by_name(self.randomized) | {"raps": "raps"}
+        kinds = {"raps": ("raps", False)} | {f"{name}_by_class": (score, True) for name, score in scores.items()}
+        results = {
+            name: conformal.evaluate(*logits, score, self.alpha, self.seed, class_conditional=by_class)
+            for name, (score, by_class) in kinds.items()
+        }
+        return {f"{name}_{key}": value for name, result in results.items() for key, value in vars(result).items()}
+
     def spread(self, logits: HeldOut) -> dict[str, float]:
         """Standard deviations over random splits of the held-out images, which are the same for every model."""
         pool, labels = torch.cat([logits.calibration, logits.test]), torch.cat([logits[1], logits.labels])

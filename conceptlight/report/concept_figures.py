@@ -14,7 +14,7 @@ from conceptlight.report.class_figures import MOST_CLASSES, NAME_EMS
 from conceptlight.report.confusions import hardest_pair, most_confused
 from conceptlight.report.findings import DOTCBMFindings, Findings, QPMFindings
 from conceptlight.report.lettering import fitted
-from conceptlight.report.names import concept_tags, counted, letter
+from conceptlight.report.names import counted, letter, short_names
 from conceptlight.report.style import BLUE, INK, ORANGE, colours, ink_on
 
 _MOST_COLUMNS = 50
@@ -69,14 +69,18 @@ def dotcbm_classes(findings: DOTCBMFindings, names: Sequence[str], concept_names
 
 
 def qpm_pair(findings: QPMFindings, names: Sequence[str]) -> Figure:
-    split, pair, tags = findings.split, hardest_pair(findings), np.array(concept_tags(findings.split))
+    split, pair, tags = (
+        findings.split,
+        hardest_pair(findings),
+        np.array(short_names(findings.split, findings.concept_names)),
+    )
     first, second = split.assignment[list(pair)]
     groups = (first & ~second, first & second, second & ~first)
     features = np.concatenate([np.flatnonzero(group) for group in groups])
     figure, axes = _pair_figure(findings, names, pair, len(features), 0.3)
 
     def owned(label: int, feature: int) -> str:
-        return fitted(" ".join(tags[split.concept_assignment[label] & (split.concept_feature == feature)]), 9)
+        return fitted(" ".join(tags[split.concept_assignment[label] & (split.concept_feature == feature)]), 12)
 
     for label, shift, (colour, marker) in zip(pair, (-0.17, 0.17), _SIDES, strict=True):
         if len(values := findings.train_features[findings.train_labels == label][:, features]):

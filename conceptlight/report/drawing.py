@@ -49,7 +49,7 @@ class Drawn:
 def draw_report(findings: Findings, run_folder: Path, show_progress: bool = False) -> Drawn:
     """Write `figures/` and `report.html`, and remove the figures of an earlier report that this one lacks."""
     folder, drawn, pictures = run_folder / "figures", Drawn({}, {}), dict[str, Image.Image]()
-    concept_names = findings.concept_names if isinstance(findings, DOTCBMFindings) else []
+    concept_names = findings.concept_names if isinstance(findings, DOTCBMFindings | QPMFindings) else []
     origins = findings.origins.tolist() if isinstance(findings, QPMFindings) and findings.origins is not None else []
     fonts, missing = fonts_for([*findings.class_names, *concept_names, *map(str, origins)])
     if missing:

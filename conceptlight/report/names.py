@@ -1,5 +1,6 @@
 """What models and concepts are called in figures and tables."""
 
+from collections.abc import Sequence
 from string import ascii_lowercase
 
 import numpy as np
@@ -42,6 +43,11 @@ def concept_tags(split: ConceptSplit) -> list[str]:
         f"{feature}{letter(place) if counts[feature] > 1 else ''}"
         for feature, place in zip(split.concept_feature, places(split), strict=True)
     ]
+
+
+def short_names(split: ConceptSplit, names: Sequence[str]) -> list[str]:
+    """A concept's tag, unless the user has named it."""
+    return [tag if name == f"concept {tag}" else name for tag, name in zip(concept_tags(split), names, strict=True)]
 
 
 def counted(count: int, noun: str) -> str:

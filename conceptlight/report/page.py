@@ -18,7 +18,7 @@ from conceptlight.dotcbm.concept_set import PRESENT
 from conceptlight.report.confusions import hardest_pair
 from conceptlight.report.feature_examples import outcome
 from conceptlight.report.findings import DOTCBMFindings, Findings, QPMFindings, Rate
-from conceptlight.report.names import concept_tags, counted, model_title
+from conceptlight.report.names import concept_tags, counted, model_title, short_names
 from conceptlight.report.style import compressed
 from conceptlight.report.tables import metric_tables
 from conceptlight.report.verdict import stored_model, verdict
@@ -100,7 +100,8 @@ def _of_qpm(findings: QPMFindings) -> dict[str, Any]:
         owners = np.flatnonzero(split.concept_assignment[:, concept]).tolist()
         features[feature].concepts.append(_Concept(tags[concept], findings.concept_names[concept], owners))
     owned = [np.flatnonzero(row).tolist() for row in split.concept_assignment]
-    data = {"concepts": tags, "feature": split.concept_feature.tolist(), "owned": owned}
+    names = short_names(split, findings.concept_names)
+    data = {"concepts": names, "feature": split.concept_feature.tolist(), "owned": owned}
     return {"kind": "qpm", "features": features, "classes": _class_rows(findings, owned), "data": data}
 
 

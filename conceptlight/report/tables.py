@@ -48,6 +48,8 @@ _GROUPS = {
         Column("thr_set_size", "THR set size", ".2f", -1),
         Column("aps_coverage", "APS coverage", ".1%"),
         Column("aps_set_size", "APS set size", ".2f", -1),
+        Column("thr_worst_class_coverage", "THR coverage of the worst class", ".0%"),
+        Column("aps_worst_class_coverage", "APS coverage of the worst class", ".0%"),
     ),
     "Concepts": (
         Column("effective_concepts_per_feature", "Effective concepts a feature", ".2f"),

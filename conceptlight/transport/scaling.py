@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-_ROUND = 20
+ROUND = 20
 _LARGEST_SCALING = 1e8
 
 
@@ -48,21 +48,28 @@ class _ImplicitPlan(torch.autograd.Function):
         return gradient, None, None, None, None, None
 
 
-def _solve(log_kernel: Tensor, rows: Tensor, columns: Tensor, tolerance: float, max_iterations: int) -> Tensor:
-    """Each round opens with one iteration in the log domain, which is slow but cannot overflow at any epsilon.
+def one_round(
+    log_kernel: Tensor, potential: Tensor, rows: Tensor, columns: Tensor, iterations: int
+) -> tuple[Tensor, Tensor]:
+    """The plan, and the scaling of its columns, whose logarithm joins `potential` for the next round.
 
-    That gives a kernel close to the plan, on which the fast iterations need only moderate scalings.
+    The first iteration is in the log domain, which is slow but cannot overflow at any epsilon. That gives a kernel
+    close to the plan, on which the fast iterations need only moderate scalings.
     """
+    kernel = (log_kernel + potential[:, None, :]).softmax(dim=2).mul_(rows[:, :, None])
+    u, v = torch.ones_like(rows), _scaling(columns, kernel.sum(dim=1))
+    for _ in range(iterations - 1):
+        u = _scaling(rows, _times(kernel, v))
+        v = _scaling(columns, _times(kernel.mT, u))
+    return kernel.mul_(u[:, :, None]).mul_(v[:, None, :]), v
+
+
+def _solve(log_kernel: Tensor, rows: Tensor, columns: Tensor, tolerance: float, max_iterations: int) -> Tensor:
     plans = torch.empty_like(log_kernel)
     images = torch.arange(len(plans), device=plans.device)
     potential = columns.log()
-    for done in range(0, max_iterations, _ROUND):
-        kernel = (log_kernel + potential[:, None, :]).softmax(dim=2).mul_(rows[:, :, None])
-        u, v = torch.ones_like(rows), _scaling(columns, kernel.sum(dim=1))
-        for _ in range(min(_ROUND, max_iterations - done) - 1):
-            u = _scaling(rows, _times(kernel, v))
-            v = _scaling(columns, _times(kernel.mT, u))
-        plan = kernel.mul_(u[:, :, None]).mul_(v[:, None, :])
+    for done in range(0, max_iterations, ROUND):
+        plan, v = one_round(log_kernel, potential, rows, columns, min(ROUND, max_iterations - done))
         plans[images] = plan
         if not (going := marginal_errors(plan, rows, columns) > tolerance).any():
             break
@@ -88,8 +95,8 @@ def _marginal_corrections(
     allowed = tolerance * weighted.abs().sum(dim=(1, 2))
     x, y = torch.zeros_like(rows), torch.zeros_like(columns)
     going = torch.ones(len(plan), 1, dtype=torch.bool, device=plan.device)
-    for _ in range(0, max_iterations, _ROUND):
-        for _ in range(_ROUND):
+    for _ in range(0, max_iterations, ROUND):
+        for _ in range(ROUND):
             x = torch.where(going, (row_targets - _times(plan, y)) / rows, x)
             y = torch.where(going, (column_targets - _times(plan.mT, x)) / columns, y)
         going = ((row_targets - x * rows - _times(plan, y)).abs().sum(dim=1) > allowed)[:, None]

@@ -11,6 +11,7 @@ from conceptlight.arrays import ArrayOrTensor
 from conceptlight.errors import InputError, require_at_least
 from conceptlight.transport.scaling import implicit_plan, marginal_errors
 
+TOLERANCE = 1e-4
 _PRIOR_SLACK = 0.02  # A softmax in half precision misses a sum of 1 by nearly this much.
 
 
@@ -37,7 +38,7 @@ def sinkhorn(
     concept_prior: ArrayOrTensor,
     epsilon: float = 0.1,
     *,
-    tolerance: float = 1e-4,
+    tolerance: float = TOLERANCE,
     max_iterations: int = 1000,
     backend: str = "conceptlight",
 ) -> Transport:

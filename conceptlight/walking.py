@@ -7,7 +7,7 @@ from pathlib import Path
 
 from conceptlight.errors import InputError
 from conceptlight.images import has_image_name, starts_like_an_image
-from datamodules.catalog import tidy_name
+from conceptlight.text import tidy_name
 
 Entry = os.DirEntry[str]
 

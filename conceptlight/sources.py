@@ -1,0 +1,53 @@
+"""What `predict` and `explain` take as images."""
+
+from collections.abc import Iterable, Iterator
+from os import PathLike
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from conceptlight.arrays import Array, to_numpy
+from conceptlight.errors import InputError
+from conceptlight.images import open_image, upright_rgb
+
+Source: TypeAlias = str | PathLike[str] | Image.Image | Array | Tensor
+
+_CHANNELS = (1, 3, 4)
+
+
+def each_of(images: Source | Iterable[Source]) -> Iterator[Source]:
+    """An array of four dimensions is a batch, and any other is one image."""
+    if isinstance(images, np.ndarray | Tensor):
+        return iter(images if images.ndim == 4 else [images])
+    if isinstance(images, str | bytes | PathLike | Image.Image) or not isinstance(images, Iterable):
+        return iter([images])
+    return iter(images)
+
+
+def opened(image: Source) -> Image.Image:
+    """Upright and in RGB."""
+    if isinstance(image, str | PathLike):
+        return open_image(Path(image).expanduser())
+    if isinstance(image, np.ndarray | Tensor):
+        image = _from_array(to_numpy(image), prefers_channels_first=isinstance(image, Tensor))
+    if not isinstance(image, Image.Image):
+        raise InputError(f"images must be paths, PIL images, arrays or tensors, not {type(image).__name__}.")
+    return upright_rgb(image)
+
+
+def _from_array(pixels: Array, prefers_channels_first: bool) -> Image.Image:
+    shape = list(pixels.shape)
+    if pixels.ndim == 3 and shape[0] in _CHANNELS and (prefers_channels_first or shape[2] not in _CHANNELS):
+        pixels = pixels.transpose(1, 2, 0)
+    if not pixels.size or not (pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in _CHANNELS)):
+        raise InputError(f"An image must be [H, W], [H, W, C] or [C, H, W] with 1, 3 or 4 channels, not {shape}.")
+    white = 1 if pixels.dtype.kind == "f" else 255
+    if pixels.dtype.kind not in "fiu" or not 0 <= pixels.min() <= pixels.max() <= white:
+        raise InputError(
+            "Pixels must be integers from 0 to 255 or floats from 0 to 1. Do not normalise them: the model does."
+        )
+    pixels = np.rint(255 * pixels.astype(np.float32)) if white == 1 else pixels
+    return Image.fromarray((pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels).astype(np.uint8))
