@@ -29,7 +29,6 @@ class Reason:
         value: A QPM's standardised feature, or a DOT-CBM's activation.
         share: What it adds to the logit.
         is_own: Whether the class has the concept. A DOT-CBM also weighs those that it lacks.
-        is_active: False if a MonoQPM found another concept of this feature, so that it counts at its minimum.
         heatmap: [rows, columns], over the whole image.
     """
 
@@ -37,7 +36,6 @@ class Reason:
     value: float
     share: float
     is_own: bool
-    is_active: bool
     is_corrected: bool
     heatmap: Array = field(repr=False)
     examples: Sequence[Example] = field(repr=False)
@@ -126,7 +124,10 @@ def explain(
     def reason(term: Term) -> Reason:
         classes = {each for concept in concepts if concept.feature == term.feature for each in concept.classes}
         return Reason(
-            **{key: value for key, value in term._asdict().items() if key != "feature"},
+            name=term.name,
+            value=term.value,
+            share=term.share,
+            is_own=term.is_own,
             is_corrected=term.feature in corrected,
             heatmap=np.array(heatmaps[term.feature]),
             examples=examples.of(term.feature, classes, names),
