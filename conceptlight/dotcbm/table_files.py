@@ -16,6 +16,7 @@ import numpy as np
 from conceptlight.arrays import Array
 from conceptlight.errors import InputError
 from conceptlight.files import read_spreadsheet_text
+from conceptlight.formulas import as_meant
 
 log = logging.getLogger("conceptlight")
 
@@ -52,9 +53,9 @@ def unnumbered(name: str) -> str:
     return loosely(re.sub(r"^\d+\.", "", name))
 
 
-def read_table(path: Path, class_names: Collection[str]) -> Table:
+def read_table(path: Path, class_names: Collection[str], key: str = "concept_set.table") -> Table:
     """`class_names` only help to tell the header from a title above it."""
-    text = read_spreadsheet_text(path, "concept_set.table")
+    text = read_spreadsheet_text(path, key)
     if path.suffix.lower() == ".json":
         return _from_lists(path, text)
     try:
@@ -67,7 +68,7 @@ def read_table(path: Path, class_names: Collection[str]) -> Table:
 
 def _rows(text: str, delimiter: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    rows = [(reader.line_num, [" ".join(cell.split()) for cell in cells]) for cells in reader]
+    rows = [(reader.line_num, [" ".join(as_meant(cell).split()) for cell in cells]) for cells in reader]
     return [(line, cells) for line, cells in rows if any(cells)]
 
 
