@@ -9,10 +9,20 @@ from typing import TYPE_CHECKING, Any
 from conceptlight.errors import InputError
 
 if TYPE_CHECKING:
-    from conceptlight import conformal, qp, transport
+    from conceptlight import concept_sets, conformal, qp, transport
     from conceptlight.predictor import Prediction, Predictor, load
 
-__all__ = ["InputError", "Prediction", "Predictor", "__version__", "conformal", "load", "qp", "transport"]
+__all__ = [
+    "InputError",
+    "Prediction",
+    "Predictor",
+    "__version__",
+    "concept_sets",
+    "conformal",
+    "load",
+    "qp",
+    "transport",
+]
 __version__ = "0.1.0"
 
 

@@ -6,7 +6,9 @@ from typing import Any, Self
 
 import open_clip
 import torch
+from open_clip.transform import PreprocessCfg, image_transform_v2
 from open_clip.transformer import VisionTransformer
+from PIL import Image
 from torch import Tensor
 
 from conceptlight.encoders.base import Blueprint, ImageEncoder, check_size, recording_attention
@@ -57,6 +59,26 @@ class OpenClipEncoder(ImageEncoder):
 def embed(texts: Sequence[str], name: str, pretrained: bool, options: dict[str, Any]) -> Tensor:
     model, tokenize = _create(name, pretrained, **options).eval(), open_clip.get_tokenizer(_model_and_tag(name)[0])
     return torch.cat([model.encode_text(some) for some in tokenize(list(texts)).split(_TEXTS_AT_ONCE)])
+
+
+class Similarity:
+    """The cosines, [B, M], of B images and M texts under both towers. It exists only with trained weights."""
+
+    def __init__(self, name: str) -> None:
+        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self._model = _create(name, pretrained=True).to(self._device).eval()
+        self._tokenize = open_clip.get_tokenizer(_model_and_tag(name)[0])
+        self._transform = image_transform_v2(PreprocessCfg(**self._model.visual.preprocess_cfg), is_train=False)
+        self._texts, self._embeddings = list[str](), torch.empty(0)
+
+    @torch.no_grad()
+    def __call__(self, images: Sequence[Image.Image], texts: Sequence[str]) -> Tensor:
+        if list(texts) != self._texts:  # They stay the same from batch to batch.
+            batches = self._tokenize(list(texts)).to(self._device).split(_TEXTS_AT_ONCE)
+            self._embeddings = torch.cat([self._model.encode_text(some, normalize=True) for some in batches])
+            self._texts = list(texts)
+        pixels = torch.stack([self._transform(image) for image in images]).to(self._device)
+        return (self._model.encode_image(pixels, normalize=True) @ self._embeddings.T).cpu()
 
 
 def _model_and_tag(name: str) -> tuple[str, str | None]:

@@ -33,7 +33,7 @@ _TEXTS_AT_ONCE = 64
 class HuggingFaceEncoder(ImageEncoder):
     @classmethod
     def named(cls, name: str, pretrained: bool, options: dict[str, Any], size: tuple[int, int]) -> Self:
-        with _quietly():
+        with quietly():
             config = AutoConfig.from_pretrained(name, trust_remote_code=False, **options)
             config = getattr(config, "vision_config", config)
             if config.model_type not in _WITH_CLS_TOKEN:
@@ -70,7 +70,7 @@ class HuggingFaceEncoder(ImageEncoder):
 
 
 def embed(texts: Sequence[str], name: str, pretrained: bool, options: dict[str, Any]) -> Tensor:
-    with _quietly():
+    with quietly():
         config = AutoConfig.from_pretrained(name, trust_remote_code=False, **options).get_text_config()
         tokenize = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **_where(options))
         network = _load(name, config, pretrained, **_where(options)).eval()
@@ -118,7 +118,7 @@ def _load(name: str, config: Any, pretrained: bool, **where: Any) -> Any:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """It would list the unused weights of a checkpoint's head. Missing ones are an error here."""
     logging = transformers.logging
     verbosity = logging.get_verbosity()

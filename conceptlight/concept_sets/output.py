@@ -1,0 +1,103 @@
+"""The table that `fit` reads, and the folder that holds it with its record."""
+
+import csv
+import hashlib
+import io
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from conceptlight.arrays import ArrayOrTensor
+from conceptlight.concept_sets.ranking import checked_answers
+from conceptlight.dotcbm.concept_set import PRESENT
+from conceptlight.errors import InputError
+from conceptlight.files import replacing, write_json
+from conceptlight.formulas import no_formula
+
+FORMAT_VERSION = 1
+
+
+def write_table(
+    path: str | os.PathLike[str], classes: Sequence[str], concepts: Sequence[str], answers: ArrayOrTensor
+) -> None:
+    """`answers`, [C, M], as 1 and 0. A missing answer is an empty cell, which `fit` refuses until it is filled."""
+    _write(Path(path).expanduser(), _table(classes, concepts, answers))
+
+
+def _table(classes: Sequence[str], concepts: Sequence[str], answers: ArrayOrTensor) -> bytes:
+    rows: list[list[str | int]] = [["class", *map(no_formula, concepts)]]
+    for name, own in zip(classes, checked_answers(answers, len(classes), len(concepts)), strict=True):
+        rows.append([no_formula(name), *("" if np.isnan(value) else int(value >= PRESENT) for value in own)])
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+    # Without the mark, Excel misreads all but ASCII.
+    return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig", errors="backslashreplace")
+
+
+def _write(path: Path, content: bytes) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+class OutFolder:
+    """A table here is replaced only while it is as this program wrote it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.table, self.draft = path / "concepts.csv", path / "concepts-draft.csv"
+        self.cache = path / "concepts.answers.jsonl"
+
+    @staticmethod
+    def record_of(table: Path) -> Path:
+        return table.with_suffix(".record.json")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.path / ".concepts.lock").acquire(blocking=False)
+        except Timeout as error:
+            raise InputError(f"Another process is writing to {self.path}. Wait for it, or change --out.") from error
+        except OSError as error:
+            raise InputError(f"Cannot write to the folder {self.path} ({error.strerror}). Change --out.") from error
+        with lock:
+            yield
+
+    def refuse_to_lose_edits(self) -> None:
+        if self.path.suffix.lower() == ".csv":
+            raise InputError(f"--out names the folder for concepts.csv, and {self.path} looks like a file.")
+        for table in (self.table, self.draft):
+            if table.exists() and not self._is_as_written(table):
+                raise InputError(
+                    f"{table} was edited, or not written by this command, so it is not replaced. "
+                    "Rename it and repeat the command, or change --out."
+                )
+
+    def write(
+        self, classes: Sequence[str], concepts: Sequence[str], answers: ArrayOrTensor, record: Mapping[str, Any]
+    ) -> Path:
+        """To the draft's place if the record lists unanswered questions."""
+        self.refuse_to_lose_edits()
+        table, content = self.draft if record["unanswered"] else self.table, _table(classes, concepts, answers)
+        # In this order, a kill never leaves a table beside another's record.
+        for old in (table, self.draft, self.record_of(self.draft)):
+            old.unlink(missing_ok=True)
+        head = {"format_version": FORMAT_VERSION, "labels": "model-labelled", "table_sha256": _digest(content)}
+        write_json(self.record_of(table), head | dict(record))
+        _write(table, content)
+        return table
+
+    def _is_as_written(self, table: Path) -> bool:
+        try:
+            return json.loads(self.record_of(table).read_bytes())["table_sha256"] == _digest(table.read_bytes())
+        except (OSError, ValueError, KeyError, TypeError):
+            return False
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
