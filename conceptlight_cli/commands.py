@@ -16,6 +16,7 @@ _COMMANDS = {
     "fit": "train, calibrate and evaluate a model; run it again to go on after an interruption",
     "check-data": "count the images of each class and split, and list what is wrong with them",
     "prepare": "download the data and weights that a config needs, for nodes with no network",
+    "concepts": "have a language model write DOT-CBM's table of classes and concepts",
     "validate": "evaluate a finished run on the validation images of its own or of other data",
     "test": "evaluate a finished run on the test images of its own or of other data",
     "split": "try other splitters on a finished QPM run, without training",
