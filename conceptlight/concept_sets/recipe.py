@@ -215,8 +215,8 @@ class Recipe:
         in_turn = [concept for turn in zip_longest(*proposed.values()) for concept in turn if concept]
         if not in_turn:
             raise InputError("The model proposed no concept. Choose another llm.model, or raise llm.max_tokens.")
-        counts = Counter(map(loosely, in_turn))
-        in_turn.sort(key=lambda concept: -counts[loosely(concept)])  # Of near-duplicates, the usual wording stays.
+        counts = Counter(in_turn)
+        in_turn.sort(key=lambda concept: -counts[concept])  # Of near-duplicates, the usual wording stays.
         stands_for = merge_duplicates(in_turn, self.embed, self.settings.duplicates_above)
         proposed_for = {kept: set[str]() for kept in stands_for.values()}
         for name, own in proposed.items():
