@@ -3,11 +3,13 @@
 import inspect
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, DynamicLayer
+from transformers.utils import cached_file
 
 from conceptlight.concept_sets.messages import Deliver, Reply, Request
 from conceptlight.concept_sets.settings import ModelSettings
@@ -33,8 +35,6 @@ class LocalModel:
         self._yes, self._no = self._tokens_of("yes"), self._tokens_of("no")
         if not self._yes or not self._no:
             raise InputError(f"{self._name} has no single token for yes or for no. Choose another llm.model.")
-        revision = getattr(self._network.config, "_commit_hash", None)
-        self._full_name = f"{self._name}@{revision}" if revision else self._name
         self.parameters = {"decoding": "greedy", "dtype": str(self._network.dtype), "device": self._device.type}
 
     def _load(self) -> None:
@@ -51,6 +51,8 @@ class LocalModel:
         if missing := sorted(report["missing_keys"]):
             raise ValueError(f"its weights lack {missing[0]}")
         self._network = network.to(self._device).eval()
+        folder = Path(str(cached_file(self._name, "config.json"))).parent  # The hub names it after the commit.
+        self._full_name = f"{self._name}@{folder.name}" if folder.parent.name == "snapshots" else self._name
 
     def _tokens_of(self, word: str) -> list[int]:
         spellings = [space + each for space in ("", " ") for each in (word, word.title(), word.upper())]
