@@ -29,7 +29,8 @@ class _Lines(logging.Handler):
         stream = sys.stderr if is_warning else sys.stdout
         # On a terminal, an open bar is taken down for the line and drawn again under it.
         with tqdm.external_write_mode(stream) if stream.isatty() else nullcontext():
-            print("warning: " * is_warning + record.getMessage(), file=stream, flush=True)
+            line, encoding = "warning: " * is_warning + record.getMessage(), stream.encoding or "utf-8"
+            print(line.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 @contextmanager
