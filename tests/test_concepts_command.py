@@ -1,12 +1,14 @@
 """The `concepts` command against a mock server."""
 
 import csv
+import io
 import json
 import subprocess
 import threading
 import time
 import zlib
 from collections import Counter
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -215,6 +217,8 @@ def test_a_reasoning_models_parameters_are_found_out(capsys):
 
 def test_batches_that_never_fit_are_asked_one_by_one(capsys):
     with serving(lambda question, before, right: right.startswith("1.") and Response("1. yes\n1. no")) as server:
+        assert concepts(server, "--questions_per_request", 2) == 2  # Many, so it stops before the cost multiplies.
+        assert "ask one question a request" in capsys.readouterr().err
         assert concepts(server, "--questions_per_request", 5) == 0
     assert "one by one" in capsys.readouterr().err
     assert_is_true_table()
@@ -259,6 +263,13 @@ def test_a_dry_run_counts_and_sends_nothing(capsys):
         assert concepts(server, "--llm.concurrency", 1) == 2
         assert concepts(server, "--dry_run") == 0
     assert counts_in(capsys.readouterr().out)["in all"] == [str(N_REQUESTS - 14)]
+
+
+def test_a_name_that_the_console_cannot_show_is_spelt_out():
+    Path("classes.txt").write_text("Grünfink\nwren", encoding="utf-8")
+    with serving() as server, redirect_stdout(io.TextIOWrapper(shown := io.BytesIO(), "ascii")):
+        assert concepts(server, "--dry_run") == 0
+        assert rb"Gr\xfcnfink" in shown.getvalue()
 
 
 def test_another_models_answers_are_not_reused():
@@ -415,12 +426,14 @@ def test_the_scorer_is_open_clip_and_loads_before_any_request(tmp_path, capsys):
         (["--duplicates_above", "90"], "at most 1"),
         (["--relative", "true"], "needs the probabilities"),
         (["--examples", "absent.json"], "Check --examples"),
+        (["--examples", "nameless.csv"], "'1', '0' is no object with concepts"),
         (["--captions.file", "classes.txt"], "Cannot find the captions in classes.txt"),
         (["--captions.file", "lost.csv"], "Cannot read the image gone.png"),
         (["--data.root", "absent"], "There is no folder absent"),
     ],
 )
 def test_bad_input_gets_a_short_error_before_any_request(more, message, capsys):
+    Path("nameless.csv").write_text("bark,fur\n1,1\n0,1\n")
     Path("lost.csv").write_text("caption,image\na robin,gone.png\n")
     with serving() as server:
         assert concepts(server, *(each.replace("SERVER", server.url) for each in more)) == 2

@@ -62,9 +62,10 @@ def read_examples(path: Path) -> dict[str, list[str]]:
     table = read_table(path, [], "--examples")
     rows = [[table.concepts[j] for j in np.flatnonzero(row >= PRESENT)] for row in table.values]
     examples = dict(list(zip(table.classes, rows, strict=True))[:_MOST_EXAMPLES])
-    if not examples or not all(name.strip() and own for name, own in examples.items()):
-        empty = some_of([repr(name) for name, own in examples.items() if not own]) or "any object"
-        raise InputError(f'{path} has no concept for {empty}. An example looks like {{"fox": ["bushy tail"]}}.')
+    unfit = [repr(name) for name, own in examples.items() if not own or not any(map(str.isalpha, name))]
+    if unfit or not examples:
+        lack = f"{some_of(unfit)} is no object with concepts" if unfit else "there is no example"
+        raise InputError(f'{path}: {lack}. An example looks like {{"fox": ["bushy tail"]}}.')
     if len(rows) > _MOST_EXAMPLES:
         log.info("%s: the first %d of its %d examples are shown to the model.", path, _MOST_EXAMPLES, len(rows))
     return examples

@@ -86,12 +86,11 @@ def _entries(path: Path) -> Iterator[tuple[int, str, str]]:
     for line, cells in _rows(path, text, layout.delimiter):
         if line <= header_line or cells == header:  # Joined files repeat it.
             continue
-        if any(cells[len(header) :]):
-            raise InputError(
-                f"{path}, line {line} has more than {len(header)} cells. "
-                f"Put quotes around a caption with {layout.delimiter!r} in it."
+        if any(cells[len(header) :]) or len(cells) <= max(layout.caption, layout.image or 0):
+            remedy = (
+                "tabs and line breaks out of the captions" if layout.delimiter == "\t" else "each caption in quotes"
             )
-        cells += [""] * (len(header) - len(cells))
+            raise InputError(f"{path}, line {line} has {len(cells)} cells, not {len(header)}. Keep {remedy}.")
         if cells[layout.caption]:
             yield line, cells[layout.caption], "" if layout.image is None else cells[layout.image]
         else:

@@ -68,7 +68,7 @@ class LanguageModel:
         self._backend: Backend | None = None
         self._lock = threading.Lock()
         self._names: set[str] = set()
-        self._n_requests = 0
+        self._n_replies = 0
         self._given_up: dict[str, str] = {}
         self.unanswered: dict[str, str] = {}
 
@@ -82,8 +82,6 @@ class LanguageModel:
             is_unproven = len(pending) == len(set(keys)) > _TRIAL
             trial, rest = (pending[:_TRIAL], pending[_TRIAL:]) if is_unproven else ([], pending)
             if trial and not self._insist(trial, bar):
-                if not report:
-                    return [None] * len(questions)
                 raise self._hopeless(*trial[0])
             self._insist(rest, bar)
         failed = {missing[key].about: self._given_up[key] for key in missing if key in self._given_up}
@@ -102,10 +100,10 @@ class LanguageModel:
     def describe(self) -> dict[str, Any]:
         """For the record. `decoding` is None if every answer came from the cache."""
         return {
-            **asdict(self._settings),
+            **{key: value for key, value in asdict(self._settings).items() if key != "api_key_env"},
             "answered_by": sorted(self._names - {""}),
             "decoding": self._backend.parameters if self._backend else None,
-            "requests_in_last_run": self._n_requests,
+            "replies_in_last_run": self._n_replies,
         }
 
     def _key(self, question: Question[T]) -> str:
@@ -124,7 +122,7 @@ class LanguageModel:
         def deliver(index: int, reply: Reply) -> None:
             key, question = left[index]
             with self._lock:
-                self._n_requests += 1
+                self._n_replies += 1
                 if question.read(reply) is None:
                     last_replies[key] = reply.text[:200] + " (cut off)" * reply.is_cut_off
                 else:
@@ -158,5 +156,5 @@ class LanguageModel:
         return InputError(
             f"{self._settings.model} gave no usable reply to any of the first {_TRIAL} questions, in {ATTEMPTS} "
             f"attempts each. To {question.about}, the last was {self._given_up[key]!r}. If it reasons before it "
-            "answers, pass --llm.max_tokens 2000. Otherwise choose another llm.model."
+            "answers, pass --llm.max_tokens 2000. Otherwise choose another llm.model, or ask one question a request."
         )

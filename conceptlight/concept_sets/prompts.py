@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from conceptlight.concept_sets.replies import one_line
 
 TEMPLATES = {
-    "objects": 'Name the physical things that this caption mentions, each in the singular on a line that starts '
+    "objects": "Name the physical things that this caption mentions, each in the singular on a line that starts "
     'with "- ". If there are none, write "- none".\nCaption: "{subject}"',
     "concepts": 'Which visible features help to recognise "{subject}" in a photo? List up to {count}, each a few words '
     'on a line that starts with "- ". Name a part with its colour, shape or texture.',

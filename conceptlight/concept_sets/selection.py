@@ -43,7 +43,7 @@ def select_concepts(
     is_coverable = has.any(axis=1)
     is_enough = has[is_coverable, :size].any(axis=1).all()
     chosen = order[:size] if is_enough else order[_best_cover(worth[order], has[is_coverable], size)]
-    if bare := [repr(classes[row]) for row in np.flatnonzero(~is_coverable)]:
+    if bare := [repr(classes[row]) for row in np.flatnonzero(~is_coverable).tolist()]:
         log.warning("No candidate got a yes for %s. Add a concept for each to the table.", some_of(bare))
     if groups := identical_classes(classes, values[:, chosen]):
         is_avoidable = groups != identical_classes(classes, values)
