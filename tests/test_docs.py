@@ -18,6 +18,7 @@ def test_the_api_pages_examples_run():
     "package",
     [
         "conceptlight",
+        "conceptlight.concept_sets",
         "conceptlight.qp",
         "conceptlight.conformal",
         "conceptlight.transport",
