@@ -7,7 +7,6 @@ import shutil
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 
-from conceptlight.formulas import no_formula
 from conceptlight_cli.comparison import Comparison
 from conceptlight_cli.comparison_tables import Table, document
 
@@ -27,6 +26,7 @@ _LATEX_SIGNS = str.maketrans(
         "±": r"$\pm$",
     }
 )
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def as_text(comparison: Comparison, metrics: Sequence[str]) -> str:
@@ -92,7 +92,7 @@ def as_csv(comparison: Comparison, metrics: Sequence[str]) -> str:
                 numbers = [value.n, value.mean, value.std, *change, score.relative_change]
                 rows.append([number, *settings, row.model, row.command, metric, *numbers, runs])
     csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
-        [no_formula(_printable(cell)) if isinstance(cell, str) else cell for cell in row] for row in rows
+        [_no_formula(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
     )
     return text.getvalue()
 
@@ -138,3 +138,9 @@ def _markdown(text: str) -> str:
 
 def _latex(text: str) -> str:
     return re.sub("-(?=-)", "-{}", _printable(text).translate(_LATEX_SIGNS))
+
+
+def _no_formula(text: str) -> str:
+    """A spreadsheet would run such a cell. A negative number, such as a setting's value, stays a number."""
+    text = _printable(text)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) and not re.fullmatch(r"-[\d.]+", text) else text
