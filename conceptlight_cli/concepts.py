@@ -42,9 +42,9 @@ def run(args: Sequence[str], signals: Signals) -> None:
         table = folder.write(recipe.classes, outcome.concepts, outcome.answers, record)
     if unanswered := recipe.model.unanswered:
         raise InputError(
-            f"{len(unanswered)} questions have no answer: {some_of(list(unanswered), 3)}. {folder.record_of(table)} "
-            f"lists them with the replies. Repeat the command to ask only these again. Or take {table}, which was made "
-            "without them: fill in any empty cell, and rename it."
+            f"There is no answer to {some_of(list(unanswered), 3)}. {folder.record_of(table)} has the replies.\n"
+            f"Repeat the command to ask only that again. Or take {table}, which was made without it: "
+            "fill in any empty cell, and rename the file."
         )
     served = record["llm"]["answered_by"]
     if others := [name for name in served if str(options.llm.model).casefold() not in name.casefold()]:

@@ -9,7 +9,7 @@ from datamodules.catalog import Catalog, ImageFile, Sample, tidy_name
 from datamodules.splits import SPLIT_NAMES, roles_of
 from datamodules.walking import Entry, entries, files_under, is_folder, is_image
 
-_TABLES = (".csv", ".json")
+_TABLES = (".csv", ".json", ".jsonl")
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)}|eval|holdout)(set|data|images)?(?![a-z])")
 
 

@@ -117,8 +117,8 @@ def test_captions_are_read_in_each_layout(text, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("caption,image\na dog, wet,1.jpg", "line 2 has 3 cells, not 2"),
-        ("a cat\t1.jpg\na dog\nthat is wet\t2.jpg", "line 2 has 1 cells, not 2"),
+        ("caption,image\na dog, wet,1.jpg", "line 2 does not have 2 cells"),
+        ("a cat\t1.jpg\na dog\nthat is wet\t2.jpg", "line 2 does not have 2 cells"),
         ('caption,image\n"a dog,1.jpg\na cat,2.jpg', "quote is out of place"),
         ("caption,image\n", "no caption"),
     ],

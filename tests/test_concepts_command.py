@@ -20,6 +20,7 @@ from conceptlight.dotcbm.concept_set import ConceptSetSettings, concept_set
 from conceptlight.dotcbm.table_files import read_table
 from conceptlight_cli import concepts as command_module
 from conceptlight_cli import main
+from conceptlight_cli.concept_inputs import concepts_for
 from datamodules import ImageFolderDataModule
 from tests.helpers import TINY_DOTCBM, command, fit, read_metrics, write_class_folders
 from tests.llm_server import ANIMALS, CLASSES, Response, has, serving
@@ -120,7 +121,7 @@ def test_a_faulty_server_gives_the_same_table_as_a_clean_one(per_request):
     [
         ("429", "failed 2 times on one request: status 429, Slow down. Lower llm.concurrency"),
         ("500", "status 500, Broken"),
-        ("timeout", "no reply within llm.timeout"),
+        ("timeout", "no reply in 0.3 seconds. Raise llm.timeout"),
         ("half a body", "no chat completion"),
         ("empty", "no usable reply to any of the first 8"),
         ("cut off", "'No (cut off)'. If it reasons before it answers, pass --llm.max_tokens"),
@@ -344,7 +345,7 @@ def training_pixels(seed):
     }
 
 
-def test_step_4_sees_fits_training_images_alone_and_fit_reads_the_table(scored, capsys):
+def test_step_4_sees_fits_training_images_alone(scored, capsys):
     write_class_folders(Path("data"), CLASSES, 14)
     with serving() as server:
         assert concepts(server, "--seed_everything", 3, classes=["--data.root", "data"], out="data") == 0
@@ -352,9 +353,20 @@ def test_step_4_sees_fits_training_images_alone_and_fit_reads_the_table(scored, 
     assert scored == training_pixels(3) != training_pixels(0)
     assert set(rows_of("data/concepts.csv")[0][1:3]) == {"hooked beak", "long wings"}
     assert_is_true_table("data/concepts.csv")
+    catalog = ImageFolderDataModule(root=Path("data")).catalog
+    assert not catalog.skipped
+    read = concepts_for(catalog, ConceptSetSettings())
+    assert read.present.tolist() == [[has(animal, name) for name in read.names] for animal in ANIMALS]
+
+
+@pytest.mark.slow
+def test_fit_trains_on_the_table():
+    write_class_folders(Path("data"), CLASSES, 14)
+    with serving() as server:
+        assert concepts(server, "--scorer", "none", classes=["--data.root", "data"], out="data") == 0
     settings = ["--config", "folder_dotcbm.yaml", *TINY_DOTCBM, "--wandb.mode=disabled", "--conformal.alpha=0.3"]
     assert fit(*settings, "--data.root", "data", "--run_dir", "run") == 0
-    assert 0 <= read_metrics(Path("run"))["dotcbm/accuracy"] <= 1
+    assert read_metrics(Path("run"))["dotcbm/accuracy"] > 0.5
     assert all(name in Path("run/model/model.json").read_text() for name in rows_of("data/concepts.csv")[0][1:])
 
 

@@ -90,7 +90,7 @@ def _entries(path: Path) -> Iterator[tuple[int, str, str]]:
             remedy = (
                 "tabs and line breaks out of the captions" if layout.delimiter == "\t" else "each caption in quotes"
             )
-            raise InputError(f"{path}, line {line} has {len(cells)} cells, not {len(header)}. Keep {remedy}.")
+            raise InputError(f"{path}, line {line} does not have {len(header)} cells. Keep {remedy}.")
         if cells[layout.caption]:
             yield line, cells[layout.caption], "" if layout.image is None else cells[layout.image]
         else:

@@ -126,7 +126,7 @@ class Recipe:
         objects = self._objects(mentions)
         found = self._candidates(objects)
         names = found.names
-        log.info("%d objects gave %d candidates, without %d duplicates.", len(objects), len(names), len(found.merged))
+        log.info("%d objects gave %d candidates. Duplicates left out: %d.", len(objects), len(names), len(found.merged))
         if self.ranking == "captioned images":
             assert scorer is not None
             relevance = self._caption_grid(found, mentions).ask(self.model)

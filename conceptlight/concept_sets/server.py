@@ -150,7 +150,10 @@ class Server:
                 model=str(self._settings.model), messages=messages, extra_body=fields
             )
         except openai.APITimeoutError:
-            raise _SetbackError(f"no reply within llm.timeout, {self._settings.timeout:g} seconds") from None
+            seconds = self._settings.timeout
+            raise _SetbackError(
+                f"no reply in {seconds:g} seconds. Raise llm.timeout or lower llm.concurrency"
+            ) from None
         except openai.APIConnectionError as error:
             reason = self._quoted(str(error.__cause__ or error))
             # A server that took the connection and then dropped it is there.
