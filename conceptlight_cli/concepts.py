@@ -17,7 +17,7 @@ from conceptlight.concept_sets.ranking import Scorer
 from conceptlight.concept_sets.recipe import Outcome, Recipe
 from conceptlight.concept_sets.selection import identical_classes
 from conceptlight.encoders.choice import embed_concepts
-from conceptlight.errors import InputError, some_of
+from conceptlight.errors import InputError, first_line, some_of
 from conceptlight.images import check_decodes
 from conceptlight.progress import progress_bar
 from conceptlight_cli.concepts_options import ConceptsOptions
@@ -107,7 +107,11 @@ def _print_counts(recipe: Recipe) -> None:
 
 def _load_what_could_fail_later(recipe: Recipe, options: ConceptsOptions) -> Scorer | None:
     """Before any request is paid for."""
-    recipe.embed(["a test"])
+    try:
+        recipe.embed(["a test"])
+    except InputError as error:  # Its remedy is meant for fit.
+        remedy = "Check --text_encoder.name and the connection to huggingface.co. The encoder words needs no download."
+        raise InputError(f"{first_line(error)}\n{remedy}") from error
     if options.scorer is None or recipe.ranking == "division of the classes":
         return None
     for caption in progress_bar("checking images", recipe.captions, unit="image"):

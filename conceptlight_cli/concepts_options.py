@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from jsonargparse import ArgumentError, ArgumentParser
+from jsonargparse import ArgumentError, ArgumentParser, Namespace
 
 from conceptlight.concept_sets.ranking import DEFAULT_SCORER
 from conceptlight.concept_sets.recipe import RecipeSettings
@@ -70,8 +70,7 @@ class ConceptsOptions:
             )
         if values.out is None:
             raise InputError("Name the folder for the table: --out DIR.")
-        recipe = RecipeSettings(**{each.name: values[each.name] for each in fields(RecipeSettings)})
-        llm = ModelSettings(**values.llm.as_dict())
+        recipe, llm = _built(RecipeSettings, values), _built(ModelSettings, values.llm)
         if recipe.relative and (llm.base_url or recipe.questions_per_request > 1):
             raise InputError("--relative needs the probabilities that a local model gives to single questions.")
         return cls(
@@ -82,10 +81,14 @@ class ConceptsOptions:
             values.dry_run,
             recipe,
             llm,
-            CaptionSettings(**values.captions.as_dict()),
+            _built(CaptionSettings, values.captions),
             TextEncoderSettings(values.text_encoder.name),
             of_fit,
         )
+
+
+def _built(kind: Any, values: Namespace) -> Any:
+    return kind(**{each.name: values[each.name] for each in fields(kind)})
 
 
 def _apart(args: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -274,8 +274,9 @@ def test_a_name_that_the_console_cannot_show_is_spelt_out():
 
 
 def test_another_models_answers_are_not_reused():
+    Path("llm.yaml").write_text("model: other")
     with serving() as server:
-        assert concepts(server) == concepts(server, "--llm.model", "other") == 0
+        assert concepts(server) == concepts(server, "--llm", "llm.yaml") == 0
     assert len(server.seen) == 2 * N_REQUESTS
 
 
@@ -437,6 +438,7 @@ def test_the_scorer_is_open_clip_and_loads_before_any_request(tmp_path, capsys):
         (["--size", "many"], "size cannot be 'many'"),
         (["--duplicates_above", "90"], "at most 1"),
         (["--relative", "true"], "needs the probabilities"),
+        (["--text_encoder.name", "absent"], "Check --text_encoder.name"),
         (["--examples", "absent.json"], "Check --examples"),
         (["--examples", "nameless.csv"], "'1', '0' is no object with concepts"),
         (["--captions.file", "classes.txt"], "Cannot find the captions in classes.txt"),
