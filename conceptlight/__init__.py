@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from conceptlight.errors import InputError
 
 if TYPE_CHECKING:
-    from conceptlight import conformal, qp, transport
+    from conceptlight import concept_sets, conformal, qp, transport
     from conceptlight.explanation import Explanation
     from conceptlight.predictor import Prediction, Predictor, load
 
@@ -19,6 +19,7 @@ __all__ = [
     "Prediction",
     "Predictor",
     "__version__",
+    "concept_sets",
     "conformal",
     "load",
     "qp",

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-_FORMULA_STARTS = ("=", "+", "-", "@")
+_FORMULA_START = r"\s*[=+\-@]"
 
 
 def tidy_name(name: str) -> str:
@@ -24,8 +24,16 @@ def printable(text: str) -> str:
 
 def no_formula(text: str) -> str:
     """A spreadsheet would run such a cell. A negative number, such as a setting's value, stays a number."""
-    text = printable(text)
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) and not re.fullmatch(r"-[\d.]+", text) else text
+    return f"'{text}" if re.match(_FORMULA_START, text) and not re.fullmatch(r"-[\d.]+", text) else text
+
+
+def as_meant(cell: str) -> str:
+    """Without the apostrophe that `no_formula` adds.
+
+    >>> as_meant(no_formula("+ve")), as_meant("'tis")
+    ('+ve', "'tis")
+    """
+    return cell[1:] if re.match(f"'{_FORMULA_START}", cell) else cell
 
 
 def file_stem(text: str) -> str:

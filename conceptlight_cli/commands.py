@@ -21,6 +21,7 @@ _COMMANDS = {
     "explain": "show why an image gets its label, and why not the runner-up",
     "calibrate": "calibrate a model on new labelled images",
     "export": "write a model as ONNX",
+    "concepts": "have a language model write DOT-CBM's table of classes and concepts",
     "validate": "evaluate a finished run on the validation images of its own or of other data",
     "test": "evaluate a finished run on the test images of its own or of other data",
     "split": "try other splitters on a finished QPM run, without training",

@@ -92,7 +92,7 @@ def as_csv(comparison: Comparison, metrics: Sequence[str]) -> str:
                 numbers = [value.n, value.mean, value.std, *change, score.relative_change]
                 rows.append([number, *settings, row.model, row.command, metric, *numbers, runs])
     csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
-        [no_formula(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+        [no_formula(printable(cell)) if isinstance(cell, str) else cell for cell in row] for row in rows
     )
     return text.getvalue()
 

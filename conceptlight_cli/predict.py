@@ -87,7 +87,7 @@ def _as_csv() -> Callable[[Row], object]:
     writer.writeheader()
 
     def write(row: Row) -> None:
-        cells: Row = {key: no_formula(row[key]) for key in ("path", "label", "error") if key in row}
+        cells: Row = {key: no_formula(printable(row[key])) for key in ("path", "label", "error") if key in row}
         if (members := row.get("prediction_set")) is not None:
             cells |= {"prediction_set": json.dumps(members, ensure_ascii=False), "set_size": len(members)}
         writer.writerow(cells)

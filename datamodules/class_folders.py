@@ -10,7 +10,7 @@ from conceptlight.walking import Entry, entries, files_under, is_folder, is_imag
 from datamodules.catalog import Catalog, ImageFile, Sample
 from datamodules.splits import SPLIT_NAMES, roles_of
 
-_TABLES = (".csv", ".json")
+_TABLES = (".csv", ".json", ".jsonl")
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)}|eval|holdout)(set|data|images)?(?![a-z])")
 
 
