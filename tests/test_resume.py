@@ -97,7 +97,7 @@ IN_EVERY_STAGE = {
         ("conceptlight.encoders.cache:FeatureCache.add", 1),
         (STEP, 10),
         ("lightning_modules.concepts:ConceptsModule.training_step", 10),
-        ("conceptlight_cli.dotcbm_pipeline:write_model", 0),
+        ("conceptlight_cli.stages:write_model", 0),
         ("conceptlight.plots:save", 0),
     ],
 }
