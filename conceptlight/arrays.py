@@ -11,6 +11,18 @@ from conceptlight.errors import InputError
 Array: TypeAlias = NDArray[Any]
 ArrayOrTensor: TypeAlias = Array | torch.Tensor
 
+CPU = torch.device("cpu")
+
+
+def device_of(*arrays: ArrayOrTensor) -> torch.device:
+    """The CUDA device that any of them is on, or else the CPU. Other accelerators lack float64."""
+    return next((each.device for each in arrays if isinstance(each, torch.Tensor) and each.is_cuda), CPU)
+
+
+def is_on_host(tensor: torch.Tensor) -> bool:
+    """Whether Python can read its values without waiting for a device."""
+    return tensor.device.type == "cpu"
+
 
 def to_numpy(values: ArrayOrTensor, dtype: DTypeLike | None = None) -> Array:
     if isinstance(values, torch.Tensor):
@@ -21,13 +33,17 @@ def to_numpy(values: ArrayOrTensor, dtype: DTypeLike | None = None) -> Array:
 def checked(name: str, values: ArrayOrTensor, shape: tuple[int | None, ...], dtype: DTypeLike | None = None) -> Array:
     """`values` as a finite array of `shape`, where None admits any length."""
     array = to_numpy(values, dtype)
-    if array.ndim != len(shape) or any(n not in (None, found) for n, found in zip(shape, array.shape, strict=True)):
-        expected = ", ".join("any" if n is None else str(n) for n in shape)
-        raise InputError(f"{name} must have shape [{expected}], not {list(array.shape)}.")
+    check_shape(name, array, shape)
     # The extremes show any NaN or infinity without a temporary array of the input's size.
     if array.size and not np.isfinite([array.min(), array.max()]).all():
         raise InputError(f"{name} holds NaN or infinite values.")
     return array
+
+
+def check_shape(name: str, array: ArrayOrTensor, shape: tuple[int | None, ...]) -> None:
+    if array.ndim != len(shape) or any(n not in (None, found) for n, found in zip(shape, array.shape, strict=True)):
+        expected = ", ".join("any" if n is None else str(n) for n in shape)
+        raise InputError(f"{name} must have shape [{expected}], not {list(array.shape)}.")
 
 
 def checked_labels(name: str, values: ArrayOrTensor, n_images: int, n_classes: int) -> Array:

@@ -12,6 +12,8 @@ from torch import Tensor
 from conceptlight.arrays import Array, ArrayOrTensor, to_numpy
 from conceptlight.errors import InputError
 
+_IMAGES_AT_ONCE = 8192
+
 
 @dataclass(frozen=True, eq=False)
 class FeatureDetail:
@@ -105,6 +107,11 @@ class ConceptSplit:
         for feature, classes, owns, is_active in self._active(logits.clone()):
             logits[:, classes] -= excess[:, feature, None] * (is_active @ owns.T == 0)
         return logits
+
+    def predicted(self, features: Array) -> Array:
+        """The top-1 [N], without holding all the logits."""
+        chunks = np.split(features, range(_IMAGES_AT_ONCE, len(features), _IMAGES_AT_ONCE))
+        return np.concatenate([self.logits(chunk).argmax(axis=1) for chunk in chunks])
 
     def activations(self, features: Tensor) -> Tensor:
         """Equation 8, [N, n_concepts]: a concept has its feature's value if it is active, or else the inactive one."""

@@ -34,7 +34,8 @@ class Splitter(ABC):
         """Find each feature's concepts and the classes that own them. The commands pass NumPy arrays.
 
         Args:
-            codes: [N, sum(layer_widths)] activation codes (equation 15), on any one scale.
+            codes: [N, sum(layer_widths)] activation codes (equation 15), on any one scale. The commands pass
+                a mapped file, so take only the rows that you need.
             layer_widths: The width of each block of the codes, in execution order.
             labels: [N].
             features: [N, K], standardised, as the QPM sums them.

@@ -6,6 +6,7 @@ from conceptlight.concepts import ConceptSplit
 from conceptlight.errors import require_at_least
 from conceptlight.feature_views import View, ViewSettings, embed_features
 from conceptlight.study import Images, Training
+from splitters.feature_codes import FeatureCodes
 from splitters.monoqpm import MonoQPMSplitter
 
 
@@ -42,5 +43,6 @@ class DinoSplitter(MonoQPMSplitter):
     def _split_run(self, training: Training, images: Images) -> ConceptSplit:
         rows = self._settings.subset(training.labels, self.seed)
         seen = embed_features(images.qpm, self._settings.build_encoder(), images.batches("train", rows), self.view)
-        split = self._split_all(seen.of, [seen.width], seen.labels, training.features[rows], training.assignment)
+        answers = seen.labels, training.features[rows], training.assignment
+        split = self._split_all(lambda feature, own: FeatureCodes.of(seen.of(feature, own)), [seen.width], *answers)
         return replace(split, inactive_value=training.features.min(axis=0), details={})

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from conceptlight.arrays import Array
 from conceptlight.errors import require_share
+from splitters.feature_codes import FeatureCodes
 from splitters.fixed_depth import FixedDepthSplitter
 from splitters.projection import components_for, discriminants
 
@@ -23,5 +24,5 @@ class FixedVarianceSplitter(FixedDepthSplitter):
         require_share({"variance": self.variance})
         object.__setattr__(self, "name", f"variance{100 * self.variance:.0f}")
 
-    def _project(self, codes: Array, labels: Array, ratio: int) -> Array:
+    def _project(self, codes: FeatureCodes, labels: Array, ratio: int) -> Array:
         return discriminants(codes, labels, components_for(codes, self.variance))

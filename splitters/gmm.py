@@ -24,6 +24,7 @@ class GMMSplitter(MonoQPMSplitter):
         super().__post_init__()
         require_at_least(1, {"starts": self.starts})
 
-    def _cluster(self, points: Array, counts: range) -> Clusters:
+    def _cluster(self, points: Array, most: int) -> Clusters:
         options = {"init_params": "k-means++", "n_init": self.starts, "random_state": self.seed}
-        return of_least_bic([fitted(GaussianMixture(count, **options), points) for count in counts], points)
+        mixtures = [fitted(GaussianMixture(count, **options), points) for count in range(1, most + 1)]
+        return of_least_bic(mixtures, points)

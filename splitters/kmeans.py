@@ -7,7 +7,8 @@ from scipy.special import logsumexp
 from scipy.stats import norm
 
 from conceptlight.arrays import Array
-from splitters.mixture import VARIANCE_FLOOR, Clusters, jenks_groups
+from splitters.breaks import jenks_partitions
+from splitters.mixture import VARIANCE_FLOOR, Clusters
 from splitters.monoqpm import MonoQPMSplitter
 
 
@@ -18,8 +19,8 @@ class KMeansSplitter(MonoQPMSplitter):
     The paper does not say how it chose k. Here it is by the BIC of the normals that the groups define.
     """
 
-    def _cluster(self, points: Array, counts: range) -> Clusters:
-        partitions = [jenks_groups(points[:, 0], count) for count in counts]
+    def _cluster(self, points: Array, most: int) -> Clusters:
+        partitions = jenks_partitions(points[:, 0], most)
         normals = [_normals(groups) for groups in partitions]
         bic = np.array([_bic(points, *each) for each in normals])
         groups = partitions[bic.argmin()]

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jenkspy
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
@@ -24,16 +23,8 @@ class Clusters(NamedTuple):
     bic: Array
 
 
-def jenks_groups(values: Array, n_groups: int) -> list[Array]:
-    """The partition of `values` with the least squared error, which is the optimal k-means."""
-    inner_breaks = jenkspy.jenks_breaks(values, n_classes=n_groups)[1:-1] if n_groups > 1 else []
-    group = np.searchsorted(inner_breaks, values, side="left")
-    return [values[group == number] for number in np.unique(group)]
-
-
-def fit_mixture(values: Array, n_components: int) -> GaussianMixture:
-    """EM on `values` [n], from the weights, means and variances of their Fisher-Jenks groups."""
-    groups = jenks_groups(values, n_components)
+def fit_mixture(values: Array, groups: Sequence[Array]) -> GaussianMixture:
+    """EM on `values` [n], from the weights, means and variances of the `groups` that they are cut into."""
     mixture = GaussianMixture(
         len(groups),
         covariance_type="spherical",

@@ -6,14 +6,17 @@ from dataclasses import dataclass, replace
 from typing import get_args
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
+from torch import Tensor
 
 from conceptlight import distributed
-from conceptlight.arrays import Array, ArrayOrTensor, checked, checked_labels
+from conceptlight.arrays import Array, ArrayOrTensor, check_shape, checked, checked_labels, device_of
 from conceptlight.concepts import ConceptSplit, FeatureDetail
 from conceptlight.errors import InputError, require_at_least
 from conceptlight.progress import is_showing, progress_bar
 from splitters.base import Splitter
+from splitters.breaks import jenks_partitions
+from splitters.feature_codes import FeatureCodes
 from splitters.mixture import Clusters, fit_mixture, of_least_bic
 from splitters.projection import Spectrum, UnsplittableError, choose_depth, discriminants, participation_ratio
 
@@ -53,6 +56,7 @@ class MonoQPMSplitter(Splitter):
         features: ArrayOrTensor,
         assignment: ArrayOrTensor,
     ) -> ConceptSplit:
+        device = device_of(codes, features)
         assignment = checked("assignment", assignment, (None, None), bool)
         features = checked("features", features, (None, assignment.shape[1]))
         if not len(features):
@@ -61,25 +65,28 @@ class MonoQPMSplitter(Splitter):
         widths = [int(width) for width in layer_widths]
         if min(widths, default=0) < 1:
             raise InputError(f"layer_widths must be one or more positive numbers, not {widths}.")
-        matrix = checked("codes", codes, (len(features), sum(widths)))
-        return self._split_all(lambda feature, rows: matrix[rows], widths, labels, features, assignment)
+        matrix = codes if isinstance(codes, Tensor | np.ndarray) else np.asarray(codes)
+        check_shape("codes", matrix, (len(features), sum(widths)))
+        whole = FeatureCodes.of(matrix, device)
+        return self._split_all(lambda feature, rows: whole.some(rows), widths, labels, features, assignment)
 
     def _split_all(
         self,
-        codes_of: Callable[[int, Array], Array],
+        codes_of: Callable[[int, Array], FeatureCodes],
         widths: list[int],
         labels: Array,
         features: Array,
         assignment: Array,
     ) -> ConceptSplit:
         """`codes_of` gives, for a feature and the rows of some of its images, what is to be clustered."""
-        correct = ConceptSplit.unsplit(assignment).logits(features).argmax(axis=1) == labels
+        correct = ConceptSplit.unsplit(assignment).predicted(features) == labels
+        threads = ThreadpoolController()  # Made once: it searches all loaded libraries.
 
         def examine(feature: int) -> tuple[Array, FeatureDetail | str]:
             classes = assignment[:, feature]
             rows = np.flatnonzero(correct & classes[labels])
             try:
-                with threadpool_limits(None if len(rows) >= _IMAGES_WORTH_THREADS else 1):
+                with threads.limit(limits=None if len(rows) >= _IMAGES_WORTH_THREADS else 1):
                     return self._split_feature(codes_of(feature, rows), widths, rows, labels[rows], classes)
             except UnsplittableError as reason:
                 return classes[:, None], str(reason)
@@ -91,7 +98,7 @@ class MonoQPMSplitter(Splitter):
         return replace(ConceptSplit.of_owners(owners, features, left_whole), details=details)
 
     def _split_feature(
-        self, codes: Array, widths: list[int], rows: Array, labels: Array, classes: Array
+        self, codes: FeatureCodes, widths: list[int], rows: Array, labels: Array, classes: Array
     ) -> tuple[Array, FeatureDetail]:
         """bool [C, concepts], from the correctly classified images of the feature's classes (bool [C])."""
         if classes.sum() < 3:
@@ -101,9 +108,9 @@ class MonoQPMSplitter(Splitter):
             raise UnsplittableError("fewer than two of its classes have a correctly classified training image")
         ratios = self._ratios(codes, widths)
         depth = self._depth(ratios, widths)
-        points = self._project(codes[:, : sum(widths[: depth + 1])], labels, ratios[depth])
+        points = self._project(codes.first(sum(widths[: depth + 1])), labels, ratios[depth])
         most = min(self.max_concepts, math.ceil(classes.sum() / 2), len(np.unique(points[:, 0])))
-        clusters = self._cluster(points, range(1, most + 1))
+        clusters = self._cluster(points, most)
 
         # Equation 14.
         class_means = np.stack([clusters.probabilities[labels == label].mean(axis=0) for label in seen])
@@ -116,11 +123,10 @@ class MonoQPMSplitter(Splitter):
             rows, points[:, 0], is_concept=is_concept, ratios=np.array(ratios), depth=depth, **clusters._asdict()
         )
 
-    def _ratios(self, codes: Array, widths: list[int]) -> list[int]:
+    def _ratios(self, codes: FeatureCodes, widths: list[int]) -> list[int]:
         if len(codes) > self.depth_images:
-            codes = codes[np.random.default_rng(self.seed).choice(len(codes), self.depth_images, replace=False)]
-        blocks = np.split(codes, np.cumsum(widths)[:-1], axis=1)
-        ratios = [participation_ratio(block, self.spectrum) for block in blocks]
+            codes = codes.some(np.random.default_rng(self.seed).choice(len(codes), self.depth_images, replace=False))
+        ratios = [participation_ratio(block, self.spectrum) for block in codes.read().split(widths, dim=1)]
         if not any(ratios):
             raise UnsplittableError("its codes are constant")
         return ratios
@@ -129,9 +135,10 @@ class MonoQPMSplitter(Splitter):
         """The last block to use."""
         return choose_depth(ratios)
 
-    def _project(self, codes: Array, labels: Array, ratio: int) -> Array:
+    def _project(self, codes: FeatureCodes, labels: Array, ratio: int) -> Array:
         """[n, 1], given the participation ratio of the last block in `codes`."""
         return discriminants(codes, labels, n_components=ratio)
 
-    def _cluster(self, points: Array, counts: range) -> Clusters:
-        return of_least_bic([fit_mixture(points[:, 0], count) for count in counts], points)
+    def _cluster(self, points: Array, most: int) -> Clusters:
+        values = points[:, 0]
+        return of_least_bic([fit_mixture(values, groups) for groups in jenks_partitions(values, most)], points)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from conceptlight.arrays import Array
 from conceptlight.errors import require_at_least
+from splitters.feature_codes import FeatureCodes
 from splitters.gmm import GMMSplitter
 from splitters.projection import discriminants
 
@@ -23,5 +24,5 @@ class LDASplitter(GMMSplitter):
         require_at_least(1, {"components": self.components})
         object.__setattr__(self, "name", f"lda{self.components}")
 
-    def _project(self, codes: Array, labels: Array, ratio: int) -> Array:
+    def _project(self, codes: FeatureCodes, labels: Array, ratio: int) -> Array:
         return discriminants(codes, labels, ratio, self.components)

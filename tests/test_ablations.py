@@ -15,6 +15,7 @@ from conceptlight import InputError
 from conceptlight.encoders.base import Tokens
 from conceptlight.feature_views import FeatureEmbeddings, ViewSettings, _embed
 from splitters import projection
+from splitters.feature_codes import FeatureCodes
 from tests.test_splitter import concepts_of_first_feature, planted
 
 
@@ -50,7 +51,7 @@ def test_a_fixed_depth_is_a_share_of_the_code_values(depth, last_block):
 @pytest.mark.parametrize("variance", [0.3, 0.8, 0.99])
 def test_a_fixed_variance_keeps_as_many_components_as_scikit_learn(variance):
     codes = np.random.default_rng(0).normal(size=(30, 50)) * np.linspace(0.1, 3, 50)
-    assert projection.components_for(codes, variance) == PCA(variance).fit(codes).n_components_
+    assert projection.components_for(FeatureCodes.of(codes), variance) == PCA(variance).fit(codes).n_components_
 
 
 @pytest.mark.parametrize(

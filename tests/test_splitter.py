@@ -1,5 +1,6 @@
 import itertools
 
+import jenkspy
 import numpy as np
 import pytest
 import torch
@@ -8,7 +9,9 @@ from scipy.stats import norm
 from sklearn.decomposition import PCA
 
 from conceptlight import InputError
-from splitters import MonoQPMSplitter, mixture, projection
+from splitters import MonoQPMSplitter, feature_codes, mixture, projection, scatter
+from splitters.breaks import jenks_partitions
+from splitters.feature_codes import FeatureCodes
 
 
 def planted(groups, n_per_class=30, seed=0):
@@ -131,27 +134,86 @@ def test_the_projection_is_fishers_direction_among_the_principal_components():
     components = (codes - codes.mean(axis=0)) @ np.linalg.eigh(np.cov(codes.T))[1][:, -5:]
     means = np.array([components[labels == label].mean(axis=0) for label in labels])
     direction = eigh(means.T @ means, (components - means).T @ (components - means))[1][:, -1]
-    (values,) = projection.discriminants(codes, labels, 5).T
+    (values,) = projection.discriminants(FeatureCodes.of(codes), labels, 5).T
     assert abs(np.corrcoef(values, components @ direction)[0, 1]) == pytest.approx(1)
+
+
+@pytest.fixture
+def streaming(monkeypatch):
+    """Call it to have every feature treated as one that memory cannot hold."""
+
+    def start(widest_decomposed=4096):
+        monkeypatch.setattr(projection, "_MOST_IN_MEMORY", 0)
+        monkeypatch.setattr(feature_codes, "_VALUES_AT_ONCE", 5000)
+        monkeypatch.setattr(scatter, "_COLUMNS_AT_ONCE", 32)
+        monkeypatch.setattr(scatter, "_WIDEST_DECOMPOSED", widest_decomposed)
+
+    return start
+
+
+@pytest.mark.parametrize("widest_decomposed", [4096, 0])
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+def test_the_streamed_projection_is_the_plain_one(streaming, widest_decomposed, dtype):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(5, size=700) * 3
+    latent = (rng.normal(size=(700, 150)) + rng.normal(size=(15, 150))[labels]) / np.arange(1, 151) ** 0.5
+    codes = FeatureCodes.of((0.5 + latent @ np.linalg.qr(rng.normal(size=(150, 150))).Q / 4).astype(dtype))
+    expected = projection.discriminants(codes, labels, 20, 3), projection.components_for(codes, 0.8)
+    streaming(widest_decomposed)
+    found = projection.discriminants(codes, labels, 20, 3)
+    scale = found.std() / expected[0].std()  # scikit-learn's versions differ in the variance's denominator.
+    assert scale == pytest.approx(1, abs=0.005)
+    np.testing.assert_allclose(found, scale * expected[0], atol=2e-3)
+    assert projection.components_for(codes, 0.8) == expected[1]
+
+
+@pytest.mark.parametrize("groups", [[0, 0, 0, 0], [0, 1, 0, 1, 1, 1], [0, 1, 2, 0, 1, 2]])
+def test_codes_streamed_from_a_file_give_the_same_concepts(groups, streaming, tmp_path):
+    inputs = planted(groups)
+    inputs["codes"][:, ::7] = 0.25  # dead channels
+    expected = MonoQPMSplitter().split(**inputs)
+    np.save(tmp_path / "codes.npy", inputs["codes"])
+    streaming(0)
+    found = MonoQPMSplitter().split(**inputs | {"codes": np.load(tmp_path / "codes.npy", mmap_mode="r")})
+    assert np.array_equal(found.concept_assignment, expected.concept_assignment)
+
+
+def test_codes_that_are_not_finite_are_refused():
+    inputs = planted([0, 1, 0, 1])
+    inputs["codes"][7, 3] = np.nan
+    with pytest.raises(InputError, match="codes holds NaN"):
+        MonoQPMSplitter().split(**inputs)
+
+
+def squared_error(groups):
+    return sum(((group - group.mean()) ** 2).sum() for group in groups)
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_jenks_groups_have_the_least_squared_error(seed):
     values = np.sort(np.random.default_rng(seed).standard_cauchy(12))
+    best = min(squared_error(np.split(values, cuts)) for cuts in itertools.combinations(range(1, 12), 3))
+    assert squared_error(jenks_partitions(values[::-1], 4)[3]) == pytest.approx(best)
 
-    def error(groups):
-        return sum(((group - group.mean()) ** 2).sum() for group in groups)
 
-    best = min(error(np.split(values, cuts)) for cuts in itertools.combinations(range(1, 12), 3))
-    assert error(mixture.jenks_groups(values[::-1], 4)) == pytest.approx(best)
+@pytest.mark.parametrize(("seed", "decimals"), [(0, 9), (1, 9), (2, 1), (3, 0)])
+def test_jenks_groups_are_as_good_as_jenkspys_at_every_count(seed, decimals):
+    rng = np.random.default_rng(seed)
+    values = (1000 + rng.normal(size=300) + 3 * rng.integers(4, size=300)).round(decimals)
+    partitions = jenks_partitions(values, 30)
+    assert [len(groups) for groups in partitions] == list(range(1, min(30, len(set(values))) + 1))
+    for groups in partitions[1:-1]:
+        theirs = np.searchsorted(jenkspy.jenks_breaks(values, n_classes=len(groups))[1:-1], values)
+        assert squared_error(groups) == pytest.approx(squared_error(values[theirs == k] for k in set(theirs)))
+        assert all(below.max() < above.min() for below, above in itertools.pairwise(groups))
 
 
 def test_the_mixture_is_plain_em_from_the_jenks_groups_and_its_bic_counts_3m_less_1():
     rng = np.random.default_rng(0)
     values = np.concatenate([rng.normal(0, 1, 80), rng.normal(3, 0.5, 40)])
-    groups = mixture.jenks_groups(values, 2)
+    groups = jenks_partitions(values, 2)[1]
     weights, means, variances = np.array([(len(group) / 120, group.mean(), group.var()) for group in groups]).T
-    fitted = mixture.fit_mixture(values, 2)
+    fitted = mixture.fit_mixture(values, groups)
     for _ in range(fitted.n_iter_):
         densities = weights * norm.pdf(values[:, None], means, np.sqrt(variances + 1e-6))
         shares = densities / densities.sum(axis=1, keepdims=True)
