@@ -11,9 +11,12 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import OneCycleLR, StepLR
 from torchmetrics import MeanMetric
 
+from conceptlight import arrays
 from conceptlight.errors import DivergedError
 from conceptlight.models.classifiers import Output
 from lightning_modules.settings import OptimizerSettings
+
+_STEPS_BETWEEN_CHECKS = 50
 
 
 class StageModule(LightningModule):
@@ -33,6 +36,7 @@ class StageModule(LightningModule):
         self.means = nn.ModuleDict({name: MeanMetric(nan_strategy="disable") for name in ("loss", "accuracy", *curves)})
         self._seed = torch.initial_seed()
         self.has_trained = False
+        self._unchecked: list[tuple[int, Tensor]] = []
         self.register_buffer("loss_weights", None, persistent=False)
 
     def forward(self, inputs: Any) -> Output:
@@ -42,6 +46,17 @@ class StageModule(LightningModule):
         self.has_trained = True
         # Each rank gets dropout masks of its own, and an epoch gets the same ones after an interruption.
         torch.manual_seed(np.random.default_rng([self._seed, self.current_epoch, self.global_rank]).integers(2**32))
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if len(self._unchecked) >= _STEPS_BETWEEN_CHECKS or batch_idx + 1 >= self.trainer.num_training_batches:
+            self._check_losses()
+
+    def _check_losses(self) -> None:
+        """Reading a loss makes the host wait for a GPU, so there it is done for many steps at once."""
+        unchecked, self._unchecked = self._unchecked, []
+        for step, loss in unchecked:
+            if not loss.isfinite():
+                raise self.diverged(f"the loss is {loss.item()} at", step)
 
     def on_train_epoch_end(self) -> None:
         # The epoch's last step can spoil the weights unseen, and they must not take the place of a good checkpoint.
@@ -64,15 +79,19 @@ class StageModule(LightningModule):
 
     def finish_step(self, loss: Tensor, logits: Tensor, labels: Tensor, curves: Mapping[str, Tensor]) -> Tensor:
         """Check and log this rank's mean `loss`, and return it as its part of the global batch's mean."""
-        if not loss.isfinite():
-            raise self.diverged(f"the loss is {loss.item()} at", self.global_step + 1)
+        self._unchecked.append((self.global_step + 1, loss.detach()))
+        if arrays.is_on_host(loss):
+            self._check_losses()
+        # Filled in on the device: a Python number would be copied there, and the copy waits for all before it.
+        n_images = loss.new_full((), len(labels), dtype=torch.float32)
+        lr = loss.new_full((), self.trainer.optimizers[0].param_groups[0]["lr"], dtype=torch.float32)
         accuracy = (logits.argmax(dim=1) == labels).float().mean()
         for name, value in {"loss": loss, "accuracy": accuracy, **curves}.items():
             mean: Any = self.means[name]
-            mean.update(value.detach(), len(labels))
+            mean.update(value.detach(), n_images)
             self.log(f"{self.name}/train_{name}", mean, on_step=False, on_epoch=True)
         self.log(f"{self.name}/step_loss", loss)
-        self.log(f"{self.name}/lr", self.trainer.optimizers[0].param_groups[0]["lr"])
+        self.log(f"{self.name}/lr", lr)
         if self.trainer.world_size == 1:
             return loss
         # DDP weighs the ranks alike, but where the batch does not divide, some have one image fewer.

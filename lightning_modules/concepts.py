@@ -1,5 +1,6 @@
 """DOT-CBM's first stage: the adapters learn to find the concepts of each image's class."""
 
+import logging
 from typing import Any
 
 import torch
@@ -11,8 +12,11 @@ from conceptlight.dotcbm.model import DOTCBM
 from conceptlight.encoders.base import Tokens
 from conceptlight.errors import DivergedError
 from conceptlight.losses import orthogonality_loss
+from conceptlight.transport.solver import TOLERANCE
 from lightning_modules.base import StageModule
 from lightning_modules.settings import ConceptsSettings
+
+log = logging.getLogger("conceptlight")
 
 
 class ConceptsModule(StageModule):
@@ -32,6 +36,7 @@ class ConceptsModule(StageModule):
             self.weights["keypoint_loss"] = keypoint_weight
         super().__init__(model, settings, curves=[*self.weights, "marginal_error"])
         model.head.requires_grad_(False)
+        self._has_warned = False
 
     def training_step(self, batch: tuple[Tokens, Tensor]) -> Tensor:
         tokens, labels = batch
@@ -52,6 +57,13 @@ class ConceptsModule(StageModule):
         loss = torch.stack([weight * terms[name] for name, weight in self.weights.items()]).sum()
         logits = self.model.head(match.logits.detach().sigmoid()).logits
         return self.finish_step(loss, logits, labels, terms | {"marginal_error": match.marginal_error})
+
+    def on_train_epoch_end(self) -> None:
+        super().on_train_epoch_end()
+        error = self.trainer.callback_metrics["concepts/train_marginal_error"]
+        if self.model.runs_fixed_iterations and error > 2 * TOLERANCE and not self._has_warned:
+            self._has_warned = True
+            log.warning("Sinkhorn did not converge in training. Raise bottleneck.gpu_iterations, or set it to null.")
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         model, settings = self.model, self.settings

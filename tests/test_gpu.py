@@ -2,12 +2,16 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import conceptlight
+from conceptlight import conformal
+from splitters import MonoQPMSplitter, projection
 from tests.helpers import SMALL_DEMO, SMALL_DOTCBM_DEMO, command, fit, read_metrics, run_program, small_demo_data
+from tests.test_splitter import planted
 
 pytestmark = [
     pytest.mark.gpu,
@@ -24,7 +28,9 @@ CUDA = ["--trainer.accelerator=cuda", "--trainer.devices=1", "--wandb.mode=disab
 
 def assert_the_cpu_agrees(run_dir, model):
     samples = small_demo_data().catalog.of("test")
-    answers = conceptlight.load(run_dir).predict([sample.picture.open() for sample in samples])
+    images = [sample.picture.open() for sample in samples]
+    answers, on_gpu = (conceptlight.load(run_dir, device=device).predict(images) for device in ("cpu", "cuda"))
+    assert sum(one.label != other.label for one, other in zip(answers, on_gpu, strict=True)) <= 1
     names = small_demo_data().catalog.class_names
     right = sum(answer.label == names[sample.label] for answer, sample in zip(answers, samples, strict=True))
     assert right == pytest.approx(len(samples) * read_metrics(run_dir)[f"{model}/accuracy"], abs=1.01)  # a near tie
@@ -57,3 +63,18 @@ def test_batch_norm_is_synchronised():
         run_program(command("fit", *SMALL_DEMO, *CUDA, *still, f"--trainer.devices={devices}", "--run_dir", devices))
     weights = (load_file(f"{run}/checkpoints/dense/weights.safetensors") for run in "12")
     torch.testing.assert_close(*weights, atol=1e-3, rtol=1e-2)
+
+
+@pytest.mark.parametrize("most_in_memory", [0, 10**9])
+def test_splitting_gives_the_cpus_concepts(most_in_memory, monkeypatch):
+    monkeypatch.setattr(projection, "_MOST_IN_MEMORY", most_in_memory)
+    inputs = planted([0, 1, 2, 0, 1, 2])
+    on_gpu = MonoQPMSplitter().split(**inputs | {"codes": torch.tensor(inputs["codes"], device="cuda")})
+    assert np.array_equal(on_gpu.concept_assignment, MonoQPMSplitter().split(**inputs).concept_assignment)
+
+
+@pytest.mark.parametrize("score", ["thr", "aps", "raps", "aps_plain"])
+def test_conformal_scores_are_the_cpus(score):
+    logits, noise = torch.randn(50, 7, generator=torch.Generator().manual_seed(0)), np.linspace(0, 0.9, 50)
+    found, expected = (conformal.scores(each, score, noise) for each in (logits.cuda(), logits))
+    np.testing.assert_allclose(found, expected, atol=1e-12)

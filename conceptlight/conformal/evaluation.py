@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conceptlight.arrays import Array, ArrayOrTensor, checked, checked_labels
+from conceptlight.arrays import CPU, Array, ArrayOrTensor, checked, checked_labels, device_of
 from conceptlight.conformal.calibration import Calibration, ClassConditionalCalibration, calibration_of
 from conceptlight.conformal.nonconformity import scores
 from conceptlight.errors import InputError
@@ -49,6 +49,7 @@ def evaluate(
     `score` is as in `scores`. The noise depends on `seed` and the image counts alone, so models that are compared on
     the same images get the same draws.
     """
+    given = calibration_logits, logits
     logits = checked("logits", logits, (None, None))
     n_images, n_classes = logits.shape
     if not n_images:
@@ -56,9 +57,8 @@ def evaluate(
     labels = checked_labels("labels", labels, n_images, n_classes)
     calibration_logits = checked("calibration_logits", calibration_logits, (None, n_classes))
     calibration_labels = checked_labels("calibration_labels", calibration_labels, len(calibration_logits), n_classes)
-    calibration, chunks = calibrate_and_score(
-        calibration_logits, calibration_labels, logits, score, seed, class_conditional
-    )
+    first, rest = (calibration_logits, logits) if device_of(*given) == CPU else given
+    calibration, chunks = calibrate_and_score(first, calibration_labels, rest, score, seed, class_conditional)
     threshold = calibration.threshold(alpha)
 
     is_covered, true_p = np.empty(n_images, bool), np.empty(n_images)
@@ -79,9 +79,9 @@ def evaluate(
 
 
 def calibrate_and_score(
-    calibration_logits: Array,
+    calibration_logits: ArrayOrTensor,
     calibration_labels: Array,
-    logits: Array,
+    logits: ArrayOrTensor,
     score: str,
     seed: int,
     class_conditional: bool = False,
@@ -93,7 +93,7 @@ def calibrate_and_score(
     return calibration, _scores_in_chunks(logits, score, rng)
 
 
-def true_scores(logits: Array, labels: Array, score: str, rng: np.random.Generator) -> Array:
+def true_scores(logits: ArrayOrTensor, labels: Array, score: str, rng: np.random.Generator) -> Array:
     """[n], the score of each image's true class."""
     found = np.empty(len(labels))
     for rows, chunk in _scores_in_chunks(logits, score, rng):
@@ -101,7 +101,7 @@ def true_scores(logits: Array, labels: Array, score: str, rng: np.random.Generat
     return found
 
 
-def _scores_in_chunks(logits: Array, score: str, rng: np.random.Generator) -> Iterator[tuple[slice, Array]]:
+def _scores_in_chunks(logits: ArrayOrTensor, score: str, rng: np.random.Generator) -> Iterator[tuple[slice, Array]]:
     noise = rng.random(len(logits))
     step = max(1, _SCORES_AT_ONCE // logits.shape[1])
     for start in range(0, len(logits), step):

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conceptlight.arrays import Array, ArrayOrTensor, checked
+from conceptlight.arrays import CPU, Array, ArrayOrTensor, check_shape, checked, device_of
 from conceptlight.errors import InputError
 
 # Fixed, since choosing them on the calibration images would void the guarantee.
@@ -57,7 +57,7 @@ _SCORES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 def scores(logits: ArrayOrTensor, score: str = "aps", noise: ArrayOrTensor | None = None) -> Array:
-    """The float64 score [N, C] of every class for every image.
+    """The float64 score [N, C] of every class for every image. It is computed on the GPU if the logits are there.
 
     Args:
         logits: [N, C].
@@ -68,6 +68,11 @@ def scores(logits: ArrayOrTensor, score: str = "aps", noise: ArrayOrTensor | Non
         raise InputError(f"score must be one of {', '.join(_SCORES)}, not {score!r}.")
     if noise is None and score in ("aps", "raps"):
         raise InputError(f'The "{score}" score is randomised: pass noise, a uniform draw an image, or use "aps_plain".')
-    values = checked("logits", logits, (None, None)).astype(np.float64, order="C")
-    draws = np.zeros(len(values)) if noise is None else checked("noise", noise, (len(values),)).astype(np.float64)
-    return _SCORES[score](torch.from_numpy(values), torch.from_numpy(draws)).numpy()
+    if device_of(logits) != CPU:
+        check_shape("logits", values := torch.as_tensor(logits).detach().double().contiguous(), (None, None))
+        if not values.isfinite().all():
+            raise InputError("logits holds NaN or infinite values.")
+    else:
+        values = torch.from_numpy(checked("logits", logits, (None, None)).astype(np.float64, order="C"))
+    draws = np.zeros(len(values)) if noise is None else checked("noise", noise, (len(values),))
+    return _SCORES[score](values, values.new_tensor(draws.astype(np.float64))).numpy(force=True)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from conceptlight import arrays
 from conceptlight.dotcbm.keypoints import PartFinder
 from conceptlight.dotcbm.priors import PATCH_PRIORS, cooccurrence_prior
 from conceptlight.encoders.base import Tokens
@@ -19,6 +20,7 @@ from conceptlight.errors import DivergedError, InputError, require_at_least, req
 from conceptlight.models.classifiers import LinearModel, Output
 from conceptlight.transport import Transport, sinkhorn
 from conceptlight.transport.exportable import exportable_sinkhorn
+from conceptlight.transport.solver import sinkhorn_without_waiting
 
 _FIRST_SCALE = 10.0
 
@@ -33,6 +35,8 @@ class BottleneckSettings:
         transport: False compares each concept with the prior's mean patch instead, with heatmaps from Grad-CAM.
         epsilon: Of the transport. The smaller it is, the sharper the heatmaps and the more iterations they need.
         max_iterations: Of Sinkhorn's algorithm, which stops sooner when it has converged.
+        gpu_iterations: A training step on a GPU runs so many, and never waits to see whether fewer would do. With
+            null it waits, and stops as it does elsewhere.
         backend: Whose Sinkhorn to use.
         patch_prior: Which patches matter. dot_product is CLS times each patch, standardised.
         concept_prior: cooccurrence gives less mass to concepts that come with many others.
@@ -45,6 +49,7 @@ class BottleneckSettings:
     transport: bool = True
     epsilon: float = 0.1
     max_iterations: int = 1000
+    gpu_iterations: int | None = 100
     backend: Literal["conceptlight", "pot"] = "conceptlight"
     patch_prior: Literal["attention", "rollout", "dot_product", "printed", "uniform"] = "attention"
     concept_prior: Literal["cooccurrence", "uniform"] = "cooccurrence"
@@ -53,6 +58,7 @@ class BottleneckSettings:
 
     def __post_init__(self) -> None:
         require_at_least(1, {"bottleneck.hidden": self.hidden, "bottleneck.max_iterations": self.max_iterations})
+        require_at_least(1, {"bottleneck.gpu_iterations": self.gpu_iterations})
         require_share({"bottleneck.dropout": self.dropout}, allow_zero=True)
         for name, value in {"epsilon": self.epsilon, "temperature": self.temperature}.items():
             if not 0 < value < math.inf:
@@ -146,6 +152,12 @@ class DOTCBM(nn.Module):
                 logits, weights, error = self._by_pooling(adapted, concepts, prior)
         return Match(logits, weights.mT, patches, concepts, prior, error, places)
 
+    @property
+    def runs_fixed_iterations(self) -> bool:
+        """In training."""
+        can = self.settings.gpu_iterations is not None and self.settings.backend == "conceptlight"
+        return can and not arrays.is_on_host(self.scale)
+
     def baseline_heatmap(self, tokens: Tokens) -> Tensor:
         """[B, P]: the patch prior, which ignores the concept. A uniform one has no peak, so attention stands in."""
         if self.settings.patch_prior == "uniform" and self.finder is None:
@@ -170,6 +182,9 @@ class DOTCBM(nn.Module):
         settings = self.settings
         if torch.compiler.is_exporting():
             return exportable_sinkhorn(cost, prior, self.concept_prior, settings.epsilon, settings.max_iterations)
+        if self.training and self.runs_fixed_iterations:
+            iterations = min(settings.gpu_iterations or 0, settings.max_iterations)
+            return sinkhorn_without_waiting(cost, prior, self.concept_prior, settings.epsilon, iterations)
         if not cost.sum().isfinite():
             raise DivergedError("Training has diverged: the adapters' outputs are not finite. Lower concepts.lr.")
         options = {"max_iterations": settings.max_iterations, "backend": settings.backend}

@@ -1,11 +1,12 @@
 """Sinkhorn's iterations as batched matrix-vector products, and the gradient of their limit.
 
 `rows` [B, P] and `columns` [B, M] are the marginals. Both passes work in rounds, after each of which the images that
-have converged stop changing.
+have converged stop changing. With `stops_early` false no value is read, so a GPU is never waited for: all rounds are
+run, and the result is the same.
 """
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,32 +21,35 @@ def marginal_errors(plan: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     return (plan.sum(dim=2) - rows).abs().sum(dim=1) + (plan.sum(dim=1) - columns).abs().sum(dim=1)
 
 
-def implicit_plan(
-    cost: Tensor, rows: Tensor, columns: Tensor, epsilon: float, tolerance: float, max_iterations: int
-) -> Tensor:
-    return _ImplicitPlan.apply(cost, rows, columns, epsilon, tolerance, max_iterations)
+class Stopping(NamedTuple):
+    tolerance: float
+    max_iterations: int
+    stops_early: bool = True
+
+
+def implicit_plan(cost: Tensor, rows: Tensor, columns: Tensor, epsilon: float, stopping: Stopping) -> Tensor:
+    return _ImplicitPlan.apply(cost, rows, columns, epsilon, stopping)
 
 
 class _ImplicitPlan(torch.autograd.Function):
     """The backward pass needs the plan alone, so no iteration is stored."""
 
     @staticmethod
-    def forward(
-        ctx: Any, cost: Tensor, rows: Tensor, columns: Tensor, epsilon: float, tolerance: float, max_iterations: int
-    ) -> Tensor:
-        plan = _solve(cost / -epsilon, rows, columns, tolerance, max_iterations)
+    def forward(ctx: Any, cost: Tensor, rows: Tensor, columns: Tensor, epsilon: float, stopping: Stopping) -> Tensor:
+        solve = _solve if stopping.stops_early else _solve_in_all_rounds
+        plan = solve(cost / -epsilon, rows, columns, stopping.tolerance, stopping.max_iterations)
         ctx.save_for_backward(plan)
-        ctx.settings = epsilon, tolerance, max_iterations
+        ctx.settings = epsilon, stopping
         return plan
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
-        (plan,), (epsilon, tolerance, max_iterations) = ctx.saved_tensors, ctx.settings
+        (plan,), (epsilon, stopping) = ctx.saved_tensors, ctx.settings
         with torch.autocast(plan.device.type, enabled=False):
-            x, y = _marginal_corrections(plan, incoming * plan, tolerance, max_iterations)
+            x, y = _marginal_corrections(plan, incoming * plan, stopping)
             gradient = (x[:, :, None] - incoming).add_(y[:, None, :]).mul_(plan).div_(epsilon)
-        return gradient, None, None, None, None, None
+        return gradient, None, None, None, None
 
 
 def one_round(
@@ -81,9 +85,19 @@ def _solve(log_kernel: Tensor, rows: Tensor, columns: Tensor, tolerance: float, 
     return plans
 
 
-def _marginal_corrections(
-    plan: Tensor, weighted: Tensor, tolerance: float, max_iterations: int
-) -> tuple[Tensor, Tensor]:
+def _solve_in_all_rounds(
+    log_kernel: Tensor, rows: Tensor, columns: Tensor, tolerance: float, max_iterations: int
+) -> Tensor:
+    plans, potential = torch.zeros_like(log_kernel), columns.log()
+    going = torch.ones_like(rows[:, 0], dtype=torch.bool)
+    for done in range(0, max_iterations, ROUND):
+        plan, v = one_round(log_kernel, potential, rows, columns, min(ROUND, max_iterations - done))
+        plans, potential = torch.where(going[:, None, None], plan, plans), potential + v.log()
+        going = marginal_errors(plans, rows, columns) > tolerance
+    return plans
+
+
+def _marginal_corrections(plan: Tensor, weighted: Tensor, stopping: Stopping) -> tuple[Tensor, Tensor]:
     """x [B, P] and y [B, M] such that (x_i + y_j) plan_ij has the row and column sums of `weighted`.
 
     A change of cost may not change the marginals, and these terms take back what it would. They have a stopping rule
@@ -92,17 +106,18 @@ def _marginal_corrections(
     tiny = torch.finfo(plan.dtype).tiny
     rows, columns = plan.sum(dim=2).clamp_min(tiny), plan.sum(dim=1).clamp_min(tiny)
     row_targets, column_targets = weighted.sum(dim=2), weighted.sum(dim=1)
-    allowed = tolerance * weighted.abs().sum(dim=(1, 2))
+    allowed = stopping.tolerance * weighted.abs().sum(dim=(1, 2))
     x, y = torch.zeros_like(rows), torch.zeros_like(columns)
     going = torch.ones(len(plan), 1, dtype=torch.bool, device=plan.device)
-    for _ in range(0, max_iterations, ROUND):
+    for _ in range(0, stopping.max_iterations, ROUND):
         for _ in range(ROUND):
             x = torch.where(going, (row_targets - _times(plan, y)) / rows, x)
             y = torch.where(going, (column_targets - _times(plan.mT, x)) / columns, y)
         going = ((row_targets - x * rows - _times(plan, y)).abs().sum(dim=1) > allowed)[:, None]
-        if not going.any():
+        if stopping.stops_early and not going.any():
             return x, y
-    warnings.warn("Sinkhorn's gradient did not reach its tolerance. Raise max_iterations or epsilon.", stacklevel=1)
+    if stopping.stops_early:
+        warnings.warn("Sinkhorn's gradient did not reach its tolerance. Raise max_iterations or epsilon.", stacklevel=1)
     return x, y
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from conceptlight.arrays import ArrayOrTensor
 from conceptlight.errors import InputError, require_at_least
-from conceptlight.transport.scaling import implicit_plan, marginal_errors
+from conceptlight.transport.scaling import Stopping, implicit_plan, marginal_errors
 
 TOLERANCE = 1e-4
 _PRIOR_SLACK = 0.02  # A softmax in half precision misses a sum of 1 by nearly this much.
@@ -71,13 +71,23 @@ def sinkhorn(
         if not torch.stack([cost.amin(), cost.amax()]).isfinite().all():
             raise InputError("cost holds NaN or infinite values.")
         rows, columns = _prior("patch_prior", patch_prior, cost, 1), _prior("concept_prior", concept_prior, cost, 2)
-        plan = _BACKENDS[backend](cost, rows, columns, epsilon, tolerance, max_iterations)
+        plan = _BACKENDS[backend](cost, rows, columns, epsilon, Stopping(tolerance, max_iterations))
         worst = marginal_errors(plan.detach(), rows, columns).max()
     # POT tests one marginal, and rounding in the other adds a little.
     if not worst <= 2 * tolerance:
         message = "Sinkhorn did not reach its tolerance; see marginal_error. Raise max_iterations or epsilon."
         warnings.warn(message, NotConvergedWarning, stacklevel=2)
     return Transport(plan, worst)
+
+
+def sinkhorn_without_waiting(
+    cost: Tensor, patch_prior: Tensor, concept_prior: Tensor, epsilon: float, iterations: int
+) -> Transport:
+    """What `sinkhorn` gives within so many iterations. It reads no value, and so checks and warns of nothing."""
+    rows = (patch_prior / patch_prior.sum(dim=1, keepdim=True)).detach()
+    columns = (concept_prior / concept_prior.sum()).expand(len(cost), -1)
+    plan = implicit_plan(cost, rows, columns, epsilon, Stopping(TOLERANCE, iterations, stops_early=False))
+    return Transport(plan, marginal_errors(plan.detach(), rows, columns).max())
 
 
 def _as_tensor(values: ArrayOrTensor) -> Tensor:
@@ -95,14 +105,12 @@ def _prior(name: str, values: ArrayOrTensor, cost: Tensor, dim: int) -> Tensor:
     return (prior / totals).expand(shape)
 
 
-def _pot_plan(
-    cost: Tensor, rows: Tensor, columns: Tensor, epsilon: float, tolerance: float, max_iterations: int
-) -> Tensor:
+def _pot_plan(cost: Tensor, rows: Tensor, columns: Tensor, epsilon: float, stopping: Stopping) -> Tensor:
     import ot
 
     # POT takes logarithms of the priors, and stops on an L2 error, which bounds the L1 error by this factor.
-    floor, threshold = torch.finfo(cost.dtype).tiny, tolerance / math.sqrt(cost.shape[2])
-    options = {"method": "sinkhorn_log", "numItermax": max_iterations, "stopThr": threshold, "warn": False}
+    floor, threshold = torch.finfo(cost.dtype).tiny, stopping.tolerance / math.sqrt(cost.shape[2])
+    options = {"method": "sinkhorn_log", "numItermax": stopping.max_iterations, "stopThr": threshold, "warn": False}
     # One image at a time, since POT's batched solver stops all images together.
     images = zip(rows.clamp_min(floor), columns.clamp_min(floor), cost, strict=True)
     return torch.stack([ot.sinkhorn(*image, epsilon, **options) for image in images])
