@@ -28,12 +28,14 @@ def datamodule(trainer: Trainer) -> Any:
     return trainer.datamodule  # type: ignore[attr-defined]
 
 
-def predict_split(trainer: Trainer, split: str, *, codes: bool = False) -> Predictions:
+def predict_split(trainer: Trainer, split: str) -> Predictions:
     """The current model's answers on one split of the trainer's datamodule."""
-    progress = f"{split} images" if trainer.progress_bar_callback else None
-    return inference.predict(
-        trainee(trainer.lightning_module).model, datamodule(trainer).evaluation_loader(split), progress, codes=codes
-    )
+    model, loader = trainee(trainer.lightning_module).model, datamodule(trainer).evaluation_loader(split)
+    return inference.predict(model, loader, progress_title(trainer, split))
+
+
+def progress_title(trainer: Trainer, split: str) -> str | None:
+    return f"{split} images" if trainer.progress_bar_callback else None
 
 
 def is_last_epoch(trainer: Trainer) -> bool:

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 
+import numpy as np
 import torch
 from lightning import Trainer
 
-from callbacks.base import PeriodicEvaluation, Trainee, predict_split
-from conceptlight import distributed, interpretability, progress
+from callbacks.base import PeriodicEvaluation, Trainee, datamodule, progress_title
+from conceptlight import code_file, distributed, interpretability, progress
 from conceptlight.arrays import Array
 from conceptlight.concepts import ConceptSplit
 from conceptlight.metrics import concept_metrics
@@ -21,6 +23,9 @@ log = logging.getLogger("conceptlight")
 class FeatureSplitting(PeriodicEvaluation):
     """Splits on the training images alone. The ground truth about classes is used only to score the result.
 
+    Args:
+        codes_file: Is written anew at each split.
+
     Attributes:
         splits: The latest concepts under each splitter's name, the same on every rank.
         training: What they were found in.
@@ -28,24 +33,39 @@ class FeatureSplitting(PeriodicEvaluation):
     """
 
     def __init__(
-        self, splitters: Sequence[Splitter], every_n_epochs: int, truth: GroundTruth, dense_weights: Array
+        self,
+        splitters: Sequence[Splitter],
+        every_n_epochs: int,
+        truth: GroundTruth,
+        dense_weights: Array,
+        codes_file: Path,
     ) -> None:
         super().__init__(every_n_epochs)
         self.splitters = splitters
         self.truth = truth
         self.dense_weights = dense_weights
+        self.codes_file = codes_file
         self.splits: dict[str, ConceptSplit] = {}
         self.training: Training | None = None
         self.step: int | None = None
 
     def evaluate(self, trainer: Trainer, module: Trainee) -> dict[str, dict[str, float]]:
         assert isinstance(module.model, QPM)
-        self.training = None  # Or the codes of two epochs would be held at once.
+        self.training = None  # It maps the last split's file, which would keep its room on the disk.
         self.training = train = self._answers(trainer, module.model)
-        with distributed.dealing(), progress.showing(bool(trainer.progress_bar_callback) and trainer.is_global_zero):
-            self.splits = {
-                each.name: each.split(train.codes, train.layer_widths, *train.answers) for each in self.splitters
-            }
+        # The splitter works on the device that they are on.
+        features = torch.from_numpy(train.features).to(module.model.selected.device)
+
+        def split() -> dict[str, ConceptSplit]:
+            given = train.codes, train.layer_widths, train.labels, features, train.assignment
+            return {each.name: each.split(*given) for each in self.splitters}
+
+        with progress.showing(bool(trainer.progress_bar_callback) and trainer.is_global_zero):
+            if all(distributed.gather(train.codes.size > 0)):
+                with distributed.dealing():
+                    self.splits = split()
+            else:
+                self.splits = distributed.on_first_rank(split)
         self.step = trainer.global_step
         n_concepts = len(self.splits[self.splitters[0].name].concept_feature)
         log.info("  split %d features into %d concepts", train.assignment.shape[1], n_concepts)
@@ -57,11 +77,12 @@ class FeatureSplitting(PeriodicEvaluation):
         return results
 
     def _answers(self, trainer: Trainer, qpm: QPM) -> Training:
-        train = predict_split(trainer, "train", codes=True)
-        widths = torch.tensor([block.shape[1] for block in train.codes])
-        tensors = torch.cat(train.codes, dim=1), widths, train.labels, train.features, qpm.assignment.cpu()
-        codes, layer_widths, labels, features, assignment = (each.numpy() for each in tensors)
-        return Training(codes, layer_widths, labels, features, assignment, self.dense_weights)
+        """The codes are empty on a rank that does not see their file."""
+        loader, title = datamodule(trainer).evaluation_loader("train"), progress_title(trainer, "train")
+        recorded = code_file.record_codes(qpm, loader, self.codes_file, title)
+        codes = code_file.open_on_each_rank(self.codes_file)
+        assignment = qpm.assignment.numpy(force=True)
+        return Training(np.empty(0) if codes is None else codes, *recorded, assignment, self.dense_weights)
 
     def _readability(self, train: Training) -> dict[str, float]:
         metrics = {

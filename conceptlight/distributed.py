@@ -69,6 +69,16 @@ def gather(value: T) -> list[T]:
     return values
 
 
+def to_first_rank(items: Iterator[T]) -> Iterator[tuple[int, T]]:
+    """Yields on rank 0 every rank's items, each with its rank, a round at a time. Every rank must use it up."""
+    while any(gather((item := next(items, None)) is not None)):
+        parts: list[Any] = [item] * world_size()
+        if _active():
+            dist.gather_object(item, parts if rank() == 0 else None)
+        if rank() == 0:
+            yield from ((number, part) for number, part in enumerate(parts) if part is not None)
+
+
 def on_first_rank(work: Callable[[], T]) -> T:
     """Do `work` on rank 0 alone. The other ranks wait, and receive its result."""
     box: list[Any] = [work() if rank() == 0 else None]

@@ -4,6 +4,7 @@ import codecs
 import json
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -34,6 +35,21 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def require_disk(folder: Path, needed: int, what: str, remedy: str) -> None:
+    """Refuse to start on `what` if `folder` has no room for its bytes."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        free = shutil.disk_usage(folder).free
+    except OSError as error:
+        raise InputError(f"Cannot keep the {what} in {folder} ({error.strerror}). {remedy}") from error
+    if needed > free:
+        raise InputError(f"The {what} needs {in_bytes(needed)}, and {folder} has {in_bytes(free)} free. {remedy}")
+
+
+def in_bytes(count: int) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
 
 def write_text(path: Path, text: str) -> None:

@@ -4,7 +4,7 @@ A loader given to these functions yields this rank's `distributed.share` of the 
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -15,7 +15,6 @@ from conceptlight import distributed
 from conceptlight.errors import DivergedError
 from conceptlight.interpretability import spatial_diversity
 from conceptlight.models.classifiers import Classifier, Output
-from conceptlight.models.codes import recording_codes
 from conceptlight.progress import progress_bar
 from conceptlight.qp.statistics import FeatureStatistics
 
@@ -35,26 +34,42 @@ class Predictions:
     """[N]"""
     diversity: Tensor
     """[N]: SID@5, or NaN for a model without such maps."""
-    codes: tuple[Tensor, ...] = ()
-    """One block [N, channels] for each activation call, if they were asked for."""
 
 
-def predict(model: nn.Module, batches: Batches, progress: str | None = None, *, codes: bool = False) -> Predictions:
+def predict(model: nn.Module, batches: Batches, progress: str | None = None) -> Predictions:
     """Run `model` over a split that is not empty. Every rank receives all of the result."""
     rows = []
-    with evaluating(model), ExitStack() as stack:
-        blocks = stack.enter_context(recording_codes(model.get_submodule("backbone"))) if codes else []
+    with evaluating(model):
         for images, labels in on_device_of(model, batches, progress):
             output = model(images)
-            columns = output.logits, output.features, labels, _diversity(model, output), *blocks
-            # Copied: a tensor from a loader's worker holds a file descriptor for as long as it lives.
-            rows.append([column.to("cpu", copy=True) for column in columns])
-            blocks.clear()
-        rows = [row for part in distributed.gather(rows) for row in part]
-        logits, features, labels, diversity, *all_blocks = (torch.cat(column) for column in zip(*rows, strict=True))
-    if not logits.isfinite().all():
-        raise DivergedError("Training has diverged: the model's logits are not finite. Lower this stage's lr.")
-    return Predictions(logits, features, labels, diversity, tuple(all_blocks))
+            rows.append(copied(output.logits, output.features, labels, _diversity(model, output)))
+    predictions = Predictions(*joined(rows))
+    require_finite(predictions.logits)
+    return predictions
+
+
+def features(model: nn.Module, batches: Batches, progress: str | None = None) -> Tensor:
+    """Those of `predict`, without the memory that its logits take."""
+    with evaluating(model):
+        (found,) = joined([copied(model(images).features) for images, _ in on_device_of(model, batches, progress)])
+    require_finite(found)
+    return found
+
+
+def copied(*columns: Tensor) -> list[Tensor]:
+    """To the CPU. A tensor from a loader's worker holds a file descriptor for as long as it lives."""
+    return [column.to("cpu", copy=True) for column in columns]
+
+
+def joined(rows: list[list[Tensor]]) -> list[Tensor]:
+    """Each column of every rank's batches, whole, on every rank."""
+    everyones = [row for part in distributed.gather(rows) for row in part]
+    return [torch.cat(column) for column in zip(*everyones, strict=True)]
+
+
+def require_finite(outputs: Tensor) -> None:
+    if not outputs.isfinite().all():
+        raise DivergedError("Training has diverged: the model's outputs are not finite. Lower this stage's lr.")
 
 
 def _diversity(model: nn.Module, output: Output) -> Tensor:
@@ -65,8 +80,7 @@ def _diversity(model: nn.Module, output: Output) -> Tensor:
 
 def cls_tokens(batches: Batches, progress: str | None = None) -> Tensor:
     """[N, D] from batches of `Tokens`. Every rank receives all of them."""
-    rows = [tokens.cls.to("cpu", torch.float32, copy=True) for tokens, _ in _shown(batches, progress)]
-    return torch.cat([row for part in distributed.gather(rows) for row in part])
+    return joined([copied(tokens.cls.float()) for tokens, _ in _shown(batches, progress)])[0]
 
 
 def feature_statistics(model: Classifier, batches: Batches, progress: str | None = None) -> FeatureStatistics:

@@ -15,9 +15,10 @@ from safetensors.numpy import load_file
 from torch import Tensor
 
 from conceptlight.arrays import Array
+from conceptlight.code_file import open_codes
 from conceptlight.concepts import ConceptSplit, FeatureDetail
 from conceptlight.errors import InputError
-from conceptlight.files import replacing, write_json, write_tensors
+from conceptlight.files import write_json, write_tensors
 from conceptlight.models.classifiers import QPM
 
 
@@ -82,6 +83,10 @@ class Study:
         """Holds a `Trial` for each of `split.others`."""
         return self.folder / "others"
 
+    @property
+    def codes(self) -> Path:
+        return self.folder / "codes.npy"
+
     def write_seen(self, trained: Array, calibrated: Array) -> None:
         self._write("seen", {"trained": np.sort(trained), "calibrated": np.sort(calibrated)})
 
@@ -96,8 +101,7 @@ class Study:
         return HeldOut(**{name: torch.from_numpy(each) for name, each in self._read(model).items()})
 
     def write_qpm(self, training: Training, split: ConceptSplit, truth: GroundTruth) -> None:
-        with replacing(self.folder / "codes.npy") as temporary, temporary.open("wb") as file:
-            np.save(file, training.codes)
+        """The codes are in their file by now."""
         self._write("train", vars(training) | {"codes": None})
         self._write("truth", vars(truth) | {"origins": None})
         details = {f"{feature}/{k}": v for feature, each in split.details.items() for k, v in vars(each).items()}
@@ -108,8 +112,8 @@ class Study:
 
     def training(self) -> Training:
         """The codes stay on disk, and cannot be written to."""
-        with self._reading("codes.npy") as path:
-            return Training(np.load(path, mmap_mode="r"), **self._read("train"))
+        with self._reading(self.codes.name) as path:
+            return Training(open_codes(path), **self._read("train"))
 
     def truth(self) -> GroundTruth:
         truth, origins = GroundTruth(**self._read("truth")), self._notes()["origins"]

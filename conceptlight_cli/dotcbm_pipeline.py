@@ -153,7 +153,7 @@ class DOTCBMPipeline(Pipeline):
 
     def _train_head(self, runner: StageRunner) -> dict[str, float]:
         model = self._model_after("concepts", runner)
-        features = self._of_each_split(runner, lambda *args: inference.predict(model, *args).features)
+        features = self._of_each_split(runner, lambda *args: inference.features(model, *args))
         evaluation = self._train_linear(runner, LinearModule("dotcbm", model.head, self.settings.head), features)
         stored = StoredDOTCBM(
             encoder=self._encoder,

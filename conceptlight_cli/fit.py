@@ -125,6 +125,7 @@ class Fit:
         self.resolved["run_dir"] = str(path.absolute())
         finished = all(stage.name in run.state.stages for stage in self.pipeline.stages)
         if not finished:
+            self.pipeline.check_disk(run, trainers.world_size)
             run.write_config(self.resolved)
             run.record_precision(trainers.precision)
         if self.data.skip_unreadable:

@@ -9,6 +9,7 @@ from jsonargparse import ArgumentParser, Namespace
 from callbacks.conformal import ConformalSettings
 from conceptlight.report.analysis import Analysis
 from conceptlight_cli.reporting import ReportSettings
+from conceptlight_cli.run_folder import RunFolder
 from conceptlight_cli.run_state import DATASET
 from conceptlight_cli.stages import Stage
 from datamodules import ImageDataModule
@@ -49,6 +50,9 @@ class Pipeline(ABC):
     def check_new_run(self, settings: Mapping[str, Any]) -> None:
         """Get what only the first stage needs, for a run with these `settings_that_matter` that has not begun."""
         self.fetch_weights()
+
+    def check_disk(self, run: RunFolder, n_ranks: int) -> None:  # noqa: B027
+        """Refuse a run folder with no room for what the remaining stages write."""
 
     @abstractmethod
     def fetch_weights(self) -> None:

@@ -13,19 +13,21 @@ from jsonargparse.typing import NonNegativeInt
 from callbacks.conformal import ConformalEvaluation
 from callbacks.progress import TimeEstimate
 from callbacks.splitting import FeatureSplitting
-from conceptlight import distributed, inference, progress
+from conceptlight import code_file, distributed, inference, progress
 from conceptlight.errors import InputError
 from conceptlight.feature_views import ViewSettings
+from conceptlight.files import require_disk
 from conceptlight.models.backbone import Backbone, BackboneSettings
 from conceptlight.models.classifiers import DenseModel
 from conceptlight.models.codes import check_codes
 from conceptlight.models.pretrained import adopt_classifier
 from conceptlight.models.stored import StoredQPM
 from conceptlight.models.weights import weights_digest
-from conceptlight.study import GroundTruth
+from conceptlight.study import GroundTruth, Study
 from conceptlight_cli import assigning, reporting, summary, trying
 from conceptlight_cli.assigning import AssignSettings
 from conceptlight_cli.pipeline import Pipeline
+from conceptlight_cli.run_folder import RunFolder
 from conceptlight_cli.run_images import RunImages
 from conceptlight_cli.run_state import differences, read_state
 from conceptlight_cli.stages import Stage, StageRunner
@@ -99,7 +101,7 @@ class QPMPipeline(Pipeline):
                 "Set that to true, name a file in backbone.weights, or set dense.epochs to 1 or more."
             )
         backbone = self._untrained_backbone()
-        check_codes(backbone)
+        self._n_code_values = check_codes(backbone)
         self.assign.sizes(backbone.n_features, self._n_classes)
         names = [trying.checked_name(each.name, f"The name of {type(each).__name__}") for each in self.others]
         for number, name in enumerate(names):
@@ -133,6 +135,14 @@ class QPMPipeline(Pipeline):
                 f"dense.from_run: the dense model of {source} is not this config's: {changes}. "
                 "Use that run's data, data.seed and these settings, or leave dense.from_run out."
             )
+
+    def check_disk(self, run: RunFolder, n_ranks: int) -> None:
+        if "finetune" not in run.state.stages:
+            needed = len(self.data.catalog.of("train")) * self._n_code_values * code_file.BYTES_PER_VALUE
+            needed += needed // n_ranks if n_ranks > 1 else 0  # While a rank's rows are appended to the others'.
+            earlier = Study(run.path / "study").codes
+            needed -= earlier.stat().st_size if earlier.exists() else 0
+            require_disk(run.path, needed, "file of activation codes", "Free some space, or pass another --run_dir.")
 
     def _fetch_encoders(self) -> None:
         for splitter in self.others:
@@ -184,7 +194,8 @@ class QPMPipeline(Pipeline):
         baselines = [WardSplitter(dense_weights, splits) for splits in (1, 2)]
         module = QPMModule(dense.backbone, runner.read(runner.run.path / _HEAD_FILE), self.finetune)
         truth = GroundTruth(catalog.class_similarity(), catalog.mixed_origins(), catalog.attributes)
-        splitting = FeatureSplitting([self.splitter, *baselines], self.split_every_n_epochs, truth, dense_weights)
+        splitters = [self.splitter, *baselines]
+        splitting = FeatureSplitting(splitters, self.split_every_n_epochs, truth, dense_weights, runner.study.codes)
         evaluation = ConformalEvaluation(self.conformal, runner.seed, splitting)
         runner.train(module, self.finetune.epochs, [splitting, evaluation, *self._time_estimate(runner)])
 

@@ -1,7 +1,6 @@
 """A dataset as a frozen encoder sees it: from the feature cache, or encoded batch by batch."""
 
 import logging
-import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +14,7 @@ from torch.utils.data import DataLoader, default_collate
 from conceptlight import distributed
 from conceptlight.encoders.base import IMAGES_AT_ONCE, ImageEncoder, Tokens, join_tokens
 from conceptlight.encoders.cache import FeatureCache
-from conceptlight.errors import InputError
+from conceptlight.files import in_bytes, require_disk
 from conceptlight.images import pixel_key
 from conceptlight.inference import exactly
 from conceptlight.progress import progress_bar
@@ -133,9 +132,10 @@ class EncodedImages(LightningDataModule):
             log.info("  all %s images are in the cache, %s", f"{n_images:,}", folder)
         else:
             needed = sum(len(places) * self._caches[dtype].bytes_per_image for dtype, places in missing.items())
-            _require_disk(folder, needed)
+            remedy = "Name another folder as encode.cache_dir, or pass --encode.cache false."
+            require_disk(folder, needed, "feature cache", remedy)
             log.info(
-                "  encoding %s of %s images takes %s in %s", f"{n_missing:,}", f"{n_images:,}", _size(needed), folder
+                "  encoding %s of %s images takes %s in %s", f"{n_missing:,}", f"{n_images:,}", in_bytes(needed), folder
             )
         return {dtype: list(places.values()) for dtype, places in missing.items()}
 
@@ -168,18 +168,3 @@ class _Encoding:
 
     def __iter__(self) -> Iterator[tuple[Tokens, Tensor]]:
         return ((self.data.encode(images), labels) for images, labels in self.loader)
-
-
-def _require_disk(folder: Path, needed: int) -> None:
-    remedy = "Name another folder as encode.cache_dir, or pass --encode.cache false."
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        free = shutil.disk_usage(folder).free
-    except OSError as error:
-        raise InputError(f"Cannot keep the feature cache in {folder} ({error.strerror}). {remedy}") from error
-    if needed > free:
-        raise InputError(f"The feature cache needs {_size(needed)}, and {folder} has {_size(free)} free. {remedy}")
-
-
-def _size(n_bytes: int) -> str:
-    return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:.1f} MB"

@@ -4,14 +4,17 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from conceptlight import inference
+from conceptlight import distributed, inference
 from conceptlight.arrays import Array, ArrayOrTensor, checked, checked_labels
+from conceptlight.code_file import Recorded, open_codes, record_codes
 from conceptlight.concepts import ConceptSplit
 from conceptlight.errors import InputError, require_share
 from conceptlight.metrics import concept_metrics, prediction_metrics
@@ -80,29 +83,24 @@ def split_qpm(
     if class_similarity is not None:
         class_similarity = checked("class_similarity", class_similarity, (n_classes, n_classes))
 
-    def answers(name: str, batches: _Batches) -> inference.Predictions:
-        title = f"{name} images" if progress else None
-        return inference.predict(model, _checked_batches(name, batches, n_classes), title, codes=name == "train")
+    def given(name: str, batches: _Batches) -> tuple[_QPM, inference.Batches]:
+        return model, _checked_batches(name, batches, n_classes)
 
-    with _keeping_modes(backbone):
-        # The short passes come first, so that a mistake in them shows soon.
-        calibrating, testing, seen = answers("calibration", calibration), answers("test", test), answers("train", train)
-    if not seen.codes:
-        raise InputError(
-            "backbone calls no activation, so there are no codes to split by. "
-            "Pass a plain torch.nn.Module, not a scripted one, with ReLU, GELU, SiLU or their like."
-        )
-    if (accuracy := (seen.logits.argmax(dim=1) == seen.labels).float().mean()) < _SUSPICIOUS_TRAINING_ACCURACY:
-        warnings.warn(
-            f"The QPM classifies only {accuracy:.0%} of the training images correctly, and the others are left out of "
-            "splitting. Check the preprocessing, the order of the classes, the standardisation and the strides.",
-            stacklevel=2,
-        )
+    def title(name: str) -> str | None:
+        return f"{name} images" if progress else None
 
-    codes, widths = torch.cat(seen.codes, dim=1).numpy(), np.array([block.shape[1] for block in seen.codes])
-    training = codes, widths, seen.labels.numpy(), seen.features.numpy(), model.assignment
-    with showing(progress):
-        splits = {splitter.name: splitter.split(*training) for splitter in splitters}
+    with TemporaryDirectory(prefix="conceptlight-codes-", ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "codes.npy")
+        with _keeping_modes(backbone):
+            # The short passes come first, so that a mistake in them shows soon.
+            calibrating = inference.predict(*given("calibration", calibration), title("calibration"))
+            testing = inference.predict(*given("test", test), title("test"))
+            seen = record_codes(*given("train", train), path, title("train"))
+        _check_training(seen, model.assignment)
+        with showing(progress):
+            splits = distributed.on_first_rank(
+                lambda: {each.name: each.split(open_codes(path), *seen, model.assignment) for each in splitters}
+            )
     held_out = HeldOut(calibrating.features, calibrating.labels, testing.features, testing.labels)
     metrics: dict[str, float] = {}
     for name, split in ({"qpm": ConceptSplit.unsplit(model.assignment)} | splits).items():
@@ -150,6 +148,21 @@ class _QPM(nn.Module):
         if not features.isfinite().all():
             raise InputError("backbone gives NaN or infinite features. Check its weights and the images.")
         return Output(features @ features.new_tensor(self.assignment).T, features, maps)
+
+
+def _check_training(seen: Recorded, assignment: Array) -> None:
+    if not len(seen.layer_widths):
+        raise InputError(
+            "backbone calls no activation, so there are no codes to split by. "
+            "Pass a plain torch.nn.Module, not a scripted one, with ReLU, GELU, SiLU or their like."
+        )
+    accuracy = np.mean(ConceptSplit.unsplit(assignment).predicted(seen.features) == seen.labels)
+    if accuracy < _SUSPICIOUS_TRAINING_ACCURACY:
+        warnings.warn(
+            f"The QPM classifies only {accuracy:.0%} of the training images correctly, and the others are left out of "
+            "splitting. Check the preprocessing, the order of the classes, the standardisation and the strides.",
+            stacklevel=3,
+        )
 
 
 def _check_splitters(splitters: Sequence[Splitter]) -> None:

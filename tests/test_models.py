@@ -96,10 +96,9 @@ def test_inference_is_fp32_in_eval_mode_whatever_surrounds_it():
     model, batch, labels = DenseModel(backbone(), 3, dropout=0.5), images(5), torch.arange(5) % 3
     expected = model.eval()(batch).logits
     with torch.autocast("cpu", dtype=torch.bfloat16):
-        found = inference.predict(model.train(), zip(batch.split(2), labels.split(2), strict=True), codes=True)
+        found = inference.predict(model.train(), zip(batch.split(2), labels.split(2), strict=True))
     torch.testing.assert_close(found.logits, expected)
     assert torch.equal(found.labels, labels)
-    assert {len(block) for block in found.codes} == {5}
     assert model.training
 
 

@@ -52,8 +52,8 @@ def recording_codes(network: nn.Module, *, values: bool = False) -> Iterator[lis
         yield recorder.blocks
 
 
-def check_codes(backbone: Backbone) -> None:
-    """Refuse a network whose features could not be split, which would otherwise show only after training."""
+def check_codes(backbone: Backbone) -> int:
+    """The code values of an image. A network without any is refused, which would otherwise show only after training."""
     images = torch.randint(256, (2, 3, *backbone.image_size), generator=torch.Generator().manual_seed(0))
     images[0] = 0
     with in_eval_mode(backbone), torch.no_grad(), recording_codes(backbone) as blocks:
@@ -71,6 +71,7 @@ def check_codes(backbone: Backbone) -> None:
             f"{key}: the activations of {backbone.settings.name!r} give no codes for each image, which "
             "splitting needs. Choose a network with ReLU, GELU, SiLU or their like."
         )
+    return sum(block.shape[1] for block in alone)
 
 
 def _is_composite(module: nn.Module) -> bool:
