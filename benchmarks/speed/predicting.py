@@ -1,0 +1,71 @@
+"""`predict` against the bare backbone, and its memory as the images grow in number."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+
+from benchmarks.speed.measuring import DEVICE, PROGRAM, Row, measure, measure_python
+from benchmarks.speed.photos import write_photos
+from conceptlight import load
+from conceptlight.concepts import ConceptSplit
+from conceptlight.images import Preprocessing, open_image
+from conceptlight.model_folder import write_model
+from conceptlight.models.backbone import Backbone, BackboneSettings
+from conceptlight.models.classifiers import QPM
+from conceptlight.models.stored import StoredQPM
+
+_CLASSES, _FEATURES, _BATCH = 100, 30, 16
+
+
+def rows() -> Iterator[Row]:
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        photos = write_photos(folder / "photos", 1, 6 * _BATCH)
+        stored = _write_model(folder / "resnet18", BackboneSettings("resnet18", pretrained=False), 128)
+        model, backbone = load(folder / "resnet18", device=DEVICE), stored.qpm.backbone.to(DEVICE).eval()
+
+        @torch.no_grad()
+        def bare() -> None:
+            for start in range(0, len(photos), _BATCH):
+                pixels = torch.stack(
+                    [stored.preprocessing(open_image(each)) for each in photos[start : start + _BATCH]]
+                )
+                backbone(pixels.to(DEVICE)).mean(dim=(2, 3)).cpu()
+
+        turns = [(measure(lambda: model.predict(photos)), measure(bare)) for _ in range(3)]
+        ours, theirs = (min(each, key=lambda turn: turn.seconds) for each in zip(*turns, strict=True))
+        result = f"{ours.seconds / theirs.seconds:.2f} times as long"
+        yield Row("`predict`, ResNet-18 and 100 classes", "The backbone, with the same loading", result, ours.peak)
+
+        narrow = {"channels": [8, 16, 24, 32], "stem_width": 8}
+        _write_model(folder / "narrow", BackboneSettings("resnet10t", pretrained=False, options=narrow), 64)
+        peaks = []
+        for count in (1000, 10_000):
+            (many := folder / str(count)).mkdir()
+            for number in range(count):
+                os.link(photos[number % len(photos)], many / f"{number}.jpg")
+            peaks.append(measure_python(PROGRAM, "predict", "--run_dir", folder / "narrow", many, "--json").peak)
+        result = f"{peaks[1] / peaks[0]:.2f} times the memory"
+        yield Row("`predict` on 10,000 files, with a narrow network", "1,000 files", result, peaks[1])
+
+
+def _write_model(folder: Path, settings: BackboneSettings, side: int) -> StoredQPM:
+    """With random weights, and with each feature split in two."""
+    rng = np.random.default_rng(0)
+    assignment = rng.random((_CLASSES, _FEATURES)).argsort(axis=1) < 5
+    features, halves = rng.standard_normal((1000, _FEATURES), np.float32), np.arange(_CLASSES)[:, None] % 2 == [0, 1]
+    head = torch.arange(_FEATURES), torch.as_tensor(assignment), torch.zeros(_FEATURES), torch.ones(_FEATURES)
+    stored = StoredQPM(
+        qpm=QPM(Backbone(settings, (side, side)), *head),
+        concepts=ConceptSplit.of_owners([classes[:, None] & halves for classes in assignment.T], features),
+        class_names=[f"class{label}" for label in range(_CLASSES)],
+        preprocessing=Preprocessing(side, side),
+        calibration_features=torch.as_tensor(features),
+        calibration_labels=torch.arange(len(features)) % _CLASSES,
+    )
+    write_model(folder, stored)
+    return stored

@@ -1,0 +1,72 @@
+"""Images a second from JPEG files: `fit`'s dense stage with `folder_qpm.yaml`, against a plain loop."""
+
+import copy
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from lightning import Callback
+from torch import nn
+from torch.utils.data import DataLoader
+from torchvision import datasets, transforms
+
+from benchmarks.speed.measuring import DEVICE, Row, measure, now
+from benchmarks.speed.photos import write_photos
+from conceptlight.models.backbone import Backbone
+from conceptlight_cli import console
+from conceptlight_cli.config import Config
+from conceptlight_cli.trainers import Trainers
+from lightning_modules.dense import DenseModule
+
+_CLASSES, _WARM_UP_STEPS = 8, 2
+_STEPS = 60 if DEVICE.type == "cuda" else 10
+
+
+class _Clock(Callback):
+    def __init__(self) -> None:
+        self.times: list[float] = []
+
+    def on_train_batch_end(self, *args: Any) -> None:
+        self.times.append(now())
+
+    def step_seconds(self) -> float:
+        times = self.times[_WARM_UP_STEPS - 1 :]
+        return (times[-1] - times[0]) / (len(times) - 1)
+
+
+def rows() -> Iterator[Row]:
+    console.quieten_libraries()
+    with TemporaryDirectory() as folder:
+        root = Path(folder, "images")
+        write_photos(root / "train", _CLASSES, 32 * _STEPS // _CLASSES)
+        write_photos(root / "test", _CLASSES, 4)
+        quiet = ["--trainer.devices=1", "--trainer.enable_progress_bar=false", "--trainer.enable_checkpointing=false"]
+        config = Config(["--config=folder_qpm.yaml", f"--data.root={root}", "--backbone.pretrained=false", *quiet])
+        settings, trainers = config.build(), Trainers(lambda: dict(vars(config.build().trainer)))
+        data, clock = settings.data, _Clock()
+        backbone = Backbone(settings.backbone, data.height_and_width)
+        network = copy.deepcopy(backbone.network).to(memory_format=torch.contiguous_format)
+        trainer = trainers.new(1, [], [clock], None, Path(folder))
+        ours = measure(lambda: trainer.fit(DenseModule(backbone, _CLASSES, settings.dense), datamodule=data))
+        torch.use_deterministic_algorithms(False)  # `Trainers` sets it on a GPU, and a plain loop would not.
+        model = nn.Sequential(network, nn.Linear(backbone.n_features, _CLASSES))
+        plain = _plain_loop(model, root / "train", data.train_dataloader().num_workers)
+    rates = [data.batch_size / each.step_seconds() for each in (clock, plain)]
+    result = f"{rates[0] / rates[1]:.2f} times as fast: {rates[0]:.1f} images a second against {rates[1]:.1f}"
+    yield Row(f"Training ResNet-18 at 128 x 128, {trainers.precision}", "A plain fp32 loop", result, ours.peak)
+
+
+def _plain_loop(model: nn.Module, root: Path, n_workers: int) -> _Clock:
+    """The same network, strides, augmentation and number of workers."""
+    augment = transforms.RandomCrop(128, padding=8, padding_mode="reflect"), transforms.RandomHorizontalFlip()
+    steps = [transforms.Resize((128, 128)), *augment, transforms.ToTensor(), transforms.Normalize(0.45, 0.225)]
+    loader = DataLoader(datasets.ImageFolder(root, transforms.Compose(steps)), 32, shuffle=True, num_workers=n_workers)
+    optimizer, clock = torch.optim.AdamW(model.to(DEVICE).train().parameters()), _Clock()
+    for images, labels in loader:
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(images.to(DEVICE)), labels.to(DEVICE)).backward()
+        optimizer.step()
+        clock.on_train_batch_end()
+    return clock
