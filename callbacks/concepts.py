@@ -45,7 +45,8 @@ class ConceptEvaluation(PeriodicEvaluation):
         progress = "test images" if trainer.progress_bar_callback else None
         activations, cases = self._look(module.model, data.evaluation_loader("test"), truth, progress)
 
-        majority = self.concepts.present[data.catalog.labels("train")].mean(axis=0) > 0.5
+        class_sizes = np.bincount(data.catalog.labels("train"), minlength=len(self.concepts.present))
+        majority = 2 * class_sizes @ self.concepts.present > class_sizes.sum()
         metrics = {
             "concept_accuracy": float(np.mean((activations >= PRESENT) == truth)),
             "majority_concept_accuracy": float(np.mean(majority == truth)),

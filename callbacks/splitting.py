@@ -9,11 +9,12 @@ import torch
 from lightning import Trainer
 
 from callbacks.base import PeriodicEvaluation, Trainee, datamodule, progress_title
-from conceptlight import code_file, distributed, interpretability, progress
+from conceptlight import distributed, interpretability, progress, row_file
 from conceptlight.arrays import Array
 from conceptlight.concepts import ConceptSplit
 from conceptlight.metrics import concept_metrics
 from conceptlight.models.classifiers import QPM
+from conceptlight.recording import record_codes
 from conceptlight.study import GroundTruth, Training
 from splitters import Splitter
 
@@ -51,7 +52,7 @@ class FeatureSplitting(PeriodicEvaluation):
 
     def evaluate(self, trainer: Trainer, module: Trainee) -> dict[str, dict[str, float]]:
         assert isinstance(module.model, QPM)
-        self.training = None  # It maps the last split's file, which would keep its room on the disk.
+        self.training, self.splits = None, {}  # Or the last split's file and details would keep their room.
         self.training = train = self._answers(trainer, module.model)
         # The splitter works on the device that they are on.
         features = torch.from_numpy(train.features).to(module.model.selected.device)
@@ -65,6 +66,7 @@ class FeatureSplitting(PeriodicEvaluation):
                 with distributed.dealing():
                     self.splits = split()
             else:
+                log.info("  rank 0 splits alone, since not every node sees the run folder")
                 self.splits = distributed.on_first_rank(split)
         self.step = trainer.global_step
         n_concepts = len(self.splits[self.splitters[0].name].concept_feature)
@@ -79,8 +81,8 @@ class FeatureSplitting(PeriodicEvaluation):
     def _answers(self, trainer: Trainer, qpm: QPM) -> Training:
         """The codes are empty on a rank that does not see their file."""
         loader, title = datamodule(trainer).evaluation_loader("train"), progress_title(trainer, "train")
-        recorded = code_file.record_codes(qpm, loader, self.codes_file, title)
-        codes = code_file.open_on_each_rank(self.codes_file)
+        recorded = record_codes(qpm, loader, self.codes_file, title)
+        codes = row_file.open_on_each_rank(self.codes_file)
         assignment = qpm.assignment.numpy(force=True)
         return Training(np.empty(0) if codes is None else codes, *recorded, assignment, self.dense_weights)
 

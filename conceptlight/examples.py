@@ -15,7 +15,7 @@ from torch import Tensor
 
 from conceptlight.arrays import Array
 from conceptlight.files import replacing, write_tensors
-from conceptlight.model_folder import Concept
+from conceptlight.model_folder import Concept, run_around
 
 log = logging.getLogger("conceptlight")
 
@@ -68,9 +68,8 @@ class Examples:
     """Those of the run that a model's folder lies in, if it lies in one."""
 
     def __init__(self, model_folder: Path) -> None:
-        run = model_folder.resolve().parent
-        is_in_its_run = model_folder.resolve().name == "model" and (run / "state.json").is_file()
-        self._folder = run / "examples" if is_in_its_run else None
+        run = run_around(model_folder)
+        self._folder = run / "examples" if run else None
 
     def of(self, feature: int, classes: Collection[int], class_names: Sequence[str]) -> list[Example]:
         if not (self._folder and (index := self._index)):

@@ -54,6 +54,7 @@ class UnreadableImageError(InputError):
 def open_image(path: FilePath, box: Box | None = None) -> Image.Image:
     """The file as an upright RGB image, or the part of it within `box`, which refers to the pixels as stored."""
     with _opened(path) as image:
+        _refuse_half_copied(image, path)
         return upright_rgb(image) if box is None else _to_rgb(image).crop(_inside(image, box))
 
 
@@ -78,13 +79,15 @@ def check_decodes(path: FilePath) -> None:
         image.load()
         if image.mode not in ("RGB", "RGBA", "L", "P"):
             _to_rgb(image)
-        if image.format in ("JPEG", "MPO") and _is_half_copied(Path(path).read_bytes()):
+        _refuse_half_copied(image, path)
+
+
+def _refuse_half_copied(image: Image.Image, path: FilePath) -> None:
+    """The JPEG decoder takes zeros for data, and misses no end marker after the last scan's start."""
+    if image.format in ("JPEG", "MPO"):
+        jpeg = Path(path).read_bytes()
+        if jpeg.endswith(bytes(16)) and jpeg.rfind(b"\xff\xd9") < jpeg.rfind(b"\xff\xda"):
             raise ValueError("image file is truncated and filled with zeros")
-
-
-def _is_half_copied(jpeg: bytes) -> bool:
-    """The decoder takes zeros for data, and misses no end marker after the last scan's start."""
-    return jpeg.endswith(bytes(16)) and jpeg.rfind(b"\xff\xd9") < jpeg.rfind(b"\xff\xda")
 
 
 def has_image_name(name: str) -> bool:

@@ -48,12 +48,12 @@ def predict(model: nn.Module, batches: Batches, progress: str | None = None) -> 
     return predictions
 
 
-def features(model: nn.Module, batches: Batches, progress: str | None = None) -> Tensor:
-    """Those of `predict`, without the memory that its logits take."""
+def features(model: nn.Module, batches: Batches, progress: str | None = None) -> Iterator[Tensor]:
+    """This rank's features [B, F], a batch at a time."""
     with evaluating(model):
-        (found,) = joined([copied(model(images).features) for images, _ in on_device_of(model, batches, progress)])
-    require_finite(found)
-    return found
+        for images, _ in on_device_of(model, batches, progress):
+            require_finite(found := model(images).features)
+            yield found
 
 
 def copied(*columns: Tensor) -> list[Tensor]:
@@ -78,9 +78,9 @@ def _diversity(model: nn.Module, output: Output) -> Tensor:
     return torch.full((len(output.logits),), torch.nan)
 
 
-def cls_tokens(batches: Batches, progress: str | None = None) -> Tensor:
-    """[N, D] from batches of `Tokens`. Every rank receives all of them."""
-    return joined([copied(tokens.cls.float()) for tokens, _ in _shown(batches, progress)])[0]
+def cls_tokens(batches: Batches, progress: str | None = None) -> Iterator[Tensor]:
+    """[B, D] from each batch of `Tokens`."""
+    return (tokens.cls.float() for tokens, _ in _shown(batches, progress))
 
 
 def feature_statistics(model: Classifier, batches: Batches, progress: str | None = None) -> FeatureStatistics:
@@ -122,10 +122,13 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 @contextmanager
 def exactly(device: torch.device) -> Iterator[None]:
     """The coverage guarantee needs calibration and prediction to see one function, whatever precision trained it."""
-    used_tf32 = torch.backends.cudnn.allow_tf32
-    torch.backends.cudnn.allow_tf32 = False
+    backends = torch.backends.cudnn.conv, torch.backends.cuda.matmul  # type: ignore[attr-defined]
+    rounding = [each for each in backends if device.type == "cuda" and each.fp32_precision == "tf32"]
+    for each in rounding:
+        each.fp32_precision = "ieee"
     try:
         with torch.no_grad(), torch.autocast(device.type, enabled=False):
             yield
     finally:
-        torch.backends.cudnn.allow_tf32 = used_tf32
+        for each in rounding:
+            each.fp32_precision = "tf32"

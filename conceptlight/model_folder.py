@@ -156,6 +156,12 @@ def find_model(path: Path) -> Path:
     raise InputError(f"There is no finished model in {path}.{hint}")
 
 
+def run_around(folder: Path) -> Path | None:
+    """The run whose own `model/` this is."""
+    folder = folder.resolve()
+    return folder.parent if folder.name == "model" and (folder.parent / "state.json").is_file() else None
+
+
 def read_model(folder: Path, *, trust_code: bool = False, calibration: int | None = None) -> StoredModel:
     """The model on the CPU, in eval mode. This needs no network, and runs no user's code unless `trust_code`.
 

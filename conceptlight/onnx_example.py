@@ -16,7 +16,10 @@ from PIL import Image, ImageOps
 
 
 def pixels_of(path: str, height: int, width: int, interpolation: str, box_crops: bool) -> np.ndarray:
-    image = ImageOps.exif_transpose(Image.open(path)).convert("RGB")
+    image = ImageOps.exif_transpose(Image.open(path))
+    if image.mode[0] in "IF":
+        raise SystemExit(f"{path} has more than 8 bits a pixel, which Pillow would clip. Convert it first.")
+    image = image.convert("RGB")
     return np.asarray(image.resize((width, height), Image.Resampling[interpolation.upper()])).transpose(2, 0, 1)
 
 

@@ -10,8 +10,8 @@ from PIL import Image
 from torch import Tensor
 
 from conceptlight.arrays import Array, to_numpy
-from conceptlight.errors import InputError
-from conceptlight.images import open_image, upright_rgb
+from conceptlight.errors import InputError, first_line
+from conceptlight.images import DECODING_ERRORS, open_image, upright_rgb
 
 Source: TypeAlias = str | PathLike[str] | Image.Image | Array | Tensor
 
@@ -30,12 +30,17 @@ def each_of(images: Source | Iterable[Source]) -> Iterator[Source]:
 def opened(image: Source) -> Image.Image:
     """Upright and in RGB."""
     if isinstance(image, str | PathLike):
-        return open_image(Path(image).expanduser())
+        if (path := Path(image).expanduser()).is_dir():
+            raise InputError(f"{path} is a folder. Pass its images, as in sorted(Path(folder).rglob('*.jpg')).")
+        return open_image(path)
     if isinstance(image, np.ndarray | Tensor):
         image = _from_array(to_numpy(image), prefers_channels_first=isinstance(image, Tensor))
     if not isinstance(image, Image.Image):
         raise InputError(f"images must be paths, PIL images, arrays or tensors, not {type(image).__name__}.")
-    return upright_rgb(image)
+    try:
+        return upright_rgb(image)
+    except DECODING_ERRORS as error:
+        raise InputError(f"Cannot read a PIL image ({first_line(error)}). Replace it or leave it out.") from error
 
 
 def _from_array(pixels: Array, prefers_channels_first: bool) -> Image.Image:

@@ -15,11 +15,11 @@ from safetensors.numpy import load_file
 from torch import Tensor
 
 from conceptlight.arrays import Array
-from conceptlight.code_file import open_codes
 from conceptlight.concepts import ConceptSplit, FeatureDetail
 from conceptlight.errors import InputError
 from conceptlight.files import write_json, write_tensors
 from conceptlight.models.classifiers import QPM
+from conceptlight.row_file import open_rows
 
 
 class HeldOut(NamedTuple):
@@ -113,7 +113,7 @@ class Study:
     def training(self) -> Training:
         """The codes stay on disk, and cannot be written to."""
         with self._reading(self.codes.name) as path:
-            return Training(open_codes(path), **self._read("train"))
+            return Training(open_rows(path), **self._read("train"))
 
     def truth(self) -> GroundTruth:
         truth, origins = GroundTruth(**self._read("truth")), self._notes()["origins"]

@@ -10,7 +10,7 @@ import torch
 from conceptlight import calibrations
 from conceptlight.conformal.calibration import images_needed
 from conceptlight.errors import some_of
-from conceptlight.model_folder import find_model, read_model
+from conceptlight.model_folder import find_model, read_model, run_around
 from conceptlight.predictor import usable_device
 from conceptlight.study import Study
 from conceptlight_cli import console, model_options, new_images
@@ -28,20 +28,29 @@ def run(args: Sequence[str], signals: Signals) -> None:
     parser = model_options.model_parser("calibrate", description, "--data.root DIR")
     parser.add_argument("--data.root", dest="root", type=Path, metavar="DIR", help="Class folders, or a label table.")
     parser.add_argument("--data.labels", dest="labels", type=Path, metavar="CSV", help="A table of path and label.")
-    parser.add_argument("--data.skip_unreadable", dest="skip", action="store_true", help="Leave out damaged images.")
+    parser.add_argument(
+        "--data.skip_unreadable",
+        dest="skip",
+        nargs="?",
+        const="true",
+        choices=("true", "false"),
+        help="Leave out damaged images.",
+    )
     model_options.add_device(parser)
     options = parser.parse_args(args)
     console.quieten_libraries()
     folder, device = find_model(options.run_dir.expanduser()), usable_device(model_options.device(options))
     model, lock = read_model(folder, trust_code=options.trust_config, calibration=0), calibrations.lock(folder)
-    data = ImageFolderDataModule(root=options.root, labels=options.labels, skip_unreadable=options.skip, seed=0)
+    data = ImageFolderDataModule(
+        root=options.root, labels=options.labels, skip_unreadable=options.skip == "true", seed=0
+    )
     catalog = _listed(data)
 
     images = new_images.look_at(
         new_images.relabelled(catalog.samples, catalog, model, strict=True), model, data, device
     )
-    if (study := folder.resolve().parent / "study").is_dir():
-        is_trained_on = np.isin(images.marks, Study(study).seen()["trained"])
+    if run := run_around(folder):
+        is_trained_on = np.isin(images.marks, Study(run / "study").seen()["trained"])
         images = images.without(is_trained_on, "the model was trained on", "They would void the guarantee: use others.")
     else:
         log.warning("Without its run, the model cannot tell which images it was trained on. Be sure that none is here.")

@@ -6,9 +6,9 @@ import logging
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,7 @@ from conceptlight_cli.stages import Stage, StageRunner
 from datamodules.augmentation import Augmentation
 from datamodules.catalog import Split
 from datamodules.encoded import EncodedImages
-from datamodules.features import FeatureTables
+from datamodules.features import FeatureTables, Standardised, tables_on_disk
 from lightning_modules.concepts import ConceptsModule
 from lightning_modules.linear import LinearModule
 from lightning_modules.settings import ConceptsSettings, HeadSettings, ProbeSettings
@@ -61,6 +61,8 @@ class EncodeSettings:
         default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "conceptlight")
         return Path(self.cache_dir or os.environ.get("CONCEPTLIGHT_CACHE") or default).expanduser() / "features"
 
+
+Compute = Callable[[inference.Batches, str | None], Iterator[Tensor]]
 
 _EMBEDDINGS_FILE = "checkpoints/encode/concepts.safetensors"
 _GROUPS = {
@@ -130,11 +132,11 @@ class DOTCBMPipeline(Pipeline):
         return {}
 
     def _train_probe(self, runner: StageRunner) -> dict[str, float]:
-        tokens = self._of_each_split(runner, inference.cls_tokens)
-        deviation, mean = torch.std_mean(tokens["train"], dim=0, correction=0)
-        features = {split: (each - mean) / deviation.clamp_min(1e-6) for split, each in tokens.items()}
-        model = LinearModel(len(mean), len(self.data.catalog.class_names))
-        return self._train_linear(runner, LinearModule("probe", model, self.settings.probe), features).metrics
+        with self._tables(runner, "probe", self._encoder.width, inference.cls_tokens) as tokens:
+            deviation, mean = torch.std_mean(tokens["train"], dim=0, correction=0)
+            features = {split: Standardised(each, mean, deviation.clamp_min(1e-6)) for split, each in tokens.items()}
+            model = LinearModel(len(mean), len(self.data.catalog.class_names))
+            return self._train_linear(runner, LinearModule("probe", model, self.settings.probe), features).metrics
 
     def _train_concepts(self, runner: StageRunner) -> dict[str, float]:
         data, settings = self._encoded(runner), self.settings.concepts
@@ -153,8 +155,12 @@ class DOTCBMPipeline(Pipeline):
 
     def _train_head(self, runner: StageRunner) -> dict[str, float]:
         model = self._model_after("concepts", runner)
-        features = self._of_each_split(runner, lambda *args: inference.features(model, *args))
-        evaluation = self._train_linear(runner, LinearModule("dotcbm", model.head, self.settings.head), features)
+        with self._tables(runner, "head", len(self.concepts.names), partial(inference.features, model)) as features:
+            evaluation = self._train_linear(runner, LinearModule("dotcbm", model.head, self.settings.head), features)
+            self._keep(runner, model, evaluation, features["train"])
+        return evaluation.metrics
+
+    def _keep(self, runner: StageRunner, model: DOTCBM, evaluation: ConformalEvaluation, training: Tensor) -> None:
         stored = StoredDOTCBM(
             encoder=self._encoder,
             dotcbm=model,
@@ -169,9 +175,8 @@ class DOTCBMPipeline(Pipeline):
         data, grid = self._encoded(runner), self._encoder.blueprint.grid
         model.cpu().eval()
         runner.keep_model(
-            stored, features["train"].numpy(), lambda rows: model(data.tokens_of("train", rows)).maps.unflatten(2, grid)
+            stored, training.numpy(), lambda rows: model(data.tokens_of("train", rows)).maps.unflatten(2, grid)
         )
-        return evaluation.metrics
 
     def _report(self, runner: StageRunner) -> dict[str, float]:
         from conceptlight_cli.dotcbm_report import Report  # matplotlib is slow to import.
@@ -220,15 +225,18 @@ class DOTCBMPipeline(Pipeline):
         self._tokens.fill_cache()  # A run that goes on may find the cache gone.
         return self._tokens
 
-    def _of_each_split(
-        self, runner: StageRunner, compute: Callable[[inference.Batches, str | None], Tensor]
-    ) -> dict[Split, Tensor]:
+    def _tables(
+        self, runner: StageRunner, stage: str, width: int, compute: Compute
+    ) -> AbstractContextManager[dict[Split, Tensor]]:
         data = self._encoded(runner)
-        splits = sorted({sample.split for sample in self.data.catalog.samples})
-        return {split: compute(data.evaluation_loader(split), _progress(runner, split)) for split in splits}
+
+        def batches(split: Split) -> Iterator[Tensor]:
+            return compute(data.evaluation_loader(split), _progress(runner, split))
+
+        return tables_on_disk(self.data.catalog, batches, width, runner.run.stage_folder(stage))
 
     def _train_linear(
-        self, runner: StageRunner, module: LinearModule, features: Mapping[Split, Tensor]
+        self, runner: StageRunner, module: LinearModule, features: Mapping[Split, Tensor | Standardised]
     ) -> ConformalEvaluation:
         evaluation = ConformalEvaluation(self.conformal, runner.seed)
         data = FeatureTables(self.data, features, module.settings.min_steps)

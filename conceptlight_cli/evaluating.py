@@ -29,6 +29,11 @@ log = logging.getLogger("conceptlight")
 
 Split = Literal["validation", "test"]
 
+_OF_THE_RUNS_DATA = (
+    *("classes", "class_step", "validation_share", "calibration_per_class", "held_out_share"),
+    *("group", "keypoints", "masks", "shortcut"),
+)
+
 
 def evaluate(command: str, split: Split, args: Sequence[str]) -> None:
     description = f"Evaluate a finished run on {split} images, with its stored calibration. It writes nothing."
@@ -89,10 +94,11 @@ def _own_images(catalog: Catalog, split: Split, every: bool) -> list[Sample]:
 
 
 def _other_catalog(config: Config, overrides: Sequence[str]) -> Catalog:
-    """The run's choice of classes and splits was made for its own data."""
+    """The run's choice of classes and splits, and its tables, were made for its own data."""
     data, _ = config.data_and_device()
-    for key in ("classes", "class_step", "validation_share", "calibration_per_class", "held_out_share"):
-        if hasattr(data, key) and not any(arg.partition("=")[0] == f"--data.{key}" for arg in overrides):
+    given = {arg.partition("=")[0].removeprefix("--data.") for arg in overrides}
+    for key in (*_OF_THE_RUNS_DATA, *(["labels"] if "root" in given else [])):
+        if hasattr(data, key) and key not in given:
             setattr(data, key, getattr(type(data), key))
     data.class_weights = None
     with console.silently():
@@ -108,7 +114,8 @@ def _other_images(catalog: Catalog, split: Split, every: bool) -> list[Sample]:
     listed = [sample for sample in catalog.samples if sample.split != "shifted"]
     if every or not catalog.has_own_splits:
         return listed
-    wanted = ("validation",) if split == "validation" and catalog.of(split) else ("calibration", "test")
+    split = split if catalog.of(split) else "test"
+    wanted = ("validation",) if split == "validation" else ("calibration", "test")
     samples = [sample for sample in listed if sample.split in wanted]
     log.info("Using the %s split: %d of %d images. For all of them, pass --all.", split, len(samples), len(listed))
     return samples

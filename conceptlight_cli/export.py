@@ -1,6 +1,7 @@
 """The `export` command."""
 
 import logging
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,7 +25,9 @@ def run(args: Sequence[str], signals: Signals) -> int:
         require_share({"--alpha": alpha})
 
     from conceptlight import onnx_export
+    from conceptlight.conformal.calibration import TooFewImagesWarning
     from conceptlight.model_folder import find_model, read_model
+    from conceptlight.prediction_sets import Thresholds
 
     path = options.run_dir.expanduser()
     model = read_model(find_model(path), trust_code=options.trust_config, calibration=options.calibration)
@@ -32,6 +35,9 @@ def run(args: Sequence[str], signals: Signals) -> int:
     if (folder / "predict.py").exists() and not (folder / "export.json").exists():
         raise InputError(f"--out: {folder} has a predict.py that is not from an export. Name another folder.")
     with model_options.telling_of_too_few_images():
+        for alpha in options.alpha:
+            Thresholds(model).of("thr", alpha, class_conditional=False)
+    with warnings.catch_warnings(action="ignore", category=TooFewImagesWarning):  # Nobody asked for the usual ones.
         difference = onnx_export.export(model, folder, sorted({*_USUAL_ALPHAS, *options.alpha}, reverse=True))
     log.info("Wrote model.onnx, export.json and predict.py to %s", folder)
     if not difference <= onnx_export.TOLERANCE:

@@ -136,7 +136,7 @@ class Fit:
         log.info("%d classes: %s", len(catalog.class_names), some_of(catalog.class_names, 2))
         log.info("Images: %s", described)
         log.info("Devices: %d x %s, precision %s", trainers.world_size, trainers.device.type, trainers.precision)
-        return run, "disabled" if finished else wandb_mode
+        return run, "disabled" if finished and not self.again else wandb_mode
 
     def _run_stages(self, run: RunFolder, wandb_mode: str) -> None:
         with tracking(self.settings.wandb, wandb_mode, run, self.resolved) as logger:

@@ -63,7 +63,8 @@ def relabelled(samples: Sequence[Sample], catalog: Catalog, model: StoredModel, 
 
 
 def look_at(samples: list[Sample], model: StoredModel, data: ImageDataModule, device: torch.device) -> Looked:
-    problems.stop_or_warn(file_checks.of_the_files(Catalog(model.class_names, samples), thorough=False))
+    as_one_split = Catalog(model.class_names, [sample._replace(split="test") for sample in samples])
+    problems.stop_or_warn(file_checks.of_the_files(as_one_split, thorough=False))
     images, features, keys = EvaluationImages(samples, model.preprocessing), [], list[bytes]()
     model.network.to(device)
     with inference.exactly(device):

@@ -13,7 +13,7 @@ from jsonargparse.typing import NonNegativeInt
 from callbacks.conformal import ConformalEvaluation
 from callbacks.progress import TimeEstimate
 from callbacks.splitting import FeatureSplitting
-from conceptlight import code_file, distributed, inference, progress
+from conceptlight import distributed, inference, progress
 from conceptlight.errors import InputError
 from conceptlight.feature_views import ViewSettings
 from conceptlight.files import require_disk
@@ -23,6 +23,7 @@ from conceptlight.models.codes import check_codes
 from conceptlight.models.pretrained import adopt_classifier
 from conceptlight.models.stored import StoredQPM
 from conceptlight.models.weights import weights_digest
+from conceptlight.recording import BYTES_PER_CODE_VALUE
 from conceptlight.study import GroundTruth, Study
 from conceptlight_cli import assigning, reporting, summary, trying
 from conceptlight_cli.assigning import AssignSettings
@@ -138,7 +139,7 @@ class QPMPipeline(Pipeline):
 
     def check_disk(self, run: RunFolder, n_ranks: int) -> None:
         if "finetune" not in run.state.stages:
-            needed = len(self.data.catalog.of("train")) * self._n_code_values * code_file.BYTES_PER_VALUE
+            needed = len(self.data.catalog.of("train")) * self._n_code_values * BYTES_PER_CODE_VALUE
             needed += needed // n_ranks if n_ranks > 1 else 0  # While a rank's rows are appended to the others'.
             earlier = Study(run.path / "study").codes
             needed -= earlier.stat().st_size if earlier.exists() else 0

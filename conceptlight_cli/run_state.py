@@ -29,7 +29,7 @@ SEEDED_FINGERPRINTS = ("images", "training_images", "keypoints")
 # A root or a table may move, because what it holds is recognised by its fingerprint.
 _HARMLESS = re.compile(
     r"run_dir|versions\..*|wandb\..*|report\..*|trainer\..*|.*\.every_n_epochs"
-    r"|data\..*(root|labels|keypoints|masks|num_workers)|concept_set\.table|encode\.cache_dir"
+    r"|data\..*(root|labels|keypoints|masks|num_workers)|concept_set\.table|encode\.cache_dir|bottleneck\.gpu_iterations"
 )
 _TRAINER_KEYS_THAT_MATTER = re.compile(
     r"trainer\.((max|min)_(epochs|steps)|max_time|precision|limit_train_batches|accumulate_grad_batches"

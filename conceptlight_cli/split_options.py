@@ -61,6 +61,7 @@ class SplitOptions:
             raise InputError(message.replace("`fit --help`", "`split --help`")) from error
         except (ValueError, TypeError) as error:
             raise InputError(str(error)) from error
+        _refuse_unused(own, values.preset, bool(built.splitter))
         specs = yaml.safe_load(parser.dump(values, skip_unset=False))["splitter"]
         chosen = list(zip(built.splitter, map(_with_digest, specs), strict=True))
         chosen += map(_described, _preset(values.preset, built.split.monoqpm, built.dino) if values.preset else [])
@@ -71,6 +72,17 @@ class SplitOptions:
             key = f"The name of {type(splitter).__name__}" if values.name is None else "--name"
             checked_name(splitter.name if values.name is None else values.name, key)
         return cls(path, state, chosen, values.name, built.split.similarity, overrides)
+
+
+def _refuse_unused(args: Sequence[str], preset: Preset | None, has_splitters: bool) -> None:
+    unused = ("--dino.",) * (preset != "table5") + ("--split.monoqpm.",) * (has_splitters and preset is None)
+    for arg in args:
+        if arg.startswith(unused):
+            key = arg.partition("=")[0]
+            raise InputError(
+                f"{key} has no effect on the splitters that were chosen. "
+                f"After a --splitter, write --splitter.{key.rpartition('.')[2]}."
+            )
 
 
 def _preset(name: Preset, base: MonoQPMSplitter, dino: ViewSettings) -> Iterator[MonoQPMSplitter]:

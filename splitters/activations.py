@@ -1,13 +1,19 @@
 """Table 5's "Activation": each channel's mean value in place of the share of positions that fire."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from conceptlight.concepts import ConceptSplit
+from conceptlight.files import require_disk
 from conceptlight.inference import exactly
 from conceptlight.models.codes import recording_codes
+from conceptlight.row_file import open_rows, write_rows_alone
 from conceptlight.study import Images, Training
 from splitters.monoqpm import MonoQPMSplitter
 
@@ -19,10 +25,16 @@ class ActivationSplitter(MonoQPMSplitter):
     _needs_images = True
 
     def _split_run(self, training: Training, images: Images) -> ConceptSplit:
-        backbone, rows = images.qpm.backbone, []
-        with exactly(images.device), recording_codes(backbone, values=True) as blocks:
+        backbone = images.qpm.backbone
+
+        def values(blocks: list[Tensor]) -> Iterator[Tensor]:
             for pixels, _ in images.batches("train", np.arange(len(training.labels))):
                 backbone(pixels)
-                rows.append(torch.cat(blocks, dim=1).cpu())
+                yield torch.cat(blocks, dim=1)
                 blocks.clear()
-        return self.split(torch.cat(rows), training.layer_widths, *training.answers)
+
+        with TemporaryDirectory(prefix="conceptlight-activations-", ignore_cleanup_errors=True) as folder:
+            require_disk(Path(folder), 4 * training.codes.size, "file of activations", "Name another folder as TMPDIR.")
+            with exactly(images.device), recording_codes(backbone, values=True) as blocks:
+                write_rows_alone(path := Path(folder, "values.npy"), values(blocks))
+            return self.split(open_rows(path), training.layer_widths, *training.answers)

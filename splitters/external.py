@@ -14,12 +14,13 @@ from torch import Tensor, nn
 
 from conceptlight import distributed, inference
 from conceptlight.arrays import Array, ArrayOrTensor, checked, checked_labels
-from conceptlight.code_file import Recorded, open_codes, record_codes
 from conceptlight.concepts import ConceptSplit
 from conceptlight.errors import InputError, require_share
 from conceptlight.metrics import concept_metrics, prediction_metrics
 from conceptlight.models.classifiers import Output
 from conceptlight.progress import showing
+from conceptlight.recording import Recorded, record_codes
+from conceptlight.row_file import open_rows
 from conceptlight.study import HeldOut
 from splitters.base import Splitter
 from splitters.monoqpm import MonoQPMSplitter
@@ -97,10 +98,15 @@ def split_qpm(
             testing = inference.predict(*given("test", test), title("test"))
             seen = record_codes(*given("train", train), path, title("train"))
         _check_training(seen, model.assignment)
+        on_device = torch.as_tensor(seen.features, device=next(model.parameters()).device)
+
+        def split_by(splitter: Splitter) -> ConceptSplit:
+            """Ours works on the device that its inputs are on. A user's is promised arrays."""
+            features = on_device if type(splitter).split is MonoQPMSplitter.split else seen.features
+            return splitter.split(open_rows(path), seen.layer_widths, seen.labels, features, model.assignment)
+
         with showing(progress):
-            splits = distributed.on_first_rank(
-                lambda: {each.name: each.split(open_codes(path), *seen, model.assignment) for each in splitters}
-            )
+            splits = distributed.on_first_rank(lambda: {each.name: split_by(each) for each in splitters})
     held_out = HeldOut(calibrating.features, calibrating.labels, testing.features, testing.labels)
     metrics: dict[str, float] = {}
     for name, split in ({"qpm": ConceptSplit.unsplit(model.assignment)} | splits).items():

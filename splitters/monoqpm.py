@@ -119,6 +119,7 @@ class MonoQPMSplitter(Splitter):
         # A class with no image here owns every concept: nothing speaks for lowering its logit.
         owns = np.repeat(classes[:, None], is_concept.sum(), axis=1)
         owns[seen] = joins[:, is_concept]
+        clusters = clusters._replace(probabilities=clusters.probabilities.astype(np.float32))  # They are only drawn.
         return owns, FeatureDetail(
             rows, points[:, 0], is_concept=is_concept, ratios=np.array(ratios), depth=depth, **clusters._asdict()
         )

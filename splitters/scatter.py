@@ -53,7 +53,8 @@ def _strongest(scatter: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The largest eigenvalues and their vectors, in float64.
 
     A full decomposition of 20,000 columns takes an hour on a few cores. So a wide matrix is first cut down to a quarter
-    more directions than are wanted, by seeded subspace iteration.
+    more directions than are wanted, by seeded subspace iteration. Where the spectrum is flat at the cut, the weakest
+    of them are then only close to the exact ones.
     """
     n_tried = count + max(count // 4, 32)
     if len(scatter) <= max(_WIDEST_DECOMPOSED, n_tried):

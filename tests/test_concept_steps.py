@@ -41,6 +41,7 @@ pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
             for text in (
                 *("", "Not sure", "No idea", "Nothing", "yes/no", "Yes and no", "No, wait, yes.", "Yesterday", "N/A"),
                 *("Yes, but only males.", "I cannot say yes or no.", "Yes, it does not.", "No, I don't know.", "yes?"),
+                *("No, I cannot determine that.", "No, I can't answer.", "No, there is not enough information."),
             )
         ],
     ],
@@ -56,6 +57,8 @@ def test_a_batch_counts_only_if_each_number_has_its_answer():
         "1. yes\n2. maybe\n3. no",
         "1. yes\n2. no\n2. no",
         "yes\nno\nno",
+        "1. yes\n2. Not sure: no\n3. no",
+        "1. yes\n2. males: yes, females: no\n3. no",
         "1. no\n2. no\n3. no\n4. no",
     ):
         assert read_numbered_answers(Reply(text), 3) is None
@@ -256,6 +259,23 @@ def test_relative_answers_see_through_a_leaning_for_each_class_and_concept():
     assert (probabilities < 0.5).all()
     probabilities[0, 0] = np.nan
     np.testing.assert_equal(relative_answers(probabilities), np.where(np.isnan(probabilities), np.nan, truth))
+
+
+@pytest.mark.parametrize(("place", "per_request"), [(0, 1), (2, 10)])
+def test_one_class_that_the_model_declines_does_not_stop_the_others(place, per_request):
+    classes, concepts = list(ANIMALS)[:3], [f"trait {number}" for number in range(10)]
+
+    class Declining:
+        def send(self, requests, deliver):
+            for index, request in enumerate(requests):
+                answer = "yes" if request.is_yes_or_no else "".join(f"{n}. yes\n" for n in range(1, 11))
+                deliver(index, Reply("I would rather not say." if "Zorb" in request.turns[-1] else answer))
+
+    classes[place], model = "Zorb", concept_sets.LanguageModel("any", progress=False)
+    model._backend = Declining()
+    answers = concept_sets.ask_classes(model, classes, concepts, per_request)
+    assert np.isnan(answers).all(axis=1).tolist() == [row == place for row in range(3)]
+    assert len(model.unanswered) == 10
 
 
 def test_the_manuals_example_runs(monkeypatch):

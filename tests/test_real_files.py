@@ -4,6 +4,7 @@ import os
 import shutil
 from collections import Counter
 
+import numpy as np
 import pytest
 from PIL import Image
 from torchvision.datasets import FGVCAircraft, StanfordCars
@@ -11,6 +12,7 @@ from torchvision.datasets import FGVCAircraft, StanfordCars
 from benchmarks import cases
 from conceptlight import InputError
 from datamodules import AircraftDataModule, CarsDataModule, CUBDataModule, Places365DataModule
+from splitters import MonoQPMSplitter, projection, scatter
 from tests.helpers import CHECKOUT, check_readable, fit, read_metrics
 from tests.paper_data import labelled_files
 
@@ -97,6 +99,16 @@ def test_the_splitter_separates_birds_from_cars(real_files):
     assert figures["same_top_1"] == 1
     assert figures["monoqpm/gt_concept_similarity"] >= 0.98
     assert figures["monoqpm/aps_fuzziness"] <= 0.88 * figures["qpm/aps_fuzziness"]
+
+
+@pytest.mark.slow
+def test_streaming_gives_the_same_concepts_on_real_codes(real_files, monkeypatch):
+    case = np.load(real_files / "cases/split/birds_cars_100.npz")
+    given = [case[name] for name in ("codes", "layer_widths", "labels", "features", "assignment")]
+    expected = MonoQPMSplitter().split(*given)
+    monkeypatch.setattr(projection, "_MOST_IN_MEMORY", 0)
+    monkeypatch.setattr(scatter, "_WIDEST_DECOMPOSED", 0)
+    assert MonoQPMSplitter().split(*given).listed() == expected.listed()
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ from scipy.linalg import eigh
 from scipy.stats import norm
 from sklearn.decomposition import PCA
 
+from benchmarks.speed.codes import planted_codes
 from conceptlight import InputError
 from splitters import MonoQPMSplitter, feature_codes, mixture, projection, scatter
 from splitters.breaks import jenks_partitions
@@ -165,6 +166,14 @@ def test_the_streamed_projection_is_the_plain_one(streaming, widest_decomposed, 
     assert scale == pytest.approx(1, abs=0.005)
     np.testing.assert_allclose(found, scale * expected[0], atol=2e-3)
     assert projection.components_for(codes, 0.8) == expected[1]
+
+
+def test_on_a_flat_spectrum_the_streamed_projection_is_close_to_the_plain_one(streaming):
+    labels = np.arange(1200) % 6
+    codes = FeatureCodes.of(np.concatenate(list(planted_codes(labels, np.arange(6) % 2, [300, 300]))))
+    expected = projection.discriminants(codes, labels, 100)
+    streaming(0)
+    assert np.corrcoef(projection.discriminants(codes, labels, 100).T, expected.T)[0, 1] > 0.999
 
 
 @pytest.mark.parametrize("groups", [[0, 0, 0, 0], [0, 1, 0, 1, 1, 1], [0, 1, 2, 0, 1, 2]])

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import yaml
 
 from conceptlight_cli import main
 from tests.helpers import (
@@ -132,6 +133,8 @@ def test_the_figures_presets(copy, preset, count):
         (["--name", "a/b"], "--name cannot be 'a/b'"),
         (["--splitter", "KMeansSpliter"], "KMeansSpliter"),
         (["--preset", "figure12", "--name", "x"], "--name is for one splitter"),
+        (["--splitter", "DinoSplitter", "--dino.images_per_class=3"], "write --splitter.images_per_class"),
+        (["--splitter", "GMMSplitter", "--split.monoqpm.max_concepts", "3"], "write --splitter.max_concepts"),
     ],
 )
 def test_split_names_a_mistake(copy, capsys, args, words):
@@ -166,6 +169,22 @@ def test_other_data_is_matched_by_class_name_and_unknown_classes_are_told(finish
     assert "10 images of 2 classes" in output.err
     assert "Left out 5 images of classes that the model does not know: stranger" in output.err
     assert "monoqpm/aps_coverage" in json.loads(output.out)
+
+
+def test_other_data_is_not_read_with_the_runs_label_table(copy, tmp_path, capsys):
+    for number in range(100, 104):
+        write_image(tmp_path / "other" / "plain" / f"{number}.png", 4, number)
+    (table := tmp_path / "old.csv").write_text("path,label\nplain/100.png,$x$\nplain/101.png,50%_x\n")
+    config = yaml.safe_load((copy / "config.yaml").read_text())
+    config["data"]["init_args"] |= {"labels": str(table), "group": "(nowhere)"}
+    (copy / "config.yaml").write_text(yaml.safe_dump(config))
+    assert run("test", copy, "--data.root", tmp_path / "other") == 0
+    assert "4 images of 1 classes" in capsys.readouterr().out
+
+
+def test_report_reaches_wandb_when_asked(copy):
+    assert run("report", copy, "--wandb.mode=offline") == 0
+    assert any(key.endswith(".path") for row in wandb_history(copy) for key in row)
 
 
 def test_dotcbm_gets_a_report_and_its_heatmaps_in_wandb(tmp_path, capsys):

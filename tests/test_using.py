@@ -239,6 +239,20 @@ class TestPredict:
             with pytest.raises(InputError, match=words):
                 load(f"copy{number}")
 
+    def test_a_half_copied_jpeg_and_a_folder_are_no_images(self, runs):
+        model = load(runs / "qpm")
+        Image.fromarray(np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)).save("a.jpg")
+        whole = Path("a.jpg").read_bytes()
+        Path("zeros.jpg").write_bytes(whole[:1500].ljust(len(whole), b"\0"))
+        Path("short.jpg").write_bytes(whole[:1500])
+        for image, words in [
+            ("zeros.jpg", "filled with zeros"),
+            (Image.open("short.jpg"), "truncated"),
+            (".", "folder"),
+        ]:
+            with pytest.raises(InputError, match=words):
+                model.predict(image)
+
 
 class TestExplain:
     def test_the_shares_sum_to_the_logit_and_the_differences_to_the_lead(self, case):
@@ -337,7 +351,9 @@ class TestCalibrate:
 
     def test_a_model_alone_says_what_it_cannot_check(self, runs, capsys):
         model, new = shutil.copytree(runs / "qpm/model", Path("handed")), write_images(Path("new"), [100], range(6))
-        output = command(capsys, "calibrate", "--run_dir", model, "--data.root", new)
+        Path("study").mkdir()  # Not a run's.
+        (new / "crow/broken.jpg").write_bytes(b"no image")
+        output = command(capsys, "calibrate", "--run_dir", model, "--data.root", new, "--data.skip_unreadable", "true")
         assert all(
             words in output.err for words in ("cannot tell", "at least 9 calibration images", "No image is of dove")
         )

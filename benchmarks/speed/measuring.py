@@ -22,7 +22,7 @@ _RUSAGE_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 class Measured(NamedTuple):
-    """`peak` is the whole process's resident bytes, imports included."""
+    """`peak` is the whole process's resident bytes, imports included, with those on the GPU."""
 
     result: Any
     seconds: float
@@ -54,13 +54,14 @@ def measure(work: Callable[[], Any], repeats: int = 1) -> Measured:
     """The quickest of its runs. Only Linux can forget an earlier peak."""
     with suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
+    if DEVICE.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
     times = []
     for _ in range(repeats):
         started, result = now(), work()
         times.append(now() - started)
-    return Measured(
-        result, min(times), _peak_of("self") or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RUSAGE_UNIT
-    )
+    peak = _peak_of("self") or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RUSAGE_UNIT
+    return Measured(result, min(times), peak + (torch.cuda.max_memory_allocated() if DEVICE.type == "cuda" else 0))
 
 
 def measure_python(*arguments: object, status: int = 0) -> Measured:

@@ -9,10 +9,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from benchmarks.speed.measuring import DEVICE, Row, measure, speed_up
-from conceptlight.transport import sinkhorn
+from conceptlight.transport import Transport, sinkhorn
 from conceptlight.transport.scaling import marginal_errors
+from conceptlight.transport.solver import sinkhorn_without_waiting
 
 _EPSILON = 0.1
+_AT_ONCE = 32 if DEVICE.type == "cuda" else 1  # For the whole batch, autodiff would keep tens of gigabytes.
 _SOLVERS = {"sinkhorn_log": "log-domain", "sinkhorn": "plain"}
 
 
@@ -26,35 +28,44 @@ def rows() -> Iterator[Row]:
     def loss(plan: Tensor, cost: Tensor) -> Tensor:
         return (plan * cost).sum()
 
-    def by_us() -> tuple[float, Tensor]:
-        found = sinkhorn(own := cost.clone().requires_grad_(), priors, columns, _EPSILON)
+    def by_us(solve: Callable[..., Transport]) -> tuple[float, Tensor]:
+        found = solve(own := cost.clone().requires_grad_(), priors, columns, _EPSILON)
         return found.marginal_error.item(), torch.autograd.grad(loss(found.plan, own), own)[0]
 
-    def by_pot(solve: Callable[..., Tensor]) -> Tensor:
-        """An image at a time: for the whole batch, autodiff would keep tens of gigabytes."""
+    def by_pot(method: str, iterations: int) -> Tensor:
         gradients = []
-        for prior, own in zip(priors, (each.clone().requires_grad_() for each in cost), strict=True):
-            gradients += torch.autograd.grad(loss(solve(prior, columns, own), own), own)
-        return torch.stack(gradients)
+        for prior, own in zip(priors.split(_AT_ONCE), cost.split(_AT_ONCE), strict=True):
+            plans = _pot_plans(own := own.clone().requires_grad_(), prior, columns, method, iterations)
+            gradients += torch.autograd.grad(loss(plans, own), own)
+        return torch.cat(gradients)
 
-    ours = measure(by_us, repeats=3)
+    ours = measure(partial(by_us, sinkhorn), repeats=2)
     error, gradient = ours.result
+    what = f"Sinkhorn, 128 x 324 x 400, to an error of {error:.0e}"
     for method, name in _SOLVERS.items():
-        solve = partial(ot.sinkhorn, reg=_EPSILON, method=method, stopThr=0, warn=False)
-        iterations = _fewest_iterations(solve, cost, priors, columns, error)
-        theirs = measure(partial(by_pot, partial(solve, numItermax=iterations)))
+        iterations = _fewest_iterations(cost[:4], priors[:4], columns, method, error)
+        theirs = measure(partial(by_pot, method, iterations), repeats=2)
         gap = ((gradient - theirs.result).norm() / theirs.result.norm()).item()
         against = f"POT's {name} solver and autodiff, {iterations} iterations"
-        result = f"{speed_up(ours, theirs)}. Gradients differ by {gap:.0e}"
-        yield Row(f"Sinkhorn, 128 x 324 x 400, to an error of {error:.0e}", against, result, ours.peak)
+        yield Row(what, against, f"{speed_up(ours, theirs)}. Gradients differ by {gap:.0e}", ours.peak)
+    if DEVICE.type == "cuda":
+        fixed = measure(partial(by_us, partial(sinkhorn_without_waiting, iterations=100)), repeats=2)
+        yield Row("The same in 100 iterations, as in training", "Stopping early", speed_up(fixed, ours), fixed.peak)
 
 
-def _fewest_iterations(
-    solve: Callable[..., Tensor], cost: Tensor, priors: Tensor, columns: Tensor, error: float
-) -> int:
-    """With which POT's marginal error is no more than ours, on each of the first few images."""
+def _pot_plans(cost: Tensor, priors: Tensor, columns: Tensor, method: str, iterations: int) -> Tensor:
+    """By POT's batched solver on a GPU. On a CPU, one image at a time stays in the cache."""
+    if DEVICE.type == "cuda":
+        method = {"sinkhorn_log": "log_sinkhorn"}.get(method, method)
+        options = {"max_iter": iterations, "tol": 0, "method": method, "grad": "autodiff"}
+        return ot.solve_batch(cost, _EPSILON, priors, columns.expand(len(cost), -1), **options).plan
+    options = {"method": method, "numItermax": iterations, "stopThr": 0, "warn": False}
+    return torch.stack([ot.sinkhorn(a, columns, own, _EPSILON, **options) for a, own in zip(priors, cost, strict=True)])
+
+
+def _fewest_iterations(cost: Tensor, priors: Tensor, columns: Tensor, method: str, error: float) -> int:
+    """With which POT's marginal error is no more than ours."""
     for iterations in range(1, 1000):
-        plans = torch.stack([solve(priors[i], columns, cost[i], numItermax=iterations) for i in range(4)])
-        if marginal_errors(plans, priors[:4], columns).max() <= error:
+        if marginal_errors(_pot_plans(cost, priors, columns, method, iterations), priors, columns).max() <= error:
             return iterations
     raise RuntimeError("POT did not reach our marginal error.")

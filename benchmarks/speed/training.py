@@ -26,14 +26,15 @@ _STEPS = 60 if DEVICE.type == "cuda" else 10
 
 class _Clock(Callback):
     def __init__(self) -> None:
-        self.times: list[float] = []
+        self.steps, self.times = 0, list[float]()
 
     def on_train_batch_end(self, *args: Any) -> None:
-        self.times.append(now())
+        self.steps += 1
+        if self.steps in (_WARM_UP_STEPS, _STEPS):  # Reading the clock waits for a GPU.
+            self.times.append(now())
 
     def step_seconds(self) -> float:
-        times = self.times[_WARM_UP_STEPS - 1 :]
-        return (times[-1] - times[0]) / (len(times) - 1)
+        return (self.times[1] - self.times[0]) / (_STEPS - _WARM_UP_STEPS)
 
 
 def rows() -> Iterator[Row]:

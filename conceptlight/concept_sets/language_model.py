@@ -72,15 +72,23 @@ class LanguageModel:
         self._given_up: dict[str, str] = {}
         self.unanswered: dict[str, str] = {}
 
-    def ask(self, questions: Sequence[Question[T]], title: str, *, report: bool = True) -> list[T | None]:
-        """None for a question without an answer. With `report`, those are warned of and kept in `unanswered`."""
+    def ask(
+        self, questions: Sequence[Question[T]], title: str, *, report: bool = True, proven: bool = False
+    ) -> list[T | None]:
+        """None for a question without an answer. With `report`, those are warned of and kept in `unanswered`.
+
+        Args:
+            proven: The model has answered others like these, so a few failures do not mean that it cannot.
+        """
         keys = [self._key(question) for question in questions]
         missing = {key: q for key, q in zip(keys, questions, strict=True) if self._cached(key, q) is None}
         pending = [(key, question) for key, question in missing.items() if key not in self._given_up]
         with progress_bar(title, show=self._progress and bool(pending), total=len(pending), unit="answer") as bar:
             # A model that cannot answer in this form is found out on a few questions, not on thousands.
-            is_unproven = len(pending) == len(set(keys)) > _TRIAL
-            trial, rest = (pending[:_TRIAL], pending[_TRIAL:]) if is_unproven else ([], pending)
+            is_unproven = not proven and len(pending) == len(set(keys)) > _TRIAL
+            spread = {step * (len(pending) - 1) // (_TRIAL - 1) for step in range(_TRIAL)} if is_unproven else set()
+            trial = [pending[place] for place in sorted(spread)]
+            rest = [each for place, each in enumerate(pending) if place not in spread]
             if trial and not self._insist(trial, bar):
                 raise self._hopeless(*trial[0])
             self._insist(rest, bar)

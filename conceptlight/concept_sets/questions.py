@@ -42,7 +42,8 @@ class Grid:
             if failed := replies.count(None):
                 log.warning("%d batches got no usable reply, so their questions are asked one by one.", failed)
         cells = np.argwhere(self.which & np.isnan(answers))
-        singles = model.ask([self._single(row, column) for row, column in cells], f"{self.template} questions")
+        questions, proven = [self._single(row, column) for row, column in cells], not np.isnan(answers).all()
+        singles = model.ask(questions, f"{self.template} questions", proven=proven)
         answers[tuple(cells.T)] = np.array(singles, float)
         return answers
 

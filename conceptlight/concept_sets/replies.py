@@ -9,7 +9,10 @@ _THOUGHTS = re.compile(r"\A.*</think>|<think>.*", re.DOTALL)
 _DECORATION = re.compile(r"[*_`\"'\u201c\u201d]")
 # Something other than a word must follow, or "No idea" would be a no.
 _VERDICT = re.compile(r"(?:(?:the )?answer(?: is)?:?\s*)?(yes|no)(?= *(?:[.,;:!(\n\u2013\u2014]|- |\Z))")
-_DOUBTS = re.compile(r"\b(?:but|however|although|unless|depends|maybe|perhaps|wait|actually|unsure|sure|know)\b")
+_DOUBTS = re.compile(
+    r"\b(?:but|however|although|unless|depends|maybe|perhaps|wait|actually|unsure|sure|know|varies|information"
+    r"|determined?|unable|i (?:cannot|can\u2019?t))\b"
+)
 _ITEM = re.compile(r"\s*(?:[-*+\u2022\u2013]|\d+[.)])\s+(.*)")
 _NUMBERED = re.compile(r"\s*(?:- )?(\d+)\s*[.):-]\s*(.*)")
 _NOT_NAMES = ("yes", "y", "no", "n", "true", "false", "none", "n/a", "inf", "infinity")
@@ -49,8 +52,7 @@ def read_numbered_answers(reply: Reply, count: int) -> list[float] | None:
     numbered = sorted((int(line[1]), line[2]) for line in lines if line and len(line[1]) < 6)
     if [number for number, _ in numbered] != list(range(1, count + 1)):
         return None
-    # Models like to repeat the concept first, as in "1. long tail: yes".
-    answers = [read_yes_or_no(Reply(re.split(r": | - ", text)[-1])) for _, text in numbered]
+    answers = [_after_the_concept(text) for _, text in numbered]
     known = [answer for answer in answers if answer is not None]
     return known if len(known) == count else None
 
@@ -68,6 +70,15 @@ def read_list(reply: Reply, most: int, *, may_be_empty: bool = False) -> list[st
     names = [item for item in items if any(map(str.isalpha, item)) and item.casefold() not in _NOT_NAMES]
     says_none = any(each.casefold() == "none" for each in (*items, _as_name("".join(lines))))
     return list(dict.fromkeys(names))[:most] if names or (may_be_empty and says_none) else None
+
+
+def _after_the_concept(line: str) -> float | None:
+    """Models like to repeat the concept first, as in "long tail: yes". What they put there may also be a hedge."""
+    *before, last = re.split(r": | - ", line)
+    is_hedged = any(
+        _DOUBTS.search(each) or re.search(r"\byes\b|\bno\b *(?:[,.;]|$)", each) for each in map(str.casefold, before)
+    )
+    return None if is_hedged else read_yes_or_no(Reply(last))
 
 
 def _whole_lines(reply: Reply) -> list[str]:

@@ -1,4 +1,4 @@
-"""Activation codes on their way to the disk."""
+"""Activation codes and other rows on their way to the disk."""
 
 import shutil
 from pathlib import Path
@@ -9,8 +9,9 @@ import pytest
 import torch
 from torch import nn
 
-from conceptlight import code_file, distributed
+from conceptlight import distributed, row_file
 from conceptlight.models.classifiers import Output
+from conceptlight.recording import record_codes
 from tests.helpers import SMALL_DEMO, fit, read_metrics
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
@@ -28,10 +29,10 @@ class TwoLayers(nn.Module):
 
 @pytest.mark.parametrize("values_at_once", [1, 50, 10**6])
 def test_the_file_holds_equation_15_in_the_images_order(values_at_once, monkeypatch):
-    monkeypatch.setattr(code_file, "_VALUES_AT_ONCE", values_at_once)
+    monkeypatch.setattr(row_file, "_VALUES_AT_ONCE", values_at_once)
     torch.manual_seed(0)
     model, images, labels = TwoLayers(), torch.randn(11, 3, 4, 4), torch.arange(11)
-    recorded = code_file.record_codes(model, zip(images.split(3), labels.split(3), strict=True), Path("codes.npy"))
+    recorded = record_codes(model, zip(images.split(3), labels.split(3), strict=True), Path("codes.npy"))
     shares = [(model.backbone[:end](images) > 0).float().mean(dim=(2, 3)) for end in (2, 4)]
     assert np.array_equal(np.load("codes.npy"), torch.cat(shares, dim=1))
     assert (recorded.layer_widths.tolist(), recorded.labels.tolist()) == ([4, 5], list(range(11)))
@@ -41,16 +42,26 @@ def test_the_file_holds_equation_15_in_the_images_order(values_at_once, monkeypa
 
 def test_rows_that_arrive_in_turn_are_stored_rank_by_rank():
     rows = np.arange(14, dtype=np.float16).reshape(7, 2)
-    code_file._write(
+    row_file._write(
         Path("codes.npy"), iter([(0, rows[:2]), (3, rows[6:]), (1, rows[3:5]), (0, rows[2:3]), (1, rows[5:6])])
     )
     assert np.array_equal(np.load("codes.npy"), rows)
 
 
+def test_a_loaders_error_is_not_blamed_on_the_disk():
+    def batches():
+        yield torch.zeros(2, 3)
+        raise FileNotFoundError("gull.jpg")
+
+    with pytest.raises(FileNotFoundError, match="gull"):
+        row_file.write_rows(Path("rows.npy"), batches())
+    assert not list(Path().iterdir())
+
+
 def test_a_file_that_is_not_the_first_ranks_is_not_used(monkeypatch):
     np.save("theirs.npy", np.zeros((3, 2))), np.save("stale.npy", np.ones((3, 2)))
-    monkeypatch.setattr(distributed, "on_first_rank", lambda work: code_file._mark(np.load("theirs.npy")))
-    found = [code_file.open_on_each_rank(Path(f"{name}.npy")) is not None for name in ("theirs", "stale", "absent")]
+    monkeypatch.setattr(distributed, "on_first_rank", lambda work: row_file._mark(np.load("theirs.npy")))
+    found = [row_file.open_on_each_rank(Path(f"{name}.npy")) is not None for name in ("theirs", "stale", "absent")]
     assert found == [True, False, False]
 
 
