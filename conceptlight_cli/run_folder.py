@@ -69,7 +69,7 @@ class RunFolder:
                 )
             run.state.settings = settings
             run.state.wandb_id = id_from_sweep_agent() or run.state.wandb_id
-            for folder in (".", "model", "figures/**", "study/**", "checkpoints/*"):
+            for folder in (".", "model", "examples", "figures/**", "study/**", "checkpoints/*"):
                 for killed_while_written in path.glob(f"{folder}/.*.tmp"):
                     killed_while_written.unlink()
             run._write_state()
