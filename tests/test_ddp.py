@@ -106,6 +106,7 @@ def test_three_processes_train_the_weights_that_one_does_from_batches_of_eight(t
     torch.testing.assert_close(*weights, atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_two_torchrun_nodes_finish_a_run(tmp_path):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]

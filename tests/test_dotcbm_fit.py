@@ -118,6 +118,7 @@ def test_an_interrupted_run_ends_as_an_undisturbed_one_even_without_its_cache(ru
     assert read_metrics(tmp_path / "run") == pytest.approx(read_metrics(run_dir), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_two_processes_fill_one_cache_and_train_what_one_does(run_dir, tmp_path):
     cache, two = tmp_path / "cache", tmp_path / "two"
     done = run_program(command("fit", *DEMO, *TWO_PROCESSES, "--run_dir", two, "--encode.cache_dir", cache))

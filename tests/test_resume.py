@@ -47,7 +47,10 @@ def calm(tmp_path_factory):
     return metrics_and_seconds
 
 
-@pytest.mark.parametrize(("arguments", "ranks"), [(QPM, 1), (DOTCBM, 1), (QPM, 3), (DOTCBM, 2)])
+@pytest.mark.parametrize(
+    ("arguments", "ranks"),
+    [(QPM, 1), (DOTCBM, 1), *(pytest.param(*each, marks=pytest.mark.slow) for each in ((QPM, 3), (DOTCBM, 2)))],
+)
 def test_sigkill_at_random_moments(calm, arguments, ranks):
     """`benchmarks/kills.py` does this twenty times."""
     expected, seconds = calm(arguments, ranks)

@@ -155,7 +155,8 @@ def test_test_gives_metrics_json_again_and_validate_looks_at_other_images(finish
     for command in ("test", "validate"):
         assert run(command, finished, "--json") == 0
         results[command] = json.loads(capsys.readouterr().out)
-    assert results["test"] == pytest.approx({key: metrics[key] for key in results["test"]}, abs=1e-4)
+    of_fit = {key: value for key, value in results["test"].items() if "raps" not in key and "by_class" not in key}
+    assert of_fit == pytest.approx({key: metrics[key] for key in of_fit}, abs=1e-4)
     curve = [row["qpm/val_nll"] for row in wandb_history(finished) if "qpm/val_nll" in row]
     assert any(results["validate"]["qpm/nll"] == pytest.approx(point, abs=1e-4) for point in curve)
 

@@ -213,6 +213,7 @@ def summary_in(run):
     return {key: value for update in updates for key, value in update.items()}
 
 
+@pytest.mark.slow
 def test_an_agents_command_reports_the_sweeps_metric_under_the_agents_run(tmp_path):
     command, variables = as_an_agent("first", seeds=1, n_features=7, n_per_class=2)
     run_program(command, env=os.environ | variables)

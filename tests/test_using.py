@@ -222,7 +222,9 @@ class TestPredict:
             file.write_bytes(file.read_bytes()[:-50])
 
         def emptied(file):
-            save_file(dict(list(load_file(file).items())[1:]), file)
+            tensors = load_file(file)
+            del tensors[next(key for key in tensors if key.endswith(".weight"))]
+            save_file(tensors, file)
 
         harms = [
             ("model.json", edited(format_version=2), "newer conceptlight"),

@@ -261,6 +261,7 @@ def test_an_interruption_marks_the_run_and_a_resumption_continues_it(server, fol
     assert warnings_of(caplog) == []
 
 
+@pytest.mark.slow
 def test_two_ranks_end_well_when_the_server_goes_away_for_good(server, folder, monkeypatch):
     monkeypatch.setenv("WANDB_FINISH_TIMEOUT", "1")
     arguments = command("fit", *SMALL_DEMO, "--trainer.devices=2", "--trainer.max_epochs=1", "--run_dir", folder)

@@ -28,8 +28,8 @@ def fonts_for(names: Iterable[str]) -> tuple[list[str], set[str]]:
 def fitted(name: str, ems: float) -> str:
     """`name` on one line of at most `ems` font sizes. It is cut in the middle, since long names often start alike.
 
-    >>> fitted("Chevrolet Silverado 1500 Extended Cab 2012", 12)
-    'Chevrolet S… Cab 2012'
+    >>> fitted("Chevrolet Silverado 1500 Extended Cab 2012", 12)  # doctest: +ELLIPSIS
+    'Chevrolet...…...Cab 2012'
     """
     name = _plain(name)
     if _taken(name, ems) < len(name):

@@ -1,0 +1,40 @@
+"""The README's pictures, from the two demos:  python docs/pictures/make.py [RUNS]"""
+
+import json
+import sys
+from pathlib import Path
+
+from PIL import Image
+
+from conceptlight import load
+from conceptlight_cli import main
+from datamodules import GeneratedDataModule
+
+HERE = Path(__file__).parent
+
+
+def demo(method: str, runs: Path, *options: str) -> Path:
+    run = runs / f"demo_{method}"
+    if status := main(["fit", f"--config=demo_{method}.yaml", f"--run_dir={run}", *options]):
+        sys.exit(status)
+    return run
+
+
+def keep(picture: Path, name: str) -> None:
+    Image.open(picture).convert("RGB").quantize(256, Image.Quantize.MEDIANCUT).save(HERE / name, optimize=True)
+
+
+def make(runs: Path) -> None:
+    qpm = demo("qpm", runs)
+    features = [each["feature"] for each in json.loads((qpm / "model/model.json").read_text())["concepts"]]
+    first_in_two = next(feature for feature in features if features.count(feature) == 2)
+    keep(qpm / f"figures/features/{first_in_two}.png", "split-feature.png")
+
+    dotcbm = demo("dotcbm", runs, "--keypoints.images=20")
+    data = GeneratedDataModule(n_classes=12, train_per_class=150, held_out_per_class=40, seed=0)
+    load(dotcbm).explain(data.catalog.of("test")[0].picture.open()).save(picture := runs / "explanation.png")
+    keep(picture, "heatmaps.png")
+
+
+if __name__ == "__main__":
+    make(Path(sys.argv[1] if sys.argv[1:] else "runs"))
