@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import BatchSampler, Dataset, Sampler
+from torch.utils.data import BatchSampler, Dataset, Sampler, get_worker_info
 
 from conceptlight import distributed
 from conceptlight.images import Preprocessing
 from datamodules.catalog import ImageFile, Sample
+
+_BYTES_KEPT = 256 << 20
 
 Draw = tuple[int, int]
 """An image's index, and the seed of its augmentation."""
@@ -61,16 +63,21 @@ class EvaluationImages(Dataset[tuple[Tensor, int]]):
 
 
 class AugmentedImages(Dataset[tuple[Tensor, int]]):
+    """Without workers, decoding takes its time from training, so as many resized images as fit are kept."""
+
     def __init__(self, images: EvaluationImages, augment: Callable[[Tensor], Tensor]) -> None:
         self.images = images
         self.augment = augment
+        self._kept: dict[int, tuple[Tensor, int]] = {}
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, draw: Draw) -> tuple[Tensor, int]:
         index, seed = draw
-        image, label = self.images[index]
+        image, label = self._kept.get(index) or self.images[index]
+        if get_worker_info() is None and len(self._kept) * image.numel() < _BYTES_KEPT:
+            self._kept[index] = image, label
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             return self.augment(image), label

@@ -107,7 +107,9 @@ class StageModule(LightningModule):
         if settings.optimizer == "sgd":
             optimizer = torch.optim.SGD(groups, momentum=settings.momentum, weight_decay=settings.weight_decay)
         else:
-            optimizer = torch.optim.AdamW(groups, weight_decay=settings.weight_decay)
+            # A GPU batches the updates by default. Lightning does not clip a fused optimiser's gradients.
+            fused = self.device.type == "cpu" and not self.trainer.gradient_clip_val
+            optimizer = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=fused or None)
 
         if settings.schedule == "step":
             steps = StepLR(optimizer, settings.step_epochs, settings.step_factor)

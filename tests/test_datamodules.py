@@ -6,7 +6,14 @@ import torch
 from PIL import Image, ImageColor
 
 from conceptlight import InputError, distributed
-from datamodules import Augmentation, CUBDataModule, GeneratedDataModule, ImageFolderDataModule, UnionDataModule
+from datamodules import (
+    Augmentation,
+    CUBDataModule,
+    GeneratedDataModule,
+    ImageFolderDataModule,
+    UnionDataModule,
+    loading,
+)
 from datamodules.creatures import OUTLINES
 from tests.helpers import check_readable, write_class_folders, write_cub, write_image
 
@@ -253,3 +260,15 @@ class TestBase:
     def test_bad_settings(self, settings, message):
         with pytest.raises(InputError, match=message):
             generated(**settings).setup()
+
+
+def test_kept_images_give_the_same_batches_and_stay_within_their_budget(monkeypatch):
+    data = GeneratedDataModule(n_classes=2, train_per_class=4, held_out_per_class=4, image_size=16, seed=0)
+    draws, found = [(index, seed) for seed in range(3) for index in range(8)], {}
+    for n_kept in (0, 3, 8):
+        monkeypatch.setattr(loading, "_BYTES_KEPT", n_kept * 3 * 16 * 16)
+        images = data.train_dataloader().dataset
+        found[n_kept] = torch.stack([images[draw][0] for draw in draws])
+        assert len(images._kept) == n_kept
+    assert torch.equal(found[0], found[3])
+    assert torch.equal(found[0], found[8])

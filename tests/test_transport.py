@@ -130,3 +130,13 @@ def test_half_precision_and_arrays_are_accepted():
 def test_bad_input(change, message):
     with pytest.raises(InputError, match=message):
         sinkhorn(**dict(zip(("cost", "patch_prior", "concept_prior"), problem(), strict=True)) | change)
+
+
+def test_groups_of_images_give_what_the_whole_batch_does(monkeypatch):
+    generator, results = torch.Generator().manual_seed(0), []
+    cost, weights = 2 * torch.rand(2, 7, 9, 5, generator=generator)
+    for values_in_cache in (1, 10**6):
+        monkeypatch.setattr("conceptlight.transport.scaling._VALUES_IN_CACHE", values_in_cache)
+        plan = sinkhorn(own := cost.clone().requires_grad_(), torch.full((7, 9), 1 / 9), torch.full((5,), 1 / 5)).plan
+        results.append((plan, *torch.autograd.grad(plan, own, weights)))
+    torch.testing.assert_close(*results)

@@ -24,7 +24,7 @@ _CLASSES, _FEATURES, _BATCH = 100, 30, 16
 def rows() -> Iterator[Row]:
     with TemporaryDirectory() as name:
         folder = Path(name)
-        photos = write_photos(folder / "photos", 1, 6 * _BATCH)
+        photos = write_photos(folder / "photos", 1, 2 * _BATCH)
         stored = _write_model(folder / "resnet18", BackboneSettings("resnet18", pretrained=False), 128)
         model, backbone = load(folder / "resnet18", device=DEVICE), stored.qpm.backbone.to(DEVICE).eval()
 
@@ -36,8 +36,8 @@ def rows() -> Iterator[Row]:
                 )
                 backbone(pixels.to(DEVICE)).mean(dim=(2, 3)).cpu()
 
-        turns = [(measure(lambda: model.predict(photos)), measure(bare)) for _ in range(3)]
-        ours, theirs = (min(each, key=lambda turn: turn.seconds) for each in zip(*turns, strict=True))
+        turns = [(measure(lambda: model.predict(photos)), measure(bare)) for _ in range(15)]
+        ours, theirs = sorted(turns, key=lambda turn: turn[0].seconds / turn[1].seconds)[len(turns) // 2]  # the median
         result = f"{ours.seconds / theirs.seconds:.2f} times as long"
         yield Row("`predict`, ResNet-18 and 100 classes", "The backbone, with the same loading", result, ours.peak)
 

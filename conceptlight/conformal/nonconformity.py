@@ -43,9 +43,14 @@ def _raps(logits: Tensor, noise: Tensor) -> Tensor:
 
 def _mass_of_less_likely(logits: Tensor, with_equals: bool) -> tuple[Tensor, Tensor]:
     probabilities = logits.softmax(dim=1)
-    ascending = probabilities.sort(dim=1).values
+    # On a CPU, NumPy's vectorised sort is several times as fast as torch's.
+    order = probabilities.argsort(dim=1) if logits.is_cuda else torch.from_numpy(probabilities.numpy().argsort(axis=1))
+    ascending = probabilities.gather(1, order)
     cumulative = torch.nn.functional.pad(ascending.cumsum(dim=1), (1, 0))
-    return probabilities, cumulative.gather(1, torch.searchsorted(ascending, probabilities, right=with_equals))
+    mass = torch.empty_like(ascending).scatter_(1, order, cumulative[:, 1:] if with_equals else cumulative[:, :-1])
+    tied = (ascending[:, 1:] == ascending[:, :-1]).any(dim=1)  # Equal classes must get one score.
+    mass[tied] = cumulative[tied].gather(1, torch.searchsorted(ascending[tied], probabilities[tied], right=with_equals))
+    return probabilities, mass
 
 
 _SCORES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {

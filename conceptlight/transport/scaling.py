@@ -14,6 +14,7 @@ from torch.autograd.function import once_differentiable
 
 ROUND = 20
 _LARGEST_SCALING = 1e8
+_VALUES_IN_CACHE = 1 << 18
 
 
 def marginal_errors(plan: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
@@ -37,7 +38,9 @@ class _ImplicitPlan(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, cost: Tensor, rows: Tensor, columns: Tensor, epsilon: float, stopping: Stopping) -> Tensor:
         solve = _solve if stopping.stops_early else _solve_in_all_rounds
-        plan = solve(cost / -epsilon, rows, columns, stopping.tolerance, stopping.max_iterations)
+        plan = torch.empty_like(cost)
+        for some in _groups_of_images(cost):
+            plan[some] = solve(cost[some] / -epsilon, rows[some], columns[some], *stopping[:2])
         ctx.save_for_backward(plan)
         ctx.settings = epsilon, stopping
         return plan
@@ -46,10 +49,20 @@ class _ImplicitPlan(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
         (plan,), (epsilon, stopping) = ctx.saved_tensors, ctx.settings
+        gradient = torch.empty_like(plan)
         with torch.autocast(plan.device.type, enabled=False):
-            x, y = _marginal_corrections(plan, incoming * plan, stopping)
-            gradient = (x[:, :, None] - incoming).add_(y[:, None, :]).mul_(plan).div_(epsilon)
+            for some in _groups_of_images(plan):
+                x, y = _marginal_corrections(plan[some], incoming[some] * plan[some], stopping)
+                own = torch.sub(x[:, :, None], incoming[some], out=gradient[some])
+                own.add_(y[:, None, :]).mul_(plan[some]).div_(epsilon)
         return gradient, None, None, None, None
+
+
+def _groups_of_images(matrices: Tensor) -> list[slice]:
+    """On a CPU, so few that they stay in the cache through all iterations. A GPU wants the whole batch."""
+    fitting = max(1, _VALUES_IN_CACHE // matrices[0].numel()) * torch.get_num_threads()
+    step = fitting if matrices.device.type == "cpu" else len(matrices)
+    return [slice(start, start + step) for start in range(0, len(matrices), step)]
 
 
 def one_round(
