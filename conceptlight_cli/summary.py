@@ -3,16 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from conceptlight.dotcbm.model import BottleneckSettings
+from conceptlight_cli.finished_runs import MODEL_NAMES
 
-_TITLES = {
-    "dense": "Dense",
-    "qpm": "QPM",
-    "ward1": "Ward1",
-    "ward2": "Ward2",
-    "monoqpm": "MonoQPM",
-    "probe": "Probe",
-    "dotcbm": "DOT-CBM",
-}
 _SPLITTER_COLUMNS = (
     ("concepts", "a feature", "concepts_per_feature", ".2f"),
     ("THR", "fuzziness", "thr_fuzziness", ".3f"),
@@ -90,14 +82,14 @@ def of_splitters(models: Sequence[str], metrics: Mapping[str, float], spread: Ma
 
     columns = [column for column in _SPLITTER_COLUMNS if any(f"{model}/{column[2]}" in metrics for model in models)]
     rows = [["", *(column[0] for column in columns)], ["", *(column[1] for column in columns)]]
-    rows += [[_TITLES.get(m, m), *(cell(f"{m}/{key}", style) for *_, key, style in columns)] for m in models]
+    rows += [[MODEL_NAMES.get(m, m), *(cell(f"{m}/{key}", style) for *_, key, style in columns)] for m in models]
     notes = "Accuracy is the QPM's in every row. ± is the standard deviation over calibration splits."
     return "\n".join([*aligned(rows), "", notes])
 
 
 def of_models(metrics: Mapping[str, float], alpha: float) -> str:
     present = [key.removesuffix("/accuracy") for key in metrics if key.endswith("/accuracy")]
-    names = {model: _TITLES.get(model, model) for model in [*filter(present.__contains__, _TITLES), *present]}
+    names = {model: MODEL_NAMES.get(model, model) for model in [*filter(present.__contains__, MODEL_NAMES), *present]}
     rows = [["", *(column[0] for column in _COLUMNS)], ["", *(column[1] for column in _COLUMNS)]]
     for model, name in names.items():
         rows.append([name, *(format(metrics[f"{model}/{key}"], style) for *_, key, style in _COLUMNS)])
@@ -112,7 +104,7 @@ def of_models(metrics: Mapping[str, float], alpha: float) -> str:
 
 def of_sets(metrics: Mapping[str, float], model: str, n_short: int, needed: int) -> str:
     """Each kind of set that `predict` offers. `n_short` classes have fewer calibration images than are `needed`."""
-    rows = [[f"{_TITLES[model]}'s sets", "coverage", "worst class", "  size"]]
+    rows = [[f"{MODEL_NAMES[model]}'s sets", "coverage", "worst class", "  size"]]
     for suffix, title in {"": "", "_by_class": ", class-conditional"}.items():
         for score in ("thr", "aps", "raps"):
             own = (
