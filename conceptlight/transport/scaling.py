@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 ROUND = 20
+_GRADIENT_ROUND = 10
 _LARGEST_SCALING = 1e8
 _VALUES_IN_CACHE = 1 << 18
 
@@ -53,8 +54,8 @@ class _ImplicitPlan(torch.autograd.Function):
         with torch.autocast(plan.device.type, enabled=False):
             for some in _groups_of_images(plan):
                 x, y = _marginal_corrections(plan[some], incoming[some] * plan[some], stopping)
-                own = torch.sub(x[:, :, None], incoming[some], out=gradient[some])
-                own.add_(y[:, None, :]).mul_(plan[some]).div_(epsilon)
+                own = torch.sub(x.mT, incoming[some], out=gradient[some])
+                own.add_(y).mul_(plan[some]).div_(epsilon)
         return gradient, None, None, None, None
 
 
@@ -74,11 +75,12 @@ def one_round(
     close to the plan, on which the fast iterations need only moderate scalings.
     """
     kernel = (log_kernel + potential[:, None, :]).softmax(dim=2).mul_(rows[:, :, None])
-    u, v = torch.ones_like(rows), _scaling(columns, kernel.sum(dim=1))
+    rows, columns, transposed = rows[:, None], columns[:, None], kernel.mT  # Row vectors, as bmm takes them.
+    u, v = torch.ones_like(rows), _scaling(columns, kernel.sum(dim=1, keepdim=True))
     for _ in range(iterations - 1):
-        u = _scaling(rows, _times(kernel, v))
-        v = _scaling(columns, _times(kernel.mT, u))
-    return kernel.mul_(u[:, :, None]).mul_(v[:, None, :]), v
+        u = _scaling(rows, v.bmm(transposed))
+        v = _scaling(columns, u.bmm(kernel))
+    return kernel.mul_(u.mT).mul_(v), v[:, 0]
 
 
 def _solve(log_kernel: Tensor, rows: Tensor, columns: Tensor, tolerance: float, max_iterations: int) -> Tensor:
@@ -111,31 +113,28 @@ def _solve_in_all_rounds(
 
 
 def _marginal_corrections(plan: Tensor, weighted: Tensor, stopping: Stopping) -> tuple[Tensor, Tensor]:
-    """x [B, P] and y [B, M] such that (x_i + y_j) plan_ij has the row and column sums of `weighted`.
+    """x [B, 1, P] and y [B, 1, M] such that (x_i + y_j) plan_ij has the row and column sums of `weighted`.
 
     A change of cost may not change the marginals, and these terms take back what it would. They have a stopping rule
     of their own, because a plan can converge at once while its gradient does not.
     """
-    tiny = torch.finfo(plan.dtype).tiny
-    rows, columns = plan.sum(dim=2).clamp_min(tiny), plan.sum(dim=1).clamp_min(tiny)
-    row_targets, column_targets = weighted.sum(dim=2), weighted.sum(dim=1)
-    allowed = stopping.tolerance * weighted.abs().sum(dim=(1, 2))
-    x, y = torch.zeros_like(rows), torch.zeros_like(columns)
-    going = torch.ones(len(plan), 1, dtype=torch.bool, device=plan.device)
-    for _ in range(0, stopping.max_iterations, ROUND):
-        for _ in range(ROUND):
-            x = torch.where(going, (row_targets - _times(plan, y)) / rows, x)
-            y = torch.where(going, (column_targets - _times(plan.mT, x)) / columns, y)
-        going = ((row_targets - x * rows - _times(plan, y)).abs().sum(dim=1) > allowed)[:, None]
+    tiny, transposed = torch.finfo(plan.dtype).tiny, plan.mT
+    rows, columns = (plan.sum(dim=dim)[:, None].clamp_min(tiny) for dim in (2, 1))
+    row_targets, column_targets = (weighted.sum(dim=dim)[:, None] for dim in (2, 1))
+    allowed = stopping.tolerance * weighted.abs_().sum(dim=(1, 2), keepdim=True)
+    x, y, going = torch.zeros_like(rows), torch.zeros_like(columns), torch.ones_like(allowed, dtype=torch.bool)
+    for _ in range(0, stopping.max_iterations, _GRADIENT_ROUND):
+        new_y = y
+        for _ in range(_GRADIENT_ROUND):
+            new_x = row_targets.baddbmm(new_y, transposed, alpha=-1).div_(rows)
+            new_y = column_targets.baddbmm(new_x, plan, alpha=-1).div_(columns)
+        x, y = new_x.where(going, x), new_y.where(going, y)
+        going = (row_targets - x * rows - y.bmm(transposed)).abs().sum(dim=2, keepdim=True) > allowed
         if stopping.stops_early and not going.any():
             return x, y
     if stopping.stops_early:
         warnings.warn("Sinkhorn's gradient did not reach its tolerance. Raise max_iterations or epsilon.", stacklevel=1)
     return x, y
-
-
-def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
-    return torch.bmm(vectors[:, None, :], matrices.mT)[:, 0]
 
 
 def _scaling(wanted: Tensor, found: Tensor) -> Tensor:
