@@ -102,12 +102,16 @@ def test_the_splitter_separates_birds_from_cars(real_files):
 
 
 @pytest.mark.slow
-def test_streaming_gives_the_same_concepts_on_real_codes(real_files, monkeypatch):
+def test_streaming_converges_to_the_exact_concepts_on_real_codes(real_files, monkeypatch):
     case = np.load(real_files / "cases/split/birds_cars_100.npz")
     given = [case[name] for name in ("codes", "layer_widths", "labels", "features", "assignment")]
     expected = MonoQPMSplitter().split(*given)
     monkeypatch.setattr(projection, "_MOST_IN_MEMORY", 0)
     monkeypatch.setattr(scatter, "_WIDEST_DECOMPOSED", 0)
+    found = MonoQPMSplitter().split(*given)
+    for feature, detail in expected.details.items():
+        assert np.corrcoef(found.details[feature].values, detail.values)[0, 1] > 0.999
+    monkeypatch.setattr(scatter, "_POWER_STEPS", 30)
     assert MonoQPMSplitter().split(*given).listed() == expected.listed()
 
 

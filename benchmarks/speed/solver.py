@@ -15,7 +15,7 @@ from conceptlight import qp
 from conceptlight.qp.problem import Problem
 from conceptlight.qp.swaps import SwapSearch
 
-_SECONDS = {"birds_cars_150": 30, "imagenet_1000": 120}
+_SECONDS = {"imagenet_1000": 120, "birds_cars_150": 30}  # HiGHS comes last: its memory stays with the process.
 _HIGHS_SECONDS = {"birds_cars_150": 240}
 _SMALL_INSTANCES = 60
 _BOUND_STEPS = 400

@@ -103,7 +103,7 @@ def feature_origin(findings: QPMFindings) -> Figure | None:
             axes.stairs(top, edges, baseline=bottom, fill=True, label=fitted(name, 9), **look)
             bottom = top
         mixed = np.count_nonzero(np.count_nonzero(counts, axis=1) > 1)
-        axes.set(title=f"{title}: {mixed} of {len(tops)} mix origins", xlim=(0, len(tops)), ylim=(0, 1))
+        axes.set(title=f"{title}:\n{mixed} of {len(tops)} mix origins", xlim=(0, len(tops)), ylim=(0, 1))
         axes.set_xlabel(f"{title.split()[1].capitalize()}, sorted by their shares")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.yaxis.set_major_formatter(percent)
