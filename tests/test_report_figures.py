@@ -111,7 +111,7 @@ def test_the_ward_sweep_and_monoqpms_point_are_shares_of_the_qpms_fuzziness(find
 
 def test_feature_origin_counts_what_is_mixed(findings):
     mixed = sum(len(set(findings.origins[owners])) > 1 for owners in findings.split.assignment.T)
-    assert f": {mixed} of 6 mix" in curve_figures.feature_origin(findings).axes[0].get_title("left")
+    assert f":\n{mixed} of 6 mix" in curve_figures.feature_origin(findings).axes[0].get_title("left")
 
 
 def test_the_example_is_the_classs_likeliest_image_of_its_concept(findings):
