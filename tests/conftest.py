@@ -8,6 +8,7 @@ import pytest
 for name in [name for name in os.environ if name.startswith("WANDB_")]:
     del os.environ[name]
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+os.environ["COLUMNS"] = "100"  # Tables wrap to the terminal, and the workers of xdist inherit another width.
 if "PYTEST_XDIST_WORKER" in os.environ:  # The workers share the cores.
     os.environ["OMP_NUM_THREADS"] = "1"
 
