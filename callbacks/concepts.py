@@ -8,7 +8,7 @@ import numpy as np
 from lightning import Trainer
 from torch import Tensor
 
-from callbacks.base import PeriodicEvaluation, Trainee, datamodule
+from callbacks.base import PeriodicEvaluation, Trainee, datamodule, progress_title
 from conceptlight import distributed, inference
 from conceptlight.arrays import Array
 from conceptlight.dotcbm.concept_set import PRESENT, ConceptSet
@@ -42,7 +42,7 @@ class ConceptEvaluation(PeriodicEvaluation):
         assert isinstance(module.model, DOTCBM)
         data = datamodule(trainer)
         truth = self.concepts.present[data.catalog.labels("test")]
-        progress = "test images" if trainer.progress_bar_callback else None
+        progress = progress_title(trainer, "test")
         activations, cases = self._look(module.model, data.evaluation_loader("test"), truth, progress)
 
         class_sizes = np.bincount(data.catalog.labels("train"), minlength=len(self.concepts.present))

@@ -84,10 +84,15 @@ def check_decodes(path: FilePath) -> None:
 
 def _refuse_half_copied(image: Image.Image, path: FilePath) -> None:
     """The JPEG decoder takes zeros for data, and misses no end marker after the last scan's start."""
-    if image.format in ("JPEG", "MPO"):
-        jpeg = Path(path).read_bytes()
-        if jpeg.endswith(bytes(16)) and jpeg.rfind(b"\xff\xd9") < jpeg.rfind(b"\xff\xda"):
-            raise ValueError("image file is truncated and filled with zeros")
+    if image.format not in ("JPEG", "MPO"):
+        return
+    with Path(path).open("rb") as file:
+        file.seek(-16, os.SEEK_END)
+        if file.read() != bytes(16):
+            return
+    jpeg = Path(path).read_bytes()
+    if jpeg.rfind(b"\xff\xd9") < jpeg.rfind(b"\xff\xda"):
+        raise ValueError("image file is truncated and filled with zeros")
 
 
 def has_image_name(name: str) -> bool:
