@@ -13,8 +13,9 @@ from conceptlight import distributed, interpretability, progress, row_file
 from conceptlight.arrays import Array
 from conceptlight.concepts import ConceptSplit
 from conceptlight.metrics import concept_metrics
+from conceptlight.models.adapter import Adapter
 from conceptlight.models.classifiers import QPM
-from conceptlight.recording import record_codes
+from conceptlight.recording import keep_codes, record_codes
 from conceptlight.study import GroundTruth, Training
 from splitters import Splitter
 
@@ -80,8 +81,12 @@ class FeatureSplitting(PeriodicEvaluation):
 
     def _answers(self, trainer: Trainer, qpm: QPM) -> Training:
         """The codes are empty on a rank that does not see their file."""
-        loader, title = datamodule(trainer).evaluation_loader("train"), progress_title(trainer, "train")
-        recorded = record_codes(qpm, loader, self.codes_file, title)
+        data, title = datamodule(trainer), progress_title(trainer, "train")
+        loader = data.evaluation_loader("train")
+        if isinstance(qpm.backbone, Adapter):
+            recorded = keep_codes(qpm, loader, data.codes(), data.code_widths, self.codes_file, title)
+        else:
+            recorded = record_codes(qpm, loader, self.codes_file, title)
         codes = row_file.open_on_each_rank(self.codes_file)
         assignment = qpm.assignment.numpy(force=True)
         return Training(np.empty(0) if codes is None else codes, *recorded, assignment, self.dense_weights)

@@ -20,6 +20,11 @@ def diversity_loss(maps: Tensor, class_weights: Tensor) -> Tensor:
     return -scaled.amax(dim=1).sum(dim=1).mean()
 
 
+def sparsity_loss(values: Tensor) -> Tensor:
+    """The mean magnitude, of maps [B, F, H, W] or of features [B, F]: low when few places or features are active."""
+    return values.float().abs().mean()
+
+
 def orthogonality_loss(vectors: Tensor, weights: Tensor, *, squared: bool = True) -> Tensor:
     """The sum over pairs i != j of weight i x weight j x their squared cosine, averaged over the batch.
 

@@ -1,6 +1,6 @@
 """One pass over the training images that gives all that a splitter needs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +38,27 @@ def record_codes(model: nn.Module, batches: inference.Batches, path: Path, progr
 
     with inference.evaluating(model), recording_codes(model.get_submodule("backbone")) as blocks:
         write_rows(path, codes(blocks))
+    return _recorded(max(distributed.gather(widths), key=len), answers)
+
+
+def keep_codes(
+    model: nn.Module,
+    batches: inference.Batches,
+    codes: Iterable[Tensor],
+    layer_widths: Sequence[int],
+    path: Path,
+    progress: str | None = None,
+) -> Recorded:
+    """`record_codes` for a frozen encoder, whose `codes` for this rank's images are known."""
+    write_rows(path, codes)
+    answers = list[list[Tensor]]()
+    with inference.evaluating(model):
+        for tokens, labels in inference.on_device_of(model, batches, progress):
+            answers.append(inference.copied(labels, model(tokens).features))
+    return _recorded(layer_widths, answers)
+
+
+def _recorded(layer_widths: Sequence[int], answers: list[list[Tensor]]) -> Recorded:
     labels, features = inference.joined(answers)
     inference.require_finite(features)
-    return Recorded(np.array(max(distributed.gather(widths), key=len)), labels.numpy(), features.numpy())
+    return Recorded(np.array(layer_widths), labels.numpy(), features.numpy())

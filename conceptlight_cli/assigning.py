@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from conceptlight import distributed, qp
+from conceptlight.errors import require_at_least
 from conceptlight.qp.problem import check_feasible
 from conceptlight.qp.search import check_effort
 
@@ -19,26 +20,31 @@ class AssignSettings:
     """The quadratic program that gives each class its features.
 
     Args:
-        n_features: K, how many features are kept. By default m a class up to 30, and beyond 100 classes up to 50.
+        n_features: K, how many features are kept. By default m a class up to 30, and with many classes up to 50.
         n_per_class: m, how many of them each class has. By default 5, or the number of classes if that is less.
+        growth: With many classes, the default K is this times the square root of their number.
+        bias: Prefer features whose maps peak sharply and away from the border.
         restarts: Independent searches of the solver.
         time_limit: Seconds for the solver to spend instead. The result then depends on the machine.
     """
 
     n_features: int | None = None
     n_per_class: int | None = None
+    growth: float = 3.0
+    bias: bool = True
     restarts: int = 8
     time_limit: float | None = None
 
     def __post_init__(self) -> None:
+        require_at_least(0, {"assign.growth": self.growth})
         check_effort(self.restarts, self.time_limit, prefix="assign.")
 
     def sizes(self, n_dense: int, n_classes: int) -> tuple[int, int]:
         """K and m, or an error if no assignment of that size exists."""
         n_per_class = min(5, n_classes) if self.n_per_class is None else self.n_per_class
         # Few classes need room for features of their own. With 5 of 8, six classes differ in one or two.
-        roomy = max(math.ceil(3 * math.sqrt(n_classes)), min(n_per_class * n_classes, 30))
-        n_features = min(roomy, 50, n_dense) if self.n_features is None else self.n_features
+        roomy = max(math.ceil(min(self.growth * math.sqrt(n_classes), 50)), min(n_per_class * n_classes, 30))
+        n_features = min(roomy, n_dense) if self.n_features is None else self.n_features
         check_feasible(n_dense, n_classes, n_features, n_per_class, prefix="assign.")
         return n_features, n_per_class
 
@@ -54,7 +60,7 @@ def solve(statistics: qp.FeatureStatistics, settings: AssignSettings, seed: int,
         return qp.solve(
             affinity,
             redundancy,
-            bias,
+            bias * settings.bias,
             n_features,
             n_per_class,
             settings.time_limit,

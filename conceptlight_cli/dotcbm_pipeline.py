@@ -3,12 +3,10 @@
 import hashlib
 import json
 import logging
-import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,43 +24,23 @@ from conceptlight.dotcbm.localization import LocalizationSettings
 from conceptlight.dotcbm.model import DOTCBM, BottleneckSettings
 from conceptlight.dotcbm.stored import StoredDOTCBM
 from conceptlight.encoders.base import ImageEncoder
-from conceptlight.encoders.choice import ImageEncoderSettings, TextEncoderSettings, embed_concepts, image_encoder
-from conceptlight.models.classifiers import LinearModel
+from conceptlight.encoders.choice import ImageEncoderSettings, TextEncoderSettings, embed_concepts
 from conceptlight.report.findings import DOTCBMFindings
 from conceptlight.transport.solver import NotConvergedWarning
 from conceptlight_cli import concept_inputs, reporting, summary
+from conceptlight_cli.encoding import EncodeSettings, Encoding, progress_title, train_linear
 from conceptlight_cli.pipeline import Pipeline
 from conceptlight_cli.run_folder import RunFolder
 from conceptlight_cli.stages import Stage, StageRunner
 from datamodules.augmentation import Augmentation
-from datamodules.catalog import Split
 from datamodules.encoded import EncodedImages
-from datamodules.features import FeatureTables, Standardised, tables_on_disk
+from datamodules.features import FeatureTables
 from lightning_modules.concepts import ConceptsModule
 from lightning_modules.linear import LinearModule
 from lightning_modules.settings import ConceptsSettings, HeadSettings, ProbeSettings
 
 log = logging.getLogger("conceptlight")
 
-
-@dataclass(frozen=True)
-class EncodeSettings:
-    """The feature cache, which all runs share.
-
-    Args:
-        cache: False encodes the images at every step instead, with data.augmentation.
-        cache_dir: By default $CONCEPTLIGHT_CACHE, or else ~/.cache/conceptlight.
-    """
-
-    cache: bool = True
-    cache_dir: Path | None = None
-
-    def folder(self) -> Path:
-        default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "conceptlight")
-        return Path(self.cache_dir or os.environ.get("CONCEPTLIGHT_CACHE") or default).expanduser() / "features"
-
-
-Compute = Callable[[inference.Batches, str | None], Iterator[Tensor]]
 
 _EMBEDDINGS_FILE = "checkpoints/encode/concepts.safetensors"
 _GROUPS = {
@@ -90,10 +68,10 @@ class DOTCBMPipeline(Pipeline):
     def __init__(self, settings: Namespace) -> None:
         super().__init__(settings)
         self.settings = settings
-        self._tokens: EncodedImages | None = None
+        self.encoding = Encoding("image_encoder", settings.image_encoder, settings.encode, self.data)
         self.stages = [
             Stage("encode", "Encoding the images and the concepts", self._encode),
-            Stage("probe", "Training a linear probe, as the baseline", self._train_probe),
+            self.encoding.probe_stage(settings.probe, self.conformal),
             Stage("concepts", "Learning the concepts", self._train_concepts),
             Stage("head", "Training the head and calibrating", self._train_head),
             Stage("report", "Correcting concepts and drawing the report", self._report),
@@ -128,18 +106,11 @@ class DOTCBMPipeline(Pipeline):
         log.info("  %d concepts%s", len(self.concepts.names), f", {placed} of them about a marked part" * bool(placed))
         embeddings = distributed.on_first_rank(lambda: embed_concepts(self.settings.text_encoder, self.concepts.names))
         runner.write(runner.run.path / _EMBEDDINGS_FILE, {"embeddings": embeddings})
-        self._encoded(runner)
+        self.encoding.tokens(runner)
         return {}
 
-    def _train_probe(self, runner: StageRunner) -> dict[str, float]:
-        with self._tables(runner, "probe", self._encoder.width, inference.cls_tokens) as tokens:
-            deviation, mean = torch.std_mean(tokens["train"], dim=0, correction=0)
-            features = {split: Standardised(each, mean, deviation.clamp_min(1e-6)) for split, each in tokens.items()}
-            model = LinearModel(len(mean), len(self.data.catalog.class_names))
-            return self._train_linear(runner, LinearModule("probe", model, self.settings.probe), features).metrics
-
     def _train_concepts(self, runner: StageRunner) -> dict[str, float]:
-        data, settings = self._encoded(runner), self.settings.concepts
+        data, settings = self.encoding.tokens(runner), self.settings.concepts
         finder = distributed.on_first_rank(lambda: self._part_finder(data))
         tables = runner.read(runner.run.path / _EMBEDDINGS_FILE)["embeddings"], torch.tensor(self.concepts.values)
         model = DOTCBM(self.settings.bottleneck, self._encoder.width, *tables, finder)
@@ -155,8 +126,10 @@ class DOTCBMPipeline(Pipeline):
 
     def _train_head(self, runner: StageRunner) -> dict[str, float]:
         model = self._model_after("concepts", runner)
-        with self._tables(runner, "head", len(self.concepts.names), partial(inference.features, model)) as features:
-            evaluation = self._train_linear(runner, LinearModule("dotcbm", model.head, self.settings.head), features)
+        module, width = LinearModule("dotcbm", model.head, self.settings.head), len(self.concepts.names)
+        with self.encoding.tables(runner, "head", width, partial(inference.features, model)) as features:
+            data = FeatureTables(self.data, features, module.settings.min_steps)
+            evaluation = train_linear(runner, module, data, self.conformal)
             self._keep(runner, model, evaluation, features["train"])
         return evaluation.metrics
 
@@ -172,7 +145,7 @@ class DOTCBMPipeline(Pipeline):
             calibration_labels=evaluation.features.calibration_labels,
         )
         runner.write(_weights_file(runner.run, "head"), model.state_dict())
-        data, grid = self._encoded(runner), self._encoder.blueprint.grid
+        data, grid = self.encoding.tokens(runner), self._encoder.blueprint.grid
         model.cpu().eval()
         runner.keep_model(
             stored, training.numpy(), lambda rows: model(data.tokens_of("train", rows)).maps.unflatten(2, grid)
@@ -181,8 +154,8 @@ class DOTCBMPipeline(Pipeline):
     def _report(self, runner: StageRunner) -> dict[str, float]:
         from conceptlight_cli.dotcbm_report import Report  # matplotlib is slow to import.
 
-        model, data = self._model_after("head", runner), self._encoded(runner)
-        test = inference.predict(model, data.evaluation_loader("test"), _progress(runner, "test"))
+        model, data = self._model_after("head", runner), self.encoding.tokens(runner)
+        test = inference.predict(model, data.evaluation_loader("test"), progress_title(runner, "test"))
         report = Report(model.cpu().eval(), self.concepts, data, runner.run.figures, runner.logger)
 
         def work() -> dict[str, float]:
@@ -204,45 +177,9 @@ class DOTCBMPipeline(Pipeline):
 
         return distributed.on_first_rank(work)
 
-    @cached_property
+    @property
     def _encoder(self) -> ImageEncoder:
-        encoder = image_encoder(self.settings.image_encoder, self.data.height_and_width)
-        self.data.resize_by(encoder.blueprint.interpolation)
-        return encoder
-
-    def _encoded(self, runner: StageRunner) -> EncodedImages:
-        if self._tokens is None:
-            encode, trainers = self.settings.encode, runner.trainers
-            folder = runner.run.path / "features" if trainers.is_trial else encode.folder()
-            self._tokens = EncodedImages(
-                self.data,
-                self._encoder,
-                folder if encode.cache else None,
-                trainers.device,
-                self.settings.concepts.min_steps,
-                trainers.shows_progress,
-            )
-        self._tokens.fill_cache()  # A run that goes on may find the cache gone.
-        return self._tokens
-
-    def _tables(
-        self, runner: StageRunner, stage: str, width: int, compute: Compute
-    ) -> AbstractContextManager[dict[Split, Tensor]]:
-        data = self._encoded(runner)
-
-        def batches(split: Split) -> Iterator[Tensor]:
-            return compute(data.evaluation_loader(split), _progress(runner, split))
-
-        return tables_on_disk(self.data.catalog, batches, width, runner.run.stage_folder(stage))
-
-    def _train_linear(
-        self, runner: StageRunner, module: LinearModule, features: Mapping[Split, Tensor | Standardised]
-    ) -> ConformalEvaluation:
-        evaluation = ConformalEvaluation(self.conformal, runner.seed)
-        data = FeatureTables(self.data, features, module.settings.min_steps)
-        runner.train(module, module.settings.epochs, [evaluation], data)
-        runner.keep_answers(module.name, evaluation.logits)
-        return evaluation
+        return self.encoding.encoder
 
     def _part_finder(self, data: EncodedImages) -> PartFinder | None:
         if not self.keypoints:
@@ -274,10 +211,6 @@ def _one_convergence_warning() -> Iterator[None]:
         yield
     finally:
         warnings.showwarning = show
-
-
-def _progress(runner: StageRunner, split: Split) -> str | None:
-    return f"{split} images" if runner.trainers.shows_progress else None
 
 
 def _weights_file(run: RunFolder, stage: str) -> Path:

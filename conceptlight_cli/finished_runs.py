@@ -15,12 +15,12 @@ from conceptlight_cli.run_state import read_state
 _SPLIT_FORMAT_VERSION = 1
 
 MODEL_NAMES = {
+    "probe": "Probe",
     "dense": "Dense",
     "qpm": "QPM",
     "ward1": "Ward1",
     "ward2": "Ward2",
     "monoqpm": "MonoQPM",
-    "probe": "Probe",
     "dotcbm": "DOT-CBM",
 }
 

@@ -4,9 +4,9 @@ import logging
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import torch
 from jsonargparse import ArgumentParser, Namespace
 from jsonargparse.typing import NonNegativeInt
 
@@ -17,16 +17,15 @@ from conceptlight import distributed, inference, progress
 from conceptlight.errors import InputError
 from conceptlight.feature_views import ViewSettings
 from conceptlight.files import require_disk
-from conceptlight.models.backbone import Backbone, BackboneSettings
+from conceptlight.models.backbone import BackboneSettings
 from conceptlight.models.classifiers import DenseModel
-from conceptlight.models.codes import check_codes
 from conceptlight.models.pretrained import adopt_classifier
 from conceptlight.models.stored import StoredQPM
-from conceptlight.models.weights import weights_digest
 from conceptlight.recording import BYTES_PER_CODE_VALUE
 from conceptlight.study import GroundTruth, Study
 from conceptlight_cli import assigning, reporting, summary, trying
 from conceptlight_cli.assigning import AssignSettings
+from conceptlight_cli.backbones import FROZEN_GROUPS, BackboneKind
 from conceptlight_cli.pipeline import Pipeline
 from conceptlight_cli.run_folder import RunFolder
 from conceptlight_cli.run_images import RunImages
@@ -43,16 +42,21 @@ _DENSE_FILE = "checkpoints/dense/weights.safetensors"
 _HEAD_FILE = "checkpoints/assign/head.safetensors"
 _OF_THE_DENSE_MODEL = re.compile(
     r"training_images|data\.(image_size|batch_size|augmentation|class_weights).*"
-    r"|backbone\..*|dense\.(?!from_run).*|trainer\..*"
+    r"|(backbone|adapter)\..*|encoder|encode\.cache|dense\.(?!from_run).*|trainer\..*"
 )
 
 
 class QPMPipeline(Pipeline):
-    """dense -> assign -> finetune, whose callbacks split and calibrate -> split, for other splitters -> report."""
+    """dense -> assign -> finetune, whose callbacks split and calibrate -> split, for other splitters -> report.
+
+    On a frozen encoder, encode -> probe come first.
+    """
 
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
         parser.add_class_arguments(BackboneSettings, "backbone")
+        for key, group in FROZEN_GROUPS.items():
+            parser.add_class_arguments(group, key)
         parser.add_class_arguments(DenseSettings, "dense")
         parser.add_class_arguments(AssignSettings, "assign")
         parser.add_class_arguments(FinetuneSettings, "finetune")
@@ -73,6 +77,7 @@ class QPMPipeline(Pipeline):
     def __init__(self, settings: Namespace) -> None:
         super().__init__(settings)
         self.backbone: BackboneSettings = settings.backbone
+        self.kind = BackboneKind.of(settings)
         self.dense: DenseSettings = settings.dense
         self.assign: AssignSettings = settings.assign
         self.finetune: FinetuneSettings = settings.finetune
@@ -83,6 +88,7 @@ class QPMPipeline(Pipeline):
         self._has_estimated = False
         dense_title = "Training the dense model" if self.dense.epochs else "Evaluating the pretrained classifier"
         self.stages = [
+            *self.kind.first_stages(),
             Stage("dense", dense_title, self._train_dense),
             Stage("assign", "Choosing each class's features", self._assign),
             Stage("finetune", "Fine-tuning the QPM and splitting its features", self._finetune),
@@ -96,14 +102,8 @@ class QPMPipeline(Pipeline):
         self.assign = replace(self.assign, time_limit=0)
 
     def check(self) -> None:
-        if not (self.dense.epochs or self.backbone.pretrained or self.backbone.weights):
-            raise InputError(
-                "dense.epochs is 0, which takes the pretrained classifier, but backbone.pretrained is false. "
-                "Set that to true, name a file in backbone.weights, or set dense.epochs to 1 or more."
-            )
-        backbone = self._untrained_backbone()
-        self._n_code_values = check_codes(backbone)
-        self.assign.sizes(backbone.n_features, self._n_classes)
+        self.kind.check()
+        self.assign.sizes(self.kind.n_features, self._n_classes)
         names = [trying.checked_name(each.name, f"The name of {type(each).__name__}") for each in self.others]
         for number, name in enumerate(names):
             if name in (*trying.TAKEN_NAMES, *names[:number]):
@@ -113,11 +113,7 @@ class QPMPipeline(Pipeline):
                 )
 
     def fingerprints(self) -> dict[str, Any]:
-        """Two settings count by what they stand for: a default by its value, and a path by the file's contents."""
-        return super().fingerprints() | {
-            "backbone.unstrided_stages": self.backbone.n_unstrided,
-            "backbone.weights": self.backbone.weights and weights_digest(self.backbone.weights),
-        }
+        return super().fingerprints() | self.kind.fingerprints()
 
     def check_new_run(self, settings: Mapping[str, Any]) -> None:
         self._fetch_encoders()
@@ -139,7 +135,7 @@ class QPMPipeline(Pipeline):
 
     def check_disk(self, run: RunFolder, n_ranks: int) -> None:
         if "finetune" not in run.state.stages:
-            needed = len(self.data.catalog.of("train")) * self._n_code_values * BYTES_PER_CODE_VALUE
+            needed = len(self.data.catalog.of("train")) * sum(self.kind.code_widths) * BYTES_PER_CODE_VALUE
             needed += needed // n_ranks if n_ranks > 1 else 0  # While a rank's rows are appended to the others'.
             earlier = Study(run.path / "study").codes
             needed -= earlier.stat().st_size if earlier.exists() else 0
@@ -154,24 +150,24 @@ class QPMPipeline(Pipeline):
     def fetch_weights(self) -> None:
         self._fetch_encoders()
         if self.dense.from_run is None:
-            Backbone(self.backbone, self.data.height_and_width)
+            self.kind.new()
 
     def summary(self, metrics: Mapping[str, float]) -> str:
         return summary.of_qpm(metrics, self.conformal.alpha)
 
     def _train_dense(self, runner: StageRunner) -> dict[str, float]:
-        source = self.dense.from_run
-        module = (
-            DenseModule(self._untrained_backbone(), self._n_classes, self.dense) if source else self._new_dense_module()
-        )
+        source, data = self.dense.from_run, self.kind.batches(runner)
+        module = DenseModule(self.kind.untrained(), self._n_classes, self.dense) if source else self._new_dense_module()
         evaluation = ConformalEvaluation(self.conformal, runner.seed)
         if source:
             log.info("  taken from %s", source)
             module.model.load_state_dict(runner.read(source.expanduser() / _DENSE_FILE))
-        if source or not self.dense.epochs:
-            runner.train(module, 0, [evaluation])
         else:
-            runner.train(module, self.dense.epochs, [evaluation, *self._time_estimate(runner)])
+            self.kind.initialise(module.model.backbone, runner)
+        if source or not self.dense.epochs:
+            runner.train(module, 0, [evaluation], data)
+        else:
+            runner.train(module, self.dense.epochs, [evaluation, *self._time_estimate(runner)], data)
         runner.write(runner.run.path / _DENSE_FILE, module.model.state_dict())
         runner.keep_answers("dense", evaluation.logits)
         return evaluation.metrics
@@ -179,7 +175,7 @@ class QPMPipeline(Pipeline):
     def _assign(self, runner: StageRunner) -> dict[str, float]:
         model = self._trained_dense_model(runner).to(runner.trainers.device)
         shows = runner.trainers.shows_progress
-        loader = self.data.evaluation_loader("train", runner.trainers.device)
+        loader = self.kind.batches(runner).evaluation_loader("train", runner.trainers.device)
         statistics = inference.feature_statistics(model, loader, "train images" if shows else None)
         solution = assigning.solve(statistics, self.assign, runner.seed, shows)
         runner.write(runner.run.path / _HEAD_FILE, assigning.qpm_head(statistics, solution))
@@ -198,13 +194,14 @@ class QPMPipeline(Pipeline):
         splitters = [self.splitter, *baselines]
         splitting = FeatureSplitting(splitters, self.split_every_n_epochs, truth, dense_weights, runner.study.codes)
         evaluation = ConformalEvaluation(self.conformal, runner.seed, splitting)
-        runner.train(module, self.finetune.epochs, [splitting, evaluation, *self._time_estimate(runner)])
+        callbacks = [splitting, evaluation, *self._time_estimate(runner)]
+        runner.train(module, self.finetune.epochs, callbacks, self.kind.batches(runner))
 
         concepts, training = splitting.splits[self.splitter.name], splitting.training
         assert training is not None
         trying.say_what_is_left_whole(concepts)
         model = StoredQPM(
-            qpm=module.model,
+            qpm=self.kind.whole(module.model),
             concepts=concepts,
             class_names=catalog.class_names,
             preprocessing=self.data.preprocessing,
@@ -213,11 +210,8 @@ class QPMPipeline(Pipeline):
         )
         runner.keep_answers("qpm", evaluation.features)
         distributed.on_first_rank(lambda: runner.study.write_qpm(training, concepts, truth))
-        images, device = self.data.resized(catalog.of("train")), runner.trainers.device
-        qpm = module.model.to(device).eval()
-        runner.keep_model(
-            model, training.features, lambda rows: qpm(torch.stack([images[row][0] for row in rows]).to(device)).maps
-        )
+        qpm, device = module.model.to(runner.trainers.device).eval(), runner.trainers.device
+        runner.keep_model(model, training.features, lambda rows: qpm(self.kind.inputs(runner, rows).to(device)).maps)
         return splitting.metrics | evaluation.metrics
 
     def _try_others(self, runner: StageRunner) -> dict[str, float]:
@@ -246,17 +240,17 @@ class QPMPipeline(Pipeline):
         return {}
 
     def _images(self, runner: StageRunner) -> RunImages:
-        return RunImages(runner.run.model, self.data, runner.trainers.device, self.backbone.class_path is not None)
+        # The command `report` needs few images, and so does not fill a cache that has gone.
+        tokens_of = partial(self.kind.inputs, runner) if self.kind.has_tokens_at_hand else None
+        trusts_code = self.backbone.class_path is not None
+        return RunImages(runner.run.model, self.data, runner.trainers.device, trusts_code, tokens_of)
 
     @property
     def _n_classes(self) -> int:
         return len(self.data.catalog.class_names)
 
-    def _untrained_backbone(self) -> Backbone:
-        return Backbone(self.backbone.untrained(), self.data.height_and_width)
-
     def _new_dense_module(self) -> DenseModule:
-        module = DenseModule(Backbone(self.backbone, self.data.height_and_width), self._n_classes, self.dense)
+        module = DenseModule(self.kind.new(), self._n_classes, self.dense)
         if not self.dense.epochs:
             catalog = self.data.catalog
             rows = [catalog.listed_names.index(name) for name in catalog.class_names]
@@ -264,7 +258,7 @@ class QPMPipeline(Pipeline):
         return module
 
     def _trained_dense_model(self, runner: StageRunner) -> DenseModel:
-        model = DenseModel(self._untrained_backbone(), self._n_classes)
+        model = DenseModel(self.kind.untrained(), self._n_classes)
         model.load_state_dict(runner.read(runner.run.path / _DENSE_FILE))
         return model
 

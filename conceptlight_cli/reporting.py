@@ -56,7 +56,8 @@ def shared_findings(
 def qpm_findings(runner: StageRunner, analysis: Analysis, images: RunImages) -> QPMFindings:
     study = runner.study
     features, training, splits = study.held_out("qpm"), study.training(), trying.own_splits(study)
-    logits = {"dense": study.held_out("dense")} | {name: features.through(s.logits) for name, s in splits.items()}
+    logits = {name: study.held_out(name) for name in ("probe", "dense") if name in runner.run.state.stages}
+    logits |= {name: features.through(split.logits) for name, split in splits.items()}
     trials = [*read_trials(study.others), *read_trials(runner.run.path / "splits")]
     shared = shared_findings(runner, analysis, logits, _with_trials(runner.run.metrics, trials))
     for trial in trials:

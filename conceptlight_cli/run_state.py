@@ -35,6 +35,12 @@ _TRAINER_KEYS_THAT_MATTER = re.compile(
     r"trainer\.((max|min)_(epochs|steps)|max_time|precision|limit_train_batches|accumulate_grad_batches"
     r"|gradient_clip_.*|callbacks.*|sync_batchnorm)"
 )
+# At these values they do nothing, so a run that was made without them is the same run.
+_NEUTRAL: dict[str, Any] = {"assign.growth": 3, "assign.bias": True, "probe.temperature": 1} | {
+    f"{stage}.{name}": value
+    for stage in ("dense", "finetune")
+    for name, value in {"map_sparsity": 0, "feature_sparsity": 0, "label_smoothing": 0, "temperature": 1}.items()
+}
 _OF_ONE_REPEAT = ("seed_everything", "data.seed", "dense.from_run", *SEEDED_FINGERPRINTS)
 
 
@@ -76,7 +82,7 @@ def read_state(path: Path) -> RunState:
 def settings_that_matter(settings: Mapping[str, Any], fingerprints: Mapping[str, str]) -> dict[str, Any]:
     """Of flat settings, those that decide the result."""
     kept = {k: v for k, v in settings.items() if not _HARMLESS.fullmatch(k) or _TRAINER_KEYS_THAT_MATTER.fullmatch(k)}
-    return {**kept, **fingerprints}
+    return {**{k: v for k, v in kept.items() if k not in _NEUTRAL or v != _NEUTRAL[k]}, **fingerprints}
 
 
 def settings_across_seeds(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ProgressBar
 from torch import Tensor
 
+from callbacks.averaging import AveragedWeights
 from callbacks.checkpoints import newest_whole_checkpoint
 from callbacks.validation import KeepBestEpoch
 from callbacks.wandb_logging import StagedWandbLogger
@@ -83,10 +84,11 @@ class StageRunner:
     ) -> None:
         """Fit `module` to the images or to `data`, going on from the stage's last finished epoch if there is one."""
         validation = [KeepBestEpoch()] if self.data.catalog.of("validation") else []
+        averaging = [AveragedWeights()] if module.settings.optimizer == "schedule_free" else []
         self.data.repeat_for(module.settings.min_steps)
         module.loss_weights = self.data.loss_weights()
         folder = self.run.stage_folder(self._stage)
-        trainer = self.trainers.new(epochs, validation, callbacks, self.logger, folder)
+        trainer = self.trainers.new(epochs, [*averaging, *validation], callbacks, self.logger, folder)
         checkpoint = distributed.on_first_rank(lambda: newest_whole_checkpoint(folder))
         try:
             trainer.fit(module, datamodule=data or self.data, ckpt_path=checkpoint, weights_only=True)

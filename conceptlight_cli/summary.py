@@ -29,6 +29,9 @@ _COLUMNS = (
 
 def of_qpm(metrics: Mapping[str, float], alpha: float) -> str:
     lines = [of_models(metrics, alpha)]
+    if "probe/accuracy" in metrics:
+        gap = 100 * (metrics["qpm/accuracy"] - metrics["probe/accuracy"])
+        lines.append(f"Against the black box, a linear probe on CLS, the QPM has {gap:+.1f} points of accuracy.")
     found, effective = metrics["monoqpm/concepts_per_feature"], metrics["monoqpm/effective_concepts_per_feature"]
     distinct = f", {effective:.2f} of them with distinct classes" if effective < found else ""
     lines.append(f"MonoQPM found {found:.2f} concepts a feature{distinct}.")

@@ -16,8 +16,8 @@ from lightning.pytorch.plugins.environments import SLURMEnvironment
 from callbacks.wandb_logging import WandbSettings
 from conceptlight.errors import InputError, require_at_least, some_of
 from conceptlight.files import write_text
-from conceptlight.models.backbone import Backbone
 from conceptlight_cli import console
+from conceptlight_cli.backbones import BackboneKind
 from conceptlight_cli.compare import render
 from conceptlight_cli.comparison import Comparison
 from conceptlight_cli.comparison_formats import SUFFIXES
@@ -134,7 +134,7 @@ def _check_options(options: Namespace, fit_args: Sequence[str], flat: Mapping[st
 def _sizes(settings: Any, options: Namespace) -> tuple[list[tuple[int, int]], list[str]]:
     """The feasible pairs of K and m, and a line for each of the others."""
     data, assign = settings.data, settings.assign
-    n_dense = Backbone(settings.backbone.untrained(), data.height_and_width).n_features
+    n_dense = BackboneKind.of(settings).n_features
     feasible, skipped = [], []
     pairs = product(options.n_features or [assign.n_features], options.n_per_class or [assign.n_per_class])
     for k, m in dict.fromkeys(pairs):

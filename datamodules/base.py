@@ -178,7 +178,7 @@ class ImageDataModule(LightningDataModule, ABC):
         self._min_steps = min_steps
 
     def train_dataloader(self) -> DataLoader[Any]:
-        return self.shuffled_loader(None, self.trainer, self._min_steps)
+        return self.shuffled_loader(None, self.trainer)
 
     def evaluation_loader(self, split: Split, device: torch.device | None = None) -> DataLoader[Any]:
         """This rank's share of a split, in order, with no augmentation and no padding.
@@ -199,12 +199,12 @@ class ImageDataModule(LightningDataModule, ABC):
     def resized(self, samples: Sequence[Sample]) -> EvaluationImages:
         return EvaluationImages(samples, self.preprocessing)
 
-    def shuffled_loader(self, rows: Any, trainer: Trainer | None, min_steps: int = 1) -> DataLoader[Any]:
+    def shuffled_loader(self, rows: Any, trainer: Trainer | None) -> DataLoader[Any]:
         """Over the augmented training images, or over `rows` that stand for them and take a `Draw` as their index."""
         if rows is None:
             augment = self.augmentation.transform(*self.height_and_width)
             rows = AugmentedImages(self.resized(self.catalog.of("train")), augment)
-        batches = shared_batches(len(rows), self.batch_size, min_steps, trainer.current_epoch if trainer else 0)
+        batches = shared_batches(len(rows), self.batch_size, self._min_steps, trainer.current_epoch if trainer else 0)
         options = self._loader_options(len(rows), trainer)
         return DataLoader(rows, batch_sampler=batches, persistent_workers=options["num_workers"] > 0, **options)
 

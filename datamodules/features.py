@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +22,13 @@ _ROWS_AT_ONCE = 4096
 
 @contextmanager
 def tables_on_disk(
-    catalog: Catalog, batches: Callable[[Split], Iterator[Tensor]], width: int, folder: Path
+    catalog: Catalog, batches: Callable[[Split], Iterator[Tensor]], width: int, folder: Path, prefix: str = ""
 ) -> Iterator[dict[Split, Tensor]]:
     """Each split's vectors [N, width] on every rank, mapped from files that last as long as the block.
 
     `batches` gives this rank's share of them.
     """
-    paths = {split: folder / f"{split}.npy" for split in sorted({sample.split for sample in catalog.samples})}
+    paths = {split: folder / f"{prefix}{split}.npy" for split in sorted({sample.split for sample in catalog.samples})}
     needed, remedy = 4 * width * len(catalog.samples), "Free some space, and repeat the command."
     try:
         distributed.on_first_rank(lambda: require_disk(folder, needed, "table of the images' vectors", remedy))
@@ -58,12 +58,21 @@ class Standardised:
 
 
 class FeatureTables(LightningDataModule):
-    """`features` has [N, F] for each split of `images` that is not empty, whole on every rank."""
+    """`features` has [N, F] for each split of `images` that is not empty, whole on every rank.
+
+    Args:
+        mirrored: Those of the training images' mirror images, to train on as well.
+    """
 
     def __init__(
-        self, images: ImageDataModule, features: Mapping[Split, Tensor | Standardised], min_steps: int
+        self,
+        images: ImageDataModule,
+        features: Mapping[Split, Tensor | Standardised],
+        min_steps: int,
+        mirrored: Standardised | None = None,
     ) -> None:
         super().__init__()
+        self.mirrored = mirrored
         self.catalog = images.catalog
         self.batch_size = images.batch_size
         self.features = features
@@ -71,6 +80,8 @@ class FeatureTables(LightningDataModule):
 
     def train_dataloader(self) -> DataLoader[Any]:
         rows = Lookup(self.features["train"], range(len(self.features["train"])), self.catalog.labels("train"))
+        if self.mirrored is not None:
+            rows = replace(rows, other_view=replace(rows, table=self.mirrored))
         epoch = self.trainer.current_epoch if self.trainer else 0
         batches = shared_batches(len(rows), self.batch_size, self.min_steps, epoch)
         return DataLoader(rows, batch_sampler=batches, generator=torch.Generator())

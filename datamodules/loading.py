@@ -85,17 +85,24 @@ class AugmentedImages(Dataset[tuple[Tensor, int]]):
 
 @dataclass(frozen=True)
 class Lookup(Dataset[tuple[Any, int]]):
-    """What was computed from each image before, found in `table` under the image's key. It cannot be augmented."""
+    """What was computed from each image before, found in `table` under the image's key.
+
+    Args:
+        other_view: Answers half of the draws in training. No other augmentation is possible.
+    """
 
     table: Any
     keys: Sequence[Any]
     labels: Sequence[int]
+    other_view: "Lookup | None" = None
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def __getitem__(self, draw: int | Draw) -> tuple[Any, int]:
-        index = draw if isinstance(draw, int) else draw[0]
+        index, seed = (draw, 0) if isinstance(draw, int) else draw
+        if self.other_view is not None and seed % 2:
+            return self.other_view[index]
         return self.table[self.keys[index]], self.labels[index]
 
 

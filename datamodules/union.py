@@ -1,7 +1,7 @@
 """Two datasets as one, such as CUBCars."""
 
 import logging
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -74,4 +74,5 @@ class UnionDataModule(ImageDataModule):
         ]
         parts, left_out = {**first.parts, **second.parts}, [*first.left_out, *second.left_out]
         skipped = [*first.skipped, *second.skipped]
-        return Catalog(names, first.samples + shifted, origins, parts=parts, left_out=left_out, skipped=skipped)
+        whole = Catalog(names, first.samples + shifted, origins, parts=parts, left_out=left_out, skipped=skipped)
+        return replace(whole, has_own_splits=first.has_own_splits and second.has_own_splits)

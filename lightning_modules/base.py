@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 from lightning import LightningModule
-from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from schedulefree import AdamWScheduleFree
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import OneCycleLR, StepLR
 from torchmetrics import MeanMetric
@@ -101,9 +102,11 @@ class StageModule(LightningModule):
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": self.model.parameters(), "lr": self.settings.lr}]
 
-    def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
+    def configure_optimizers(self) -> OptimizerLRScheduler:
         settings, groups = self.settings, self.parameter_groups()
         optimizer: torch.optim.Optimizer
+        if settings.optimizer == "schedule_free":  # `callbacks.averaging` switches it between its two sets of weights.
+            return AdamWScheduleFree(groups, weight_decay=settings.weight_decay)
         if settings.optimizer == "sgd":
             optimizer = torch.optim.SGD(groups, momentum=settings.momentum, weight_decay=settings.weight_decay)
         else:

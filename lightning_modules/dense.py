@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from conceptlight.models.adapter import Adapter
 from conceptlight.models.backbone import Backbone
 from conceptlight.models.classifiers import DenseModel
 from lightning_modules.classifier import ClassifierModule
@@ -13,8 +14,8 @@ class DenseModule(ClassifierModule):
     model: DenseModel
     settings: DenseSettings
 
-    def __init__(self, backbone: Backbone, n_classes: int, settings: DenseSettings) -> None:
-        super().__init__(DenseModel(backbone, n_classes, settings.dropout), settings)
+    def __init__(self, backbone: Backbone | Adapter, n_classes: int, settings: DenseSettings) -> None:
+        super().__init__(DenseModel(backbone, n_classes, settings.dropout, settings.temperature), settings)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         head = [*self.model.norm.parameters(), *self.model.linear.parameters()]

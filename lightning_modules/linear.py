@@ -9,6 +9,7 @@ from lightning_modules.settings import HeadSettings
 
 
 class LinearModule(StageModule):
+    model: LinearModel
     settings: HeadSettings
 
     def __init__(self, name: str, model: LinearModel, settings: HeadSettings) -> None:
@@ -17,6 +18,6 @@ class LinearModule(StageModule):
 
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         features, labels = batch
-        logits = self(features).logits
+        logits = self(features).logits * self.model.temperature
         loss = self.mean_loss(cross_entropy(logits, labels, reduction="none"), labels)
         return self.finish_step(loss, logits, labels, {})

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
+from conceptlight.models.adapter import Adapter
 from conceptlight.models.backbone import Backbone
-from conceptlight.models.classifiers import QPM
+from conceptlight.models.classifiers import QPM, Output
 from lightning_modules.classifier import ClassifierModule
 from lightning_modules.settings import FinetuneSettings
 
@@ -16,5 +17,10 @@ class QPMModule(ClassifierModule):
     name = "qpm"
     model: QPM
 
-    def __init__(self, backbone: Backbone, head: Mapping[str, Tensor], settings: FinetuneSettings) -> None:
-        super().__init__(QPM(backbone, dropout=settings.dropout, **head), settings)
+    def __init__(self, backbone: Backbone | Adapter, head: Mapping[str, Tensor], settings: FinetuneSettings) -> None:
+        # Within the features, the temperature leaves each logit the plain sum that the explanations show.
+        tempered = {**head, "feature_std": head["feature_std"] * settings.temperature}
+        super().__init__(QPM(backbone, dropout=settings.dropout, **tempered), settings)
+
+    def plain_features(self, output: Output) -> Tensor:
+        return output.features * self.settings.temperature

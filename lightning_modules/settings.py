@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from conceptlight.errors import require_at_least, require_share
+from conceptlight.errors import InputError, require_at_least, require_share
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class OptimizerSettings:
     Args:
         epochs: Passes over the training images.
         min_steps: An epoch passes over few images as often as it takes to have this many steps.
-        optimizer: AdamW, or SGD with momentum.
+        optimizer: AdamW, SGD with momentum, or schedule-free AdamW, which ignores `schedule`.
         lr: The learning rate; with one cycle, its peak.
         momentum: Of SGD.
         weight_decay: On the weights.
@@ -28,7 +28,7 @@ class OptimizerSettings:
 
     epochs: int = 8
     min_steps: int = 1
-    optimizer: Literal["adamw", "sgd"] = "adamw"
+    optimizer: Literal["adamw", "sgd", "schedule_free"] = "adamw"
     lr: float = 1e-3
     momentum: float = 0.9
     weight_decay: float = 0.05
@@ -54,15 +54,24 @@ class TrainingSettings(OptimizerSettings):
         lr: The backbone's learning rate; with one cycle, its peak.
         dropout: On the features.
         diversity: The weight of the feature diversity loss.
+        map_sparsity: The weight of the maps' mean magnitude, which clears them away from the object.
+        feature_sparsity: The weight of the features' mean magnitude, as the last layer receives them.
+        label_smoothing: The share of each target that is spread over all classes.
+        temperature: Divides the logits, except in the loss. Under 1 it takes back the doubt that smoothing teaches.
     """
 
     dropout: float = 0.2
     diversity: float = 0.196
+    map_sparsity: float = 0.0
+    feature_sparsity: float = 0.0
+    label_smoothing: float = 0.0
+    temperature: float = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_at_least(0, self._named("diversity"))
-        require_share(self._named("dropout"), allow_zero=True)
+        require_at_least(0, self._named("diversity", "map_sparsity", "feature_sparsity"))
+        require_share(self._named("dropout", "label_smoothing"), allow_zero=True)
+        _check_temperature(self.key, self.temperature)
 
 
 @dataclass(frozen=True)
@@ -145,9 +154,23 @@ class HeadSettings(OptimizerSettings):
 
 @dataclass(frozen=True)
 class ProbeSettings(HeadSettings):
-    """Training the baseline: a linear layer on the encoder's standardised CLS token."""
+    """Training the baseline: a linear layer on the frozen encoder's standardised CLS token.
+
+    Args:
+        temperature: Divides the logits, except in the loss.
+    """
 
     key = "probe"
 
     lr: float = 0.005
     min_steps: int = 200
+    temperature: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_temperature(self.key, self.temperature)
+
+
+def _check_temperature(key: str, temperature: float) -> None:
+    if not 0.01 <= temperature <= 100:
+        raise InputError(f"{key}.temperature must be from 0.01 to 100, not {temperature}. 1 changes nothing.")

@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from conceptlight.concepts import ConceptSplit
+from conceptlight.encoders.base import IMAGES_AT_ONCE
 from conceptlight.files import require_disk
 from conceptlight.inference import exactly
+from conceptlight.models.adapter import AdaptedEncoder
 from conceptlight.models.codes import recording_codes
 from conceptlight.row_file import open_rows, write_rows_alone
 from conceptlight.study import Images, Training
@@ -26,15 +28,17 @@ class ActivationSplitter(MonoQPMSplitter):
 
     def _split_run(self, training: Training, images: Images) -> ConceptSplit:
         backbone = images.qpm.backbone
+        network = backbone.encoder if isinstance(backbone, AdaptedEncoder) else backbone
 
         def values(blocks: list[Tensor]) -> Iterator[Tensor]:
             for pixels, _ in images.batches("train", np.arange(len(training.labels))):
-                backbone(pixels)
-                yield torch.cat(blocks, dim=1)
-                blocks.clear()
+                for some in pixels.split(IMAGES_AT_ONCE):  # An encoder would divide more, and call each layer again.
+                    network(some)
+                    yield torch.cat(blocks, dim=1)
+                    blocks.clear()
 
         with TemporaryDirectory(prefix="conceptlight-activations-", ignore_cleanup_errors=True) as folder:
             require_disk(Path(folder), 4 * training.codes.size, "file of activations", "Name another folder as TMPDIR.")
-            with exactly(images.device), recording_codes(backbone, values=True) as blocks:
+            with exactly(images.device), recording_codes(network, values=True) as blocks:
                 write_rows_alone(path := Path(folder, "values.npy"), values(blocks))
             return self.split(open_rows(path), training.layer_widths, *training.answers)

@@ -25,6 +25,12 @@ SMALL_DEMO = [
     *["--data.n_classes=7", "--data.train_per_class=11", "--data.held_out_per_class=7"],
     *["--assign.n_features=6", "--assign.n_per_class=3"],
 ]
+TINY_FROZEN = ["--config", str(CHECKOUT / "tests" / "tiny_frozen.yaml")]
+SMALL_FROZEN_DEMO = [
+    *["--config", str(CHECKOUT / "tests" / "frozen_demo.yaml"), *TINY_FROZEN],
+    *["--data.n_classes=7", "--data.train_per_class=11", "--data.held_out_per_class=7"],
+    *["--assign.n_features=6", "--assign.n_per_class=3"],
+]
 TINY_DOTCBM = ["--config", str(CHECKOUT / "tests" / "tiny_dotcbm.yaml")]
 SMALL_DOTCBM_DEMO = [
     *["--config", "demo_dotcbm.yaml", *TINY_DOTCBM],

@@ -117,7 +117,7 @@ def test_unstrided_stages_enlarge_the_maps_and_default_to_none_outside_resnets(n
         ("inception_v3", {"options": {"aux_logits": True}}, "backbone.options.aux_logits"),
         (SWIN, {"options": NARROW[SWIN] | {"img_size": 96}}, "cannot take images of 64 x 64"),
         ("swin_tiny", {}, f"Did you mean '{SWIN}'"),
-        ("test_vit", {}, "does not end in a feature map"),
+        ("mixer_s32_224", {"size": (224, 224)}, "does not end in a feature map"),
     ],
 )
 def test_what_a_backbone_cannot_do_is_told(name, settings, message):

@@ -130,6 +130,7 @@ def test_nothing_is_recorded_outside_the_network_or_after_its_error():
 
 
 def test_a_network_with_no_codes_is_refused():
-    check_codes(narrow("test_resnet"))
+    sound, smooth = narrow("test_resnet"), narrow("resnet10t", options={"act_layer": "tanh"})
+    assert check_codes(sound, sound.image_size, sound.settings)
     with pytest.raises(InputError, match="give no codes"):
-        check_codes(narrow("resnet10t", options={"act_layer": "tanh"}))
+        check_codes(smooth, smooth.image_size, smooth.settings)

@@ -13,7 +13,7 @@ from conceptlight.encoders.base import ImageEncoder, join_tokens
 from conceptlight.encoders.choice import ImageEncoderSettings, image_encoder
 from datamodules import ImageFolderDataModule
 from datamodules.encoded import EncodedImages
-from tests.helpers import write_class_folders
+from tests.helpers import write_image
 from tests.tiny_encoders import TIMM
 
 N_IMAGES = 30
@@ -21,7 +21,12 @@ N_IMAGES = 30
 
 @pytest.fixture
 def root(tmp_path):
-    return write_class_folders(tmp_path / "images", ["a", "b", "c"], N_IMAGES // 3)
+    for label, name in enumerate("abc"):
+        for number in range(N_IMAGES // 3):
+            write_image(
+                tmp_path / "images" / ("train" if number < 7 else "test") / name / f"{number}.png", label, number
+            )
+    return tmp_path / "images"
 
 
 @pytest.fixture
@@ -65,7 +70,7 @@ def test_a_warm_cache_encodes_nothing_even_if_the_images_move(root, encoded_coun
 
 
 def test_an_image_that_changed_under_the_same_name_size_and_time_is_encoded_again(root, encoded_counts):
-    for path in root.glob("*/*.png"):
+    for path in root.glob("*/*/*.png"):
         Image.open(path).save(path.with_suffix(".bmp"))
         path.unlink()
     path = filled(root).catalog.of("calibration")[0].picture.path
@@ -148,7 +153,7 @@ def test_loader_processes_can_be_spawned_or_forked(root):
 
 def test_a_small_dataset_is_passed_over_until_an_epoch_has_its_steps(root):
     data = filled(root)
-    data.min_steps = 12
+    data.images.repeat_for(12)
     labels = torch.cat([labels for _, labels in data.train_dataloader()])
     assert len(labels) == 3 * 21 // 4 * 4
     assert labels[:21].bincount().tolist() == [7, 7, 7]

@@ -187,7 +187,7 @@ def test_a_folder_of_few_classes_just_works(tmp_path, n_classes, n_per_class, mo
     before = sorted(root.rglob("*"))
     assert (
         fit(
-            "--config=folder_qpm.yaml",
+            "--config=folder_resnet_qpm.yaml",
             *TINY,
             "--data.root",
             root,
@@ -211,7 +211,7 @@ def test_held_out_images_have_no_influence_on_the_model(tmp_path):
     for number in (3, 5):
         shutil.rmtree(tmp_path / "images" / "test", ignore_errors=True)
         write_class_folders(tmp_path / "images" / "test", "abcd" if number == 3 else "dcba", number)
-        assert fit("--config=folder_qpm.yaml", *TINY, "--data.root=images", NO_WANDB) == 0
+        assert fit("--config=folder_resnet_qpm.yaml", *TINY, "--data.root=images", NO_WANDB) == 0
     first, second = (tmp_path / "runs").iterdir()  # Other images start a run of their own.
     for name in ("weights.safetensors", "model.json"):
         assert (first / "model" / name).read_bytes() == (second / "model" / name).read_bytes()
@@ -221,7 +221,7 @@ def test_held_out_images_have_no_influence_on_the_model(tmp_path):
 def test_changed_images_never_get_the_old_results(tmp_path, capsys):
     write_class_folders(tmp_path / "images", "ab", 5)
     arguments = [
-        "--config=folder_qpm.yaml",
+        "--config=folder_resnet_qpm.yaml",
         *TINY,
         "--data.root=images",
         "--run_dir=run",

@@ -10,7 +10,16 @@ from safetensors.torch import load_file
 import conceptlight
 from conceptlight import conformal
 from splitters import MonoQPMSplitter, projection
-from tests.helpers import SMALL_DEMO, SMALL_DOTCBM_DEMO, command, fit, read_metrics, run_program, small_demo_data
+from tests.helpers import (
+    SMALL_DEMO,
+    SMALL_DOTCBM_DEMO,
+    SMALL_FROZEN_DEMO,
+    command,
+    fit,
+    read_metrics,
+    run_program,
+    small_demo_data,
+)
 from tests.test_splitter import planted
 
 pytestmark = [
@@ -20,7 +29,12 @@ pytestmark = [
 ]
 needs_two = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 both_methods = pytest.mark.parametrize(
-    ("demo", "model", "moment"), [(SMALL_DEMO, "monoqpm", "qpm 1 2"), (SMALL_DOTCBM_DEMO, "dotcbm", "concepts 1 2")]
+    ("demo", "model", "moment"),
+    [
+        (SMALL_DEMO, "monoqpm", "qpm 1 2"),
+        (SMALL_FROZEN_DEMO, "monoqpm", "qpm 1 2"),
+        (SMALL_DOTCBM_DEMO, "dotcbm", "concepts 1 2"),
+    ],
 )
 
 CUDA = ["--trainer.accelerator=cuda", "--trainer.devices=1", "--wandb.mode=disabled"]

@@ -119,7 +119,6 @@ def test_inference_keeps_no_tensor_of_the_loaders():
     ("name", "message"),
     [
         ("resnet81", "Did you mean"),
-        ("vit_tiny_patch16_224", "does not end in a feature map"),
         ("resnet18.no_tag", "no_tag"),
     ],
 )

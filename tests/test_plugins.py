@@ -26,7 +26,7 @@ PAGE = (CHECKOUT / "docs" / "extending.md").read_text()
 FILES = dict(re.findall(r"```(?:python|yaml)\n# (my_\w+\.\w+)\n(.*?)```", PAGE, re.DOTALL))
 COMMANDS = {words[1]: words[1:] for words in map(shlex.split, re.findall(r"^conceptlight .*", PAGE, re.MULTILINE))}
 CLASSES = ["crow", "dove", "gull", "kite", "lark", "sea-eagle", "wren"]
-WITH_BACKBONE = ["--config", "folder_qpm.yaml", "--config", "my_backbone.yaml"]
+WITH_BACKBONE = ["--config", "folder_resnet_qpm.yaml", "--config", "my_backbone.yaml"]
 
 
 def forget_the_users_files():
@@ -144,7 +144,7 @@ def test_an_edited_class_does_not_continue_the_old_run(run, folder, capsys):
 def test_the_file_is_found_beside_its_config(folder, monkeypatch):
     (folder / "elsewhere").mkdir()
     monkeypatch.chdir(folder / "elsewhere")
-    config = Config(["--config", "folder_qpm.yaml", "--config", "../my_backbone.yaml"])
+    config = Config(["--config", "folder_resnet_qpm.yaml", "--config", "../my_backbone.yaml"])
     assert Backbone(config.build().backbone).n_features == 32
     assert config.resolved()["backbone"]["name"] == "my_backbone.SmallNet"
 

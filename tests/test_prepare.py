@@ -20,7 +20,7 @@ def test_the_data_is_fetched_where_the_configs_devices_are_not(server):  # noqa:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("config", ["folder_qpm.yaml", "folder_dotcbm.yaml"])
+@pytest.mark.parametrize("config", ["folder_qpm.yaml", "folder_resnet_qpm.yaml", "folder_dotcbm.yaml"])
 def test_every_weight_is_fetched_from_the_hub(tmp_path, config):
     root = write_class_folders(tmp_path / "images", "ab", 7)
     (root / "concepts.csv").write_text("class,wing,tail\na,1,0\nb,0,1")

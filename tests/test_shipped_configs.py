@@ -10,7 +10,7 @@ import torch
 from conceptlight.model_folder import read_model
 from conceptlight_cli.config_files import shipped_configs
 from tests import paper_data, part_data
-from tests.helpers import TINY, TINY_DOTCBM, fit, read_metrics, write_class_folders, write_cub
+from tests.helpers import TINY, TINY_DOTCBM, TINY_FROZEN, fit, read_metrics, write_class_folders, write_cub
 
 ROOT = "--data.root=images"
 DEMO = ["--data.n_classes=3", "--data.train_per_class=4", "--data.held_out_per_class=7"]
@@ -39,6 +39,9 @@ def write_imagenet_and_classifier(root):
 RUNS = {
     "demo_qpm.yaml": (None, DEMO),
     "folder_qpm.yaml": (write_own_images, [ROOT]),
+    "folder_resnet_qpm.yaml": (write_own_images, [ROOT]),
+    "cub_dino_qpm.yaml": (lambda root: write_cub(root, n_test=11), [ROOT, "--trainer.precision=bf16-mixed"]),
+    "cars_dino_qpm.yaml": (lambda root: paper_data.write_cars(root, n_held_out=11), [ROOT]),
     "cub_qpm.yaml": (lambda root: write_cub(root, n_test=11), [ROOT, "--assign.n_features=5"]),
     "cars_qpm.yaml": (lambda root: paper_data.write_cars(root, n_held_out=11), [ROOT]),
     "cubcars_qpm.yaml": (write_cubcars, ["--data.first.root=images/birds", "--data.second.root=images/cars"]),
@@ -73,7 +76,8 @@ def test_it_runs_on_its_datasets_layout(config, tmp_path, monkeypatch, capsys):
     (write, options), (dataset, method) = RUNS[config], Path(config).stem.rsplit("_", 1)
     if write:
         write(Path("images"))
-    tiny = {"qpm": TINY, "dotcbm": TINY_DOTCBM}[method]
+    is_frozen = dataset.endswith("_dino") or config == "folder_qpm.yaml"
+    tiny = TINY_FROZEN if is_frozen else {"qpm": TINY, "dotcbm": TINY_DOTCBM}[method]
     assert (
         fit("--config", config, *tiny, *options, "--run_dir=run", "--trainer.max_epochs=1", "--wandb.mode=disabled")
         == 0
@@ -84,9 +88,10 @@ def test_it_runs_on_its_datasets_layout(config, tmp_path, monkeypatch, capsys):
     assert 0 <= metrics[f"{method}/accuracy"] <= 1
     assert model.preprocessing.box_crops == (dataset in ("cub", "cubcars", "pascal"))
     if method == "qpm":
-        assert capsys.readouterr().out.count("epoch 1/1") == (1 if dataset == "imagenet" else 2)
-        assert ("qpm/gt_concept_similarity" in metrics) == (dataset in ("demo", "cub", "cubcars"))
-        if dataset not in ("demo", "folder"):
+        assert capsys.readouterr().out.count("epoch 1/1") == (1 if dataset == "imagenet" else 2) + is_frozen
+        assert ("probe/accuracy" in metrics) == is_frozen
+        assert ("qpm/gt_concept_similarity" in metrics) == (dataset in ("demo", "cub", "cub_dino", "cubcars"))
+        if dataset not in ("demo", "folder", "folder_resnet"):
             assert model.calibration_labels.bincount().tolist() == [10] * len(model.class_names)
     if KEYPOINTS in options:
         parts = {concept["part"] for concept in json.loads(Path("run/model/model.json").read_text())["concepts"]}

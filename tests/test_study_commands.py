@@ -46,7 +46,10 @@ def finished(tmp_path_factory):
     root = write_class_folders(folder / "images", NAMES, 24)
     options = ["--data.validation_share=0.2", "--report.draw=true", "--wandb.log_model=true"]
     options += ["--assign.n_features=4", "--assign.n_per_class=2", "--split.others+=KMeansSplitter"]
-    assert fit("--config", "folder_qpm.yaml", *TINY, "--data.root", root, "--run_dir", folder / "run", *options) == 0
+    assert (
+        fit("--config", "folder_resnet_qpm.yaml", *TINY, "--data.root", root, "--run_dir", folder / "run", *options)
+        == 0
+    )
     return folder / "run"
 
 

@@ -1,5 +1,7 @@
 """The LightningModules and callbacks under a plain Trainer."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -9,12 +11,14 @@ from sklearn.utils import compute_class_weight
 from torch.nn.functional import cross_entropy
 
 from callbacks import validation
+from callbacks.averaging import AveragedWeights
 from conceptlight.losses import diversity_loss
 from conceptlight.metrics import classification_metrics
 from conceptlight.models.backbone import Backbone, BackboneSettings
 from datamodules import GeneratedDataModule, ImageFolderDataModule
 from lightning_modules.dense import DenseModule
-from lightning_modules.settings import DenseSettings
+from lightning_modules.qpm import QPMModule
+from lightning_modules.settings import DenseSettings, FinetuneSettings
 from tests.helpers import write_class_folders
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not have many workers")
@@ -52,6 +56,41 @@ def test_the_published_loss_and_step_schedule():
     train(DenseSettings(epochs=3, optimizer="sgd", schedule="step", step_epochs=2, lr=0.005, head_lr=0.01), recorder)
     assert recorder.losses == pytest.approx(recorder.expected_losses, abs=1e-5)
     torch.testing.assert_close(recorder.rates, 4 * [[0.005, 0.01]] + 2 * [[0.002, 0.004]])
+
+
+def test_the_sparsity_losses_and_smoothing_and_a_temperature_that_the_loss_does_not_see():
+    torch.manual_seed(0)
+    backbone = Backbone(BackboneSettings("test_resnet", pretrained=False)).eval()
+    images, labels = torch.randint(256, (4, 3, 64, 64)), torch.tensor([0, 1, 2, 1])
+    assignment, mean, std = torch.tensor([[1, 1, 0], [0, 1, 1], [1, 0, 1]]), torch.rand(3), 0.5 + torch.rand(3)
+    head = {"selected": torch.tensor([7, 2, 5]), "assignment": assignment, "feature_mean": mean, "feature_std": std}
+    settings = FinetuneSettings(diversity=0, map_sparsity=5, feature_sparsity=2, label_smoothing=0.3, temperature=0.4)
+    module = QPMModule(backbone, head, settings).eval()
+    module.finish_step = lambda loss, *others: loss
+
+    maps = backbone(images)[:, [7, 2, 5]]
+    features = (maps.mean(dim=(2, 3)) - mean) / std
+    logits = features @ assignment.float().T
+    entropy = -((0.7 * torch.eye(3)[labels] + 0.1) * logits.log_softmax(dim=1)).sum(dim=1).mean()
+    expected = entropy + 5 * maps.abs().mean() + 2 * features.abs().mean()
+    assert maps.abs().mean() > 1e-3
+    torch.testing.assert_close(module.training_step((images, labels)), expected)
+    torch.testing.assert_close(module(images).logits, logits / 0.4)
+
+
+def test_a_schedule_free_stage_ends_with_the_averaged_weights_and_their_batch_statistics():
+    class Spy(Callback):
+        def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
+            self.model, self.optimizer = copy.deepcopy((module.model, trainer.optimizers[0]))
+            self.batches = [*(self.batches if batch_idx else []), batch[0]]
+
+    spy = Spy()
+    module = train(DenseSettings(epochs=2, optimizer="schedule_free", lr=0.01, dropout=0), AveragedWeights(), spy)
+    assert not torch.allclose(module.model.linear.weight, spy.model.linear.weight, atol=1e-4)
+    spy.optimizer.eval()
+    for images in spy.batches:
+        spy.model(images)
+    torch.testing.assert_close(module.model.state_dict(), spy.model.state_dict())
 
 
 def test_one_cycle_peaks_at_each_groups_rate_and_ends_near_zero():

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from conceptlight_cli import main
-from tests.helpers import CHECKOUT, TINY, run_program, write_image
+from tests.helpers import CHECKOUT, TINY_FROZEN, run_program, write_image
 
 PAGE = (CHECKOUT / "docs" / "tutorial.md").read_text()
 
@@ -21,7 +21,7 @@ def test_every_command_and_line_of_code_runs(in_an_empty_folder):
             exec(block, names)
             continue
         for _, *args in map(shlex.split, block.splitlines()):
-            assert main([*args, *TINY, "--report.draw=true"] if args[0] == "fit" else args) == 0, args
+            assert main([*args, *TINY_FROZEN, "--report.draw=true"] if args[0] == "fit" else args) == 0, args
     for file in ("my_run/report.html", "my_run/model/concept_names.csv", "explanations/photo.png", "why.pdf"):
         assert Path(file).stat().st_size
     exported = json.loads(run_program([sys.executable, "my_onnx/predict.py", "photo.jpg"]).stdout)

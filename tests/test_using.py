@@ -52,7 +52,7 @@ def runs(tmp_path_factory):
         csv.writer(file).writerows([["class", *CONCEPTS], *rows])
     shared = ["--data.root", root, "--wandb.mode=disabled"]
     small = ["--assign.n_features=5", "--assign.n_per_class=3"]
-    assert fit("--config", "folder_qpm.yaml", *TINY, *shared, *small, "--run_dir", folder / "qpm") == 0
+    assert fit("--config", "folder_resnet_qpm.yaml", *TINY, *shared, *small, "--run_dir", folder / "qpm") == 0
     encoder = write_hugging_face_vit(folder / "encoder", "dinov2")
     own = folder / "encoder.yaml"
     own.write_text(f"image_encoder: {{name: {encoder}, pretrained: true, options: {{}}}}")

@@ -1,4 +1,4 @@
-"""Images a second from JPEG files: `fit`'s dense stage with `folder_qpm.yaml`, against a plain loop."""
+"""Images a second from JPEG files: `fit`'s dense stage with `folder_resnet_qpm.yaml`, against a plain loop."""
 
 import copy
 from collections.abc import Iterator
@@ -46,7 +46,9 @@ def rows() -> Iterator[Row]:
         write_photos(root / "train", _CLASSES, 32 * _WARM_UP_STEPS // _CLASSES)
         write_photos(root / "test", _CLASSES, 4)
         quiet = ["--trainer.devices=1", "--trainer.enable_progress_bar=false", "--trainer.enable_checkpointing=false"]
-        config = Config(["--config=folder_qpm.yaml", f"--data.root={root}", "--backbone.pretrained=false", *quiet])
+        config = Config(
+            ["--config=folder_resnet_qpm.yaml", f"--data.root={root}", "--backbone.pretrained=false", *quiet]
+        )
         settings, trainers = config.build(), Trainers(lambda: dict(vars(config.build().trainer)))
         data, clock = settings.data, _Clock()
         backbone = Backbone(settings.backbone, data.height_and_width)

@@ -1,4 +1,4 @@
-"""What DOT-CBM needs of a frozen vision transformer, whichever library it comes from."""
+"""What the methods need of a frozen vision transformer, whichever library it comes from."""
 
 import hashlib
 import json

@@ -2,6 +2,7 @@
 
 A folder belongs to one encoder, size and precision. It holds shards, which appear whole by a rename and never change,
 so ranks and jobs can fill it together with no lock, and a killed job loses only the shard it was making.
+A shard may also hold its images' activation codes.
 """
 
 import logging
@@ -14,6 +15,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
+from torch import Tensor
 
 from conceptlight.encoders.base import ImageEncoder, Tokens
 from conceptlight.errors import InputError
@@ -28,14 +30,19 @@ _ABANDONED_AFTER_SECONDS = 3600
 
 
 class FeatureCache:
-    """`dtype` is that of the embeddings. The two priors are small, and stay fp32 so that no patch rounds to no mass."""
+    """
+    Args:
+        dtype: That of the embeddings. The two priors are small, and stay fp32 so that no patch rounds to no mass.
+        n_code_values: Of an image. With any, only the shards that hold codes are served.
+    """
 
-    def __init__(self, root: Path, encoder: ImageEncoder, dtype: torch.dtype) -> None:
+    def __init__(self, root: Path, encoder: ImageEncoder, dtype: torch.dtype, n_code_values: int = 0) -> None:
         precision = str(dtype).removeprefix("torch.")
         self.folder = root / f"v{FORMAT_VERSION}-{encoder.fingerprint()[:32]}-{precision}"
         self.dtype = dtype
+        self.has_codes = n_code_values > 0
         n_patches = encoder.blueprint.grid[0] * encoder.blueprint.grid[1]
-        self.bytes_per_image = (n_patches + 1) * encoder.width * dtype.itemsize + 2 * n_patches * 4
+        self.bytes_per_image = (n_patches + 1) * encoder.width * dtype.itemsize + 2 * n_patches * 4 + 2 * n_code_values
         self.images_per_shard = max(1, min(_SHARD_IMAGES, _SHARD_BYTES // self.bytes_per_image))
         self._places: dict[bytes, tuple[Path, int]] = {}
         self._shards: dict[Path, Any] = {}
@@ -56,7 +63,8 @@ class FeatureCache:
             except FileNotFoundError:  # Another rank found it damaged.
                 continue
             else:
-                self._places |= {key.tobytes(): (path, row) for row, key in enumerate(keys)}
+                if not self.has_codes or "codes" in self._shard(path).keys():  # noqa: SIM118
+                    self._places |= {key.tobytes(): (path, row) for row, key in enumerate(keys)}
 
     def __contains__(self, key: bytes) -> bool:
         return key in self._places
@@ -66,13 +74,18 @@ class FeatureCache:
         path, row = self._places[key]
         return Tokens(*(self._shard(path).get_tensor(field)[row] for field in Tokens._fields))
 
-    def add(self, keys: Sequence[bytes], tokens: Tokens) -> None:
+    def codes(self, key: bytes) -> Tensor:
+        path, row = self._places[key]
+        return self._shard(path).get_tensor("codes")[row]
+
+    def add(self, keys: Sequence[bytes], tokens: Tokens, codes: Tensor | None = None) -> None:
         """Write one shard. It is served after the next `refresh`."""
         stored = tokens._replace(cls=tokens.cls.to(self.dtype), patches=tokens.patches.to(self.dtype))
         if not all(field.isfinite().all() for field in stored):
             raise InputError("The encoder's tokens are not finite in the cache's precision. Pass --encode.cache false.")
         key_rows = torch.tensor([list(key) for key in keys], dtype=torch.uint8)
-        write_tensors(self.folder / f"{secrets.token_hex(8)}.safetensors", {"keys": key_rows, **stored._asdict()})
+        tensors = {"keys": key_rows, **stored._asdict()} | ({} if codes is None else {"codes": codes})
+        write_tensors(self.folder / f"{secrets.token_hex(8)}.safetensors", tensors)
 
     def _shard(self, path: Path) -> Any:
         if path not in self._shards:

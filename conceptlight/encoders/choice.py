@@ -59,9 +59,20 @@ class TextEncoderSettings:
     options: dict[str, Any] = field(default_factory=dict)
 
 
-def image_encoder(settings: ImageEncoderSettings, size: tuple[int, int]) -> ImageEncoder:
+def names_an_encoder(name: str) -> bool:
+    """Whether it is a vision transformer's name, as far as the name alone tells."""
+    if timm.is_model(short := name.removeprefix("timm/")):
+        return timm.models.is_model_in_modules(short, ["vision_transformer", "deit"])
+    try:
+        return bool(_library_of(short))
+    except ValueError:
+        return False
+
+
+def image_encoder(settings: ImageEncoderSettings, size: tuple[int, int], key: str = "image_encoder") -> ImageEncoder:
+    """`key` is where the settings stand in the config."""
     name = settings.name.removeprefix("timm/")
-    with _building("image_encoder", name):
+    with _building(key, name):
         kind = resolve_name(_IMAGE_ENCODERS["timm" if timm.is_model(name) else _library_of(name)])
         return kind.named(name, settings.pretrained, settings.options, size)
 

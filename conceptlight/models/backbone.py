@@ -11,6 +11,7 @@ import timm
 import torch
 from torch import Tensor, nn
 
+from conceptlight.encoders.choice import names_an_encoder
 from conceptlight.errors import InputError, did_you_mean, first_line
 from conceptlight.models import strides
 from conceptlight.models.own_network import create_own_network, tried_out
@@ -27,11 +28,12 @@ class BackboneSettings:
     """The network that makes the feature maps.
 
     Args:
-        name: A timm model that ends in a feature map, with the tag of its weights.
+        name: A timm model that ends in a feature map, with the tag of its weights, which is fine-tuned. Or a vision
+            transformer, such as facebook/dinov2-small, which stays frozen under an adapter.
         pretrained: Start from the tag's weights on the Hugging Face hub, instead of random ones.
         unstrided_stages: How many of the last stages get stride 1. Each doubles the side of the maps. By default 1 for
             ResNets and 0 for other networks.
-        options: Further arguments of timm.create_model.
+        options: Further arguments of timm.create_model, or for the library that builds the vision transformer.
         weights: A safetensors or torch file to start from, in place of the hub's or random weights.
         class_path: A torch.nn.Module of your own, as my_file.MyNet, from normalised pixels to maps [B, F, H, W]. It
             takes the place of name, pretrained, unstrided_stages and options.
@@ -63,15 +65,33 @@ class BackboneSettings:
         for option in ("aux_logits", "features_only", "num_classes"):
             if self.options.get(option):
                 raise InputError(f"backbone.options.{option} has no use: only the last feature map is read. Remove it.")
-        if not timm.is_model(self.name):
+        if self.is_frozen:
+            self._check_frozen()
+        elif not timm.is_model(self.name):
             hint = did_you_mean(self.name, timm.list_models()) or " Try resnet18.a1_in1k."
             if longer := timm.list_models(f"{self.name}_*"):
                 hint = f" Did you mean {longer[0]!r}?"
             raise InputError(f"backbone.name: timm has no model {self.name!r}.{hint}")
 
+    def _check_frozen(self) -> None:
+        if self.unstrided_stages:
+            raise InputError(
+                f"backbone.unstrided_stages has no effect on the vision transformer {self.name!r}. Set it to null. "
+                "For finer maps, raise data.image_size."
+            )
+        if self.weights:
+            raise InputError(
+                f"backbone.weights is for networks that are fine-tuned, and {self.name!r} stays frozen. Set it to "
+                "null, and give the folder of a Hugging Face model as backbone.name."
+            )
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.class_path is None and names_an_encoder(self.name)
+
     @property
     def n_unstrided(self) -> int:
-        if self.class_path is not None:
+        if self.class_path is not None or self.is_frozen:
             return 0
         if self.unstrided_stages is None:
             return int(timm.models.is_model_in_modules(self.name, ["resnet"]))
@@ -121,12 +141,11 @@ class Backbone(nn.Module):
         elif settings.weights:
             load_weights(self.network, settings.weights)
 
-    def forward(self, images: Tensor) -> Tensor:
-        """uint8 images [B, 3, height, width] to maps [B, n_features, H, W]."""
-        if self.settings.class_path:
-            return self.network(self._pixels(images))
-        maps = self._timms_features(images)
-        return maps.permute(0, 3, 1, 2) if self.is_nhwc else maps
+    def forward(self, images: Tensor, channels: Tensor | None = None) -> Tensor:
+        """uint8 images [B, 3, height, width] to maps [B, n_features or those `channels`, H, W]."""
+        maps = self.network(self._pixels(images)) if self.settings.class_path else self._timms_features(images)
+        maps = maps.permute(0, 3, 1, 2) if self.is_nhwc else maps
+        return maps if channels is None else maps.index_select(1, channels)
 
     def norm_after_pooling(self) -> nn.Module:
         """A copy of the layer norm that heads such as ConvNeXt's apply to the means [B, F], or else the identity."""
@@ -170,7 +189,7 @@ class Backbone(nn.Module):
         if not isinstance(output, Tensor) or output.ndim != 4:
             raise InputError(
                 f"backbone.name: {name!r} does not end in a feature map, which a QPM needs. "
-                "Try resnet18.a1_in1k, convnext_tiny or swin_tiny_patch4_window7_224."
+                "Try resnet18.a1_in1k, convnext_tiny, swin_tiny_patch4_window7_224 or facebook/dinov2-small."
             )
         return output
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from conceptlight.encoders.base import Tokens
+from conceptlight.models.adapter import AdaptedEncoder, Adapter
 from conceptlight.models.backbone import Backbone
 
 
@@ -20,20 +22,24 @@ class Output(NamedTuple):
 class LinearModel(nn.Module):
     """A classifier of features [B, F] that were computed before. They have no place, so each map is one value."""
 
-    def __init__(self, n_features: int, n_classes: int) -> None:
+    def __init__(self, n_features: int, n_classes: int, temperature: float = 1.0) -> None:
         super().__init__()
         self.linear = nn.Linear(n_features, n_classes)
+        self.temperature = temperature
 
     def forward(self, features: Tensor) -> Output:
         with torch.autocast(features.device.type, enabled=False):
-            return Output(self.linear(features), features, features[:, :, None])
+            return Output(self.linear(features) / self.temperature, features, features[:, :, None])
 
 
 class DenseModel(nn.Module):
     """The black box: every class weighs every feature."""
 
-    def __init__(self, backbone: Backbone, n_classes: int, dropout: float = 0.0) -> None:
+    def __init__(
+        self, backbone: Backbone | Adapter, n_classes: int, dropout: float = 0.0, temperature: float = 1.0
+    ) -> None:
         super().__init__()
+        self.temperature = temperature
         self.backbone = backbone
         self.norm = backbone.norm_after_pooling()
         self.dropout = nn.Dropout(dropout)
@@ -44,10 +50,10 @@ class DenseModel(nn.Module):
         """[C, F]"""
         return self.linear.weight * self.norm.weight if isinstance(self.norm, nn.LayerNorm) else self.linear.weight
 
-    def forward(self, images: Tensor) -> Output:
+    def forward(self, images: Tensor | Tokens) -> Output:
         maps = self.backbone(images)
         features = self.dropout(self.norm(maps.mean(dim=(2, 3))))
-        return Output(self.linear(features), features, maps)
+        return Output(self.linear(features) / self.temperature, features, maps)
 
 
 class QPM(nn.Module):
@@ -57,7 +63,7 @@ class QPM(nn.Module):
         selected: [K] channels of the backbone that are kept.
         assignment: bool [C, K].
         feature_mean: [K], from the dense model on the training images.
-        feature_std: [K], likewise.
+        feature_std: [K], likewise, times the temperature.
     """
 
     selected: Tensor
@@ -67,7 +73,7 @@ class QPM(nn.Module):
 
     def __init__(
         self,
-        backbone: Backbone,
+        backbone: Backbone | Adapter | AdaptedEncoder,
         selected: Tensor,
         assignment: Tensor,
         feature_mean: Tensor,
@@ -87,11 +93,11 @@ class QPM(nn.Module):
         """[C, K]"""
         return self.assignment.float()
 
-    def forward(self, images: Tensor) -> Output:
-        maps = self.backbone(images).index_select(1, self.selected).float()
+    def forward(self, images: Tensor | Tokens) -> Output:
+        maps = self.backbone(images, self.selected).float()
         features = (self.dropout(maps.mean(dim=(2, 3))) - self.feature_mean) / self.feature_std
         # Classes differ by one term of the sum, which half precision would round coarsely.
-        with torch.autocast(images.device.type, enabled=False):
+        with torch.autocast(maps.device.type, enabled=False):
             return Output(features @ self.class_weights.T, features, maps)
 
 

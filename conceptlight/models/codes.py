@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from conceptlight.errors import InputError
-from conceptlight.models.backbone import Backbone, in_eval_mode
+from conceptlight.models.backbone import BackboneSettings, in_eval_mode
 
 
 def _functions(names: str) -> set[Any]:
@@ -33,6 +33,8 @@ _MADE_OF_OTHER_FUNCTIONS = (
     *(activations_me.SwishMe, activations_me.MishMe, activations_me.HardSwishMe, activations_me.HardMishMe),
 )
 _GATE_MADE_OF_RELU6 = activations.HardSigmoid
+# Those of transformers and open_clip, which take seconds to import.
+_NAMED_LIKEWISE = ("QuickGELU", "QuickGELUActivation", "NewGELUActivation", "FastGELUActivation")
 
 
 @contextmanager
@@ -52,33 +54,34 @@ def recording_codes(network: nn.Module, *, values: bool = False) -> Iterator[lis
         yield recorder.blocks
 
 
-def check_codes(backbone: Backbone) -> int:
-    """The code values of an image. A network without any is refused, which would otherwise show only after training."""
-    images = torch.randint(256, (2, 3, *backbone.image_size), generator=torch.Generator().manual_seed(0))
+def check_codes(network: nn.Module, image_size: Sequence[int], settings: BackboneSettings) -> list[int]:
+    """The width of each block. A network without any is refused, which would otherwise show only after training."""
+    images = torch.randint(256, (2, 3, *image_size), generator=torch.Generator().manual_seed(0))
     images[0] = 0
-    with in_eval_mode(backbone), torch.no_grad(), recording_codes(backbone) as blocks:
-        backbone(images[1:])
+    with in_eval_mode(network), torch.no_grad(), recording_codes(network) as blocks:
+        network(images[1:])
         n_blocks = len(blocks)
-        backbone(images)
+        network(images)
     alone, in_batch = blocks[:n_blocks], [block[1:] for block in blocks[n_blocks:]]
     if (
         not alone
         or [block.shape for block in alone] != [block.shape for block in in_batch]
         or (torch.cat(alone, 1) - torch.cat(in_batch, 1)).abs().mean() > 0.01  # Rounding flips a few signs.
     ):
-        key = "backbone.class_path" if backbone.settings.class_path else "backbone.name"
+        key = "backbone.class_path" if settings.class_path else "backbone.name"
         raise InputError(
-            f"{key}: the activations of {backbone.settings.name!r} give no codes for each image, which "
+            f"{key}: the activations of {settings.name!r} give no codes for each image, which "
             "splitting needs. Choose a network with ReLU, GELU, SiLU or their like."
         )
-    return sum(block.shape[1] for block in alone)
+    return [block.shape[1] for block in alone]
 
 
 def _is_composite(module: nn.Module) -> bool:
     """Whether the module as a whole is one activation or gate, whatever it calls."""
     if isinstance(module, FilterResponseNormTlu2d) or type(module).__module__ == evo_norm.__name__:
         return bool(module.apply_act)
-    return isinstance(module, (*_MADE_OF_OTHER_FUNCTIONS, _GATE_MADE_OF_RELU6))
+    is_timms = isinstance(module, (*_MADE_OF_OTHER_FUNCTIONS, _GATE_MADE_OF_RELU6))
+    return is_timms or type(module).__name__ in _NAMED_LIKEWISE
 
 
 class _Channels(NamedTuple):

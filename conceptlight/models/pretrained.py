@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from conceptlight.errors import InputError
-from conceptlight.models.backbone import create_network
+from conceptlight.models.backbone import Backbone, create_network
 from conceptlight.models.classifiers import DenseModel
 from conceptlight.models.weights import load_weights
 
@@ -18,6 +18,7 @@ def adopt_classifier(model: DenseModel, rows: Sequence[int], n_listed: int) -> N
     Args:
         n_listed: How many classes the whole dataset has, and so the classifier must have.
     """
+    assert isinstance(model.backbone, Backbone)
     backbone, settings = model.backbone, model.backbone.settings
     if settings.class_path:
         raise _not_linear(settings.name)

@@ -11,7 +11,10 @@ from torch import Tensor, nn
 
 from conceptlight import concept_names
 from conceptlight.concepts import ConceptSplit
+from conceptlight.encoders.base import Blueprint
+from conceptlight.encoders.choice import untrained_image_encoder
 from conceptlight.model_folder import Concept, StoredModel, Term
+from conceptlight.models.adapter import AdaptedEncoder, Adapter, AdapterSettings
 from conceptlight.models.backbone import TIMMS_KEYS, Backbone, BackboneSettings
 from conceptlight.models.classifiers import QPM
 
@@ -30,10 +33,8 @@ class StoredQPM(StoredModel):
         return self.qpm
 
     def description(self) -> dict[str, Any]:
-        concepts, backbone = self.concepts, asdict(self.qpm.backbone.settings.untrained())
-        keys = ("class_path", "init_args") if backbone["class_path"] else TIMMS_KEYS
-        return {
-            "backbone": {key: backbone[key] for key in keys},
+        concepts = self.concepts
+        return _describe_backbone(self.qpm.backbone) | {
             "concepts": concepts.listed(),
             "inactive_value": concepts.inactive_value.tolist(),
             "left_whole": concepts.left_whole,
@@ -41,12 +42,11 @@ class StoredQPM(StoredModel):
 
     @classmethod
     def foreign_class(cls, description: dict[str, Any]) -> str | None:
-        return description["backbone"].get("class_path")
+        return description.get("backbone", {}).get("class_path")
 
     @classmethod
     def rebuild(cls, description: dict[str, Any], weights: dict[str, Tensor]) -> dict[str, Any]:
-        image_size = description["preprocessing"]["height"], description["preprocessing"]["width"]
-        backbone = Backbone(BackboneSettings(**description["backbone"]).untrained(), image_size)
+        backbone = _rebuild_backbone(description)
         qpm = QPM(backbone, weights["selected"], weights["assignment"], weights["feature_mean"], weights["feature_std"])
         labels = np.arange(len(description["class_names"]))
         concepts = ConceptSplit(
@@ -112,3 +112,21 @@ class StoredQPM(StoredModel):
     @cached_property
     def _names(self) -> list[str]:
         return concept_names.shown(self.concepts, self.users_names, "concept" if self.is_split else "feature")
+
+
+def _describe_backbone(backbone: nn.Module) -> dict[str, Any]:
+    if isinstance(backbone, AdaptedEncoder):
+        return {"encoder": asdict(backbone.encoder.blueprint), "adapter": asdict(backbone.adapter.settings)}
+    assert isinstance(backbone, Backbone)
+    settings = asdict(backbone.settings.untrained())
+    keys = ("class_path", "init_args") if settings["class_path"] else TIMMS_KEYS
+    return {"backbone": {key: settings[key] for key in keys}}
+
+
+def _rebuild_backbone(description: dict[str, Any]) -> Backbone | AdaptedEncoder:
+    if "adapter" in description:
+        encoder = untrained_image_encoder(Blueprint(**description["encoder"]))
+        adapter = Adapter(AdapterSettings(**description["adapter"]), encoder.width, encoder.blueprint.grid)
+        return AdaptedEncoder(encoder, adapter)
+    image_size = description["preprocessing"]["height"], description["preprocessing"]["width"]
+    return Backbone(BackboneSettings(**description["backbone"]).untrained(), image_size)

@@ -16,7 +16,7 @@ from conceptlight.report.style import BLUE, GREEN, GREY, INK, ORANGE, PALETTE, P
 
 _LINES = {
     "dense": (GREY, ":"),
-    "probe": (GREY, ":"),
+    "probe": (INK, (0, (1, 3))),
     "qpm": (ORANGE, "--"),
     "ward1": (GREEN, "-."),
     "ward2": (PINK, (0, (5, 1, 1, 1, 1, 1))),

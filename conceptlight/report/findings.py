@@ -86,7 +86,7 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class QPMFindings(Findings):
-    """Its models are dense, qpm, ward1, ward2, monoqpm and any other splitters.
+    """Its models are dense, qpm, ward1, ward2, monoqpm and any other splitters, and on a frozen encoder probe.
 
     Attributes:
         split: MonoQPM's, with its `details`.

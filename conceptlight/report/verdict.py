@@ -55,7 +55,7 @@ def _accuracy(findings: Findings) -> Iterator[Statement]:
     if accuracy - balanced > _LARGE_LOSS:
         detail += f" Rare classes do worse: the mean over classes is {balanced:.1%}."
         is_poor = True
-    rival, described = ("probe", "A linear probe") if model == "dotcbm" else ("dense", "The dense model")
+    rival, described = ("probe", "A linear probe") if "probe" in findings.models else ("dense", "The dense model")
     if (other := findings.metrics.get(f"{rival}/accuracy")) is not None:
         detail += f" {described}, which cannot be read, gets {other:.1%}."
         if other - accuracy > _LARGE_LOSS:
@@ -114,7 +114,7 @@ def _rivals(findings: QPMFindings) -> Iterator[Statement]:
     """Other splitters and the temperature control, where they beat MonoQPM."""
     sentences = []
     for score in _SCORES:
-        others = [model for model in findings.models if model not in ("dense", "qpm", "monoqpm")]
+        others = [model for model in findings.models if model not in ("probe", "dense", "qpm", "monoqpm")]
         pairs = {model_title(model): _fuzziness(findings, score, "monoqpm", model) for model in others}
         own = _fuzziness(findings, score, "monoqpm", "qpm")
         if own and score in findings.temperatures:
