@@ -1,6 +1,6 @@
-"""`folder_qpm.yaml` on a few uneven classes of CUB: does the QPM keep its dense model's balanced accuracy?
+"""A recipe for folders on a few uneven classes of CUB: does the QPM keep its dense model's balanced accuracy?
 
-python -m benchmarks.few_classes CUB OUT [--classes 2 6 12] [--seeds 0 1 2] [--first 0] [OPTIONS OF fit]
+python -m benchmarks.few_classes CUB OUT [--config FILE] [--classes 2 6 12] [--seeds 0 1 2] [--first 0] [OPTIONS OF fit]
 """
 
 import argparse
@@ -35,7 +35,7 @@ def metrics_of(images: Path, run_dir: Path, seed: int, options: list[str]) -> di
     quiet = ["--wandb.mode=disabled", "--split.every_n_epochs=0", "--conformal.every_n_epochs=0"]
     own = [f"--data.root={images}", f"--run_dir={run_dir}", f"--seed_everything={seed}"]
     with redirect_stdout(sys.stderr):
-        if status := conceptlight_cli.main(["fit", "--config=folder_qpm.yaml", *quiet, *own, *options]):
+        if status := conceptlight_cli.main(["fit", *quiet, *own, *options]):
             sys.exit(status)
     return json.loads((run_dir / "metrics.json").read_text())
 
@@ -44,10 +44,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__, allow_abbrev=False)
     parser.add_argument("cub", type=Path, help="in the official layout, with images cropped to the bird")
     parser.add_argument("out", type=Path, help="where links to the images, and the runs, go")
+    parser.add_argument("--config", default="folder_qpm.yaml")
     parser.add_argument("--classes", type=int, nargs="+", default=[2, 6, 12])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--first", type=int, default=0, help="how many classes to pass over")
     arguments, options = parser.parse_known_args()
+    options.insert(0, f"--config={arguments.config}")
     print("| Classes | Dense | QPM | QPM less dense, by seed |\n|---|---|---|---|")
     for n_classes in arguments.classes:
         folder = arguments.out / f"{arguments.first}+{n_classes}"

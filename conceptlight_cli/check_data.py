@@ -11,6 +11,7 @@ from typing import Any
 from jsonargparse import ArgumentParser
 from lightning import seed_everything
 
+from conceptlight.encoders.choice import EncoderUnavailableError
 from conceptlight.errors import InputError
 from conceptlight_cli import console
 from conceptlight_cli.config import Config
@@ -44,6 +45,8 @@ def run(args: Sequence[str], signals: Signals) -> int:
             if not any(problem.fatal for problem in found):
                 data.use(catalog)
                 config.pipeline(settings).check()
+        except EncoderUnavailableError as error:  # The data may well be checked where fit will not run.
+            found.append(Problem("encoder_unavailable", False, str(error)))
         except InputError as error:
             found.append(Problem("bad_input", True, str(error)))
     found.sort(key=lambda problem: not problem.fatal)

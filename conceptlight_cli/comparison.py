@@ -10,7 +10,14 @@ from typing import Any, Self, TypeVar
 
 from conceptlight.errors import some_of
 from conceptlight_cli.finished_runs import MODEL_NAMES, FinishedRun, Metrics
-from conceptlight_cli.run_state import DATASET, FINGERPRINTS, SEEDED_FINGERPRINTS, canonical, settings_across_seeds
+from conceptlight_cli.run_state import (
+    DATASET,
+    FINGERPRINTS,
+    SEEDED_FINGERPRINTS,
+    canonical,
+    settings_across_seeds,
+    value_in,
+)
 
 _BASELINES = {"qpm": "qpm", "dotcbm": "probe"}
 _DIGEST_LENGTH = 8
@@ -140,7 +147,7 @@ def labels(all_settings: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
         telling[i] |= keys
         telling[j] |= keys
     return [
-        {key: _as_text(key, settings.get(key)) for key in sorted(keys)}
+        {key: _as_text(key, value_in(settings, key)) for key in sorted(keys)}
         for settings, keys in zip(all_settings, telling, strict=True)
     ]
 

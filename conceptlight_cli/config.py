@@ -16,6 +16,7 @@ from lightning.pytorch.cli import LightningArgumentParser
 from callbacks.conformal import ConformalSettings
 from callbacks.wandb_logging import WandbSettings
 from conceptlight import __version__
+from conceptlight.encoders.choice import names_an_encoder
 from conceptlight.errors import InputError
 from conceptlight.models.backbone import BackboneSettings
 from conceptlight_cli.config_errors import refuse_what_slips_through, retell
@@ -103,6 +104,8 @@ class Config:
         for key, value in self._values.items():
             if isinstance(value, Path) and key != "run_dir":
                 absolute[key] = value.expanduser().absolute()
+        if (name := absolute.get("backbone.name")) and Path(name).is_dir() and names_an_encoder(name):
+            absolute["backbone.name"] = str(Path(name).absolute())
         values = yaml.safe_load(self._parser.dump(absolute, skip_unset=False))
         values.pop("code", None)
         if digests := source_digests(values):
@@ -169,12 +172,15 @@ def _not_ours(file: Path, class_path: str) -> InputError:
 
 
 def _groups_of_other_methods(method: str) -> dict[str, str]:
-    remedies: dict[str, str] = {}
-    for other in _METHODS.keys() - {method}:
-        _METHODS[other].add_arguments(parser := ArgumentParser())
-        remedy = f"It belongs to method {other}, and this config's method is {method}. Start from folder_{other}.yaml."
-        remedies |= dict.fromkeys(vars(parser.get_defaults()), remedy)
-    return remedies
+    def groups(name: str) -> set[str]:
+        _METHODS[name].add_arguments(parser := ArgumentParser())
+        return set(vars(parser.get_defaults()))
+
+    return {
+        group: f"It belongs to method {other}, and this config's method is {method}. Start from folder_{other}.yaml."
+        for other in _METHODS.keys() - {method}
+        for group in groups(other) - groups(method)
+    }
 
 
 def _make_parser(method: str, command: str, description: str) -> LightningArgumentParser:

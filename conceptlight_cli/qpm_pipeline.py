@@ -111,6 +111,7 @@ class QPMPipeline(Pipeline):
                     f"split.others: the name {name} is taken. Give that splitter another, or try it with "
                     "`conceptlight split`, which numbers them."
                 )
+        self._n_code_values = sum(self.kind.code_widths)  # Last, since it may download an encoder.
 
     def fingerprints(self) -> dict[str, Any]:
         return super().fingerprints() | self.kind.fingerprints()
@@ -135,7 +136,7 @@ class QPMPipeline(Pipeline):
 
     def check_disk(self, run: RunFolder, n_ranks: int) -> None:
         if "finetune" not in run.state.stages:
-            needed = len(self.data.catalog.of("train")) * sum(self.kind.code_widths) * BYTES_PER_CODE_VALUE
+            needed = len(self.data.catalog.of("train")) * self._n_code_values * BYTES_PER_CODE_VALUE
             needed += needed // n_ranks if n_ranks > 1 else 0  # While a rank's rows are appended to the others'.
             earlier = Study(run.path / "study").codes
             needed -= earlier.stat().st_size if earlier.exists() else 0
@@ -149,7 +150,7 @@ class QPMPipeline(Pipeline):
 
     def fetch_weights(self) -> None:
         self._fetch_encoders()
-        if self.dense.from_run is None:
+        if self.dense.from_run is None or self.backbone.is_frozen:
             self.kind.new()
 
     def summary(self, metrics: Mapping[str, float]) -> str:

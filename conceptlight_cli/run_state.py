@@ -90,6 +90,11 @@ def settings_across_seeds(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings_that_matter(settings, {}).items() if key not in _OF_ONE_REPEAT}
 
 
+def value_in(settings: Mapping[str, Any], key: str) -> Any:
+    """Also of a key that `settings_that_matter` left out for its neutral value."""
+    return settings.get(key, _NEUTRAL.get(key))
+
+
 def canonical(settings: Mapping[str, Any]) -> str:
     """Unset keys are left out, so that a release which adds one does not lose sight of the runs before it."""
     return json.dumps({key: value for key, value in settings.items() if value is not None}, sort_keys=True)
@@ -98,5 +103,6 @@ def canonical(settings: Mapping[str, Any]) -> str:
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
     """In words, or nothing. A changed setting is named in place of the fingerprints that change with it."""
     changed = [key for key in sorted({*before, *now}) if before.get(key) != now.get(key)]
-    settings = [f"{key} was {before.get(key)} and is {now.get(key)}" for key in changed if key not in FINGERPRINTS]
+    named = [key for key in changed if key not in FINGERPRINTS]
+    settings = [f"{key} was {value_in(before, key)} and is {value_in(now, key)}" for key in named]
     return some_of(settings, 10) if settings else next((FINGERPRINTS[key] for key in changed), "")

@@ -27,12 +27,12 @@ dense:
   label_smoothing: 0.1
   temperature: 0.4
 assign:
-  # null follows the number of classes: 2 of 5 features for two, 5 of 30 for 6 to 36, and 5 of 50 from 97 on.
+  # null follows the number of classes: 2 of 8 features for two, 5 of 30 for 6 to 36, and 5 of 50 from 97 on.
   n_features: null
   n_per_class: null
   growth: 5.0
 finetune:
-  epochs: 48
+  epochs: 80
   min_steps: 16
   lr: 0.01
   weight_decay: 0.3
@@ -42,6 +42,6 @@ finetune:
   label_smoothing: 0.02
   temperature: 0.4
 split:
-  every_n_epochs: 16
+  every_n_epochs: 20
 conformal:
-  every_n_epochs: 16
+  every_n_epochs: 20

@@ -60,7 +60,7 @@ class AwA2DataModule(ImageDataModule):
             attributes=_read_matrix(folder / "predicate-matrix-binary.txt", len(classes), len(attributes)),
             attribute_names=[_SPELT_OUT.get(name, name) for name in attributes],
         )
-        return splits.move_within_classes(catalog, "train", "held_out", splits.share_of(self.held_out_share), seed)
+        return splits.hold_out(catalog, self.held_out_share, seed)
 
 
 def _numbered(path: Path) -> list[str]:

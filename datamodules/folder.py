@@ -91,8 +91,7 @@ class ImageFolderDataModule(ImageDataModule):
                 "%s has no split column, so the folders that its paths name are not kept apart. Add one.", labels
             )
         log.info("There is no test split, so %.0f%% of each class is held out, by seed.", 100 * self.held_out_share)
-        catalog = replace(catalog, has_own_splits=False)
-        return splits.move_within_classes(catalog, "train", "held_out", splits.share_of(self.held_out_share), seed)
+        return splits.hold_out(catalog, self.held_out_share, seed)
 
     def _grouped_by_path(self, catalog: Catalog, root: Path, table: Table | None) -> Catalog:
         key = f"{self._key}.group {self.group!r}"

@@ -72,7 +72,7 @@ class ListedDataModule(ImageDataModule):
         if catalog.of("held_out"):
             return catalog
         log.info("There is no test split, so %.0f%% of each class is held out, by seed.", 100 * self.held_out_share)
-        return splits.move_within_classes(catalog, "train", "held_out", splits.share_of(self.held_out_share), seed)
+        return splits.hold_out(catalog, self.held_out_share, seed)
 
     @property
     def _lister(self) -> str:

@@ -97,7 +97,7 @@ class PartImageNetDataModule(ImageDataModule):
         )
         if is_seg:
             return catalog
-        return splits.move_within_classes(catalog, "train", "held_out", splits.share_of(self.held_out_share), seed)
+        return splits.hold_out(catalog, self.held_out_share, seed)
 
 
 class _Outline(NamedTuple):

@@ -88,7 +88,7 @@ class PascalPartDataModule(ImageDataModule):
         if not official:
             # Crops of one image overlap, so its first animal decides for all.
             firsts = Catalog(list(_PARTS_OF), [animals[0] for animals in images])
-            firsts = splits.move_within_classes(firsts, "train", "held_out", splits.share_of(self.held_out_share), seed)
+            firsts = splits.hold_out(firsts, self.held_out_share, seed)
             images = [
                 [animal._replace(split=first.split) for animal in animals]
                 for animals, first in zip(images, firsts.samples, strict=True)
@@ -100,6 +100,7 @@ class PascalPartDataModule(ImageDataModule):
             attributes=attributes,
             attribute_names=attribute_names,
             parts={part: _OTHER_NAMES.get(part, ()) for parts in _PARTS_OF.values() for part in parts},
+            has_own_splits=bool(official),
         )
 
 

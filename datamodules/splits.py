@@ -40,6 +40,11 @@ def move_within_classes(
     return _moved(catalog, chosen, target)
 
 
+def hold_out(catalog: Catalog, share: float, seed: int) -> Catalog:
+    """For data with no test split of its own: that share of each class."""
+    return move_within_classes(replace(catalog, has_own_splits=False), "train", "held_out", share_of(share), seed)
+
+
 def move(catalog: Catalog, source: Split, target: Split, how_many: Callable[[int], int], seed: int) -> Catalog:
     """Of the n images in `source`, move `how_many(n)` random ones to `target`, whatever their class.
 

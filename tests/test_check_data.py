@@ -16,7 +16,7 @@ from tests.test_own_data import png_header
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
-FOLDER = ["--config=folder_qpm.yaml", "--data.root=images"]
+FOLDER = ["--config=folder_resnet_qpm.yaml", "--data.root=images"]
 BRIEF = [*FOLDER, *TINY, "--trainer.max_epochs=1", "--wandb.mode=disabled"]
 ROOT = Path("images")
 

@@ -102,7 +102,7 @@ def test_a_folder_that_is_no_run_is_not_overwritten(capsys):
 
 def test_a_run_is_not_put_inside_the_data_unasked(capsys, tmp_path):
     write_class_folders(tmp_path, "ab", 4)
-    assert fit("--config=folder_qpm.yaml", "--data.root=.") == 2
+    assert fit("--config=folder_resnet_qpm.yaml", "--data.root=.") == 2
     assert "runs/ would lie inside data.root" in capsys.readouterr().err
     assert not Path("runs").exists()
 

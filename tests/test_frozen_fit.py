@@ -29,6 +29,7 @@ from tests.helpers import (
     write_class_folders,
 )
 from tests.jobs import Job, needs_linux
+from tests.tiny_encoders import write_hugging_face_vit
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
@@ -100,6 +101,8 @@ def test_a_dense_model_is_lent_only_to_the_same_adapter(run, capsys):
     arguments = [*options(run.parent), QUIET, f"--dense.from_run={run}"]
     assert fit(*arguments, "--adapter.whitening=1") == 2
     assert "adapter.whitening was 0.75" in capsys.readouterr().err
+    assert fit(*arguments, "--dense.feature_sparsity=1") == 2
+    assert "dense.feature_sparsity was 0 and is 1.0" in capsys.readouterr().err
     assert fit(*arguments, "--run_dir=borrower") == 0
     assert read_metrics(Path("borrower")) == read_metrics(run)
 
@@ -120,6 +123,7 @@ def test_a_resumed_run_is_an_undisturbed_one_although_the_cache_has_gone(optimiz
 def test_two_processes_share_the_encoding_and_find_the_concepts_that_one_does():
     # With no hidden layer there is no batch norm, whose statistics CPU ranks do not share.
     arguments = [*SMALL_FROZEN_DEMO, QUIET, "--adapter.hidden=[]", "--finetune.lr=0", "--trainer.max_epochs=1"]
+    arguments += ["--dense.optimizer=schedule_free"]
     Job(*arguments, "--run_dir=2", "--encode.cache_dir=shared", ranks=2).succeed()
     keys = torch.cat([load_file(path)["keys"] for path in Path("shared").rglob("*.safetensors")])
     assert len(keys) == len(keys.unique(dim=0)) == 2 * 77 + 49
@@ -138,6 +142,7 @@ def test_two_processes_share_the_encoding_and_find_the_concepts_that_one_does():
         ("--backbone.weights=some.pth", "backbone.weights is for networks that are fine-tuned"),
         ("--dense.epochs=0", "has no pretrained classifier"),
         ("--adapter.width=5", "assign.n_features"),
+        ("--probe.epoch=3", "Did you mean 'epochs'"),
         ("--finetune.temperature=0", "finetune.temperature must be"),
         ("--finetune.map_sparsity=-1", "finetune.map_sparsity must be at least 0"),
     ],
@@ -154,3 +159,23 @@ def test_settings_without_effect_draw_a_warning(run, capsys):
     assert "only flip acts on cached tokens" in capsys.readouterr().err
     assert main(["check-data", "--config=folder_qpm.yaml", *TINY, f"--data.root={run.parent}/images"]) == 0
     assert "start from folder_resnet_qpm.yaml" in capsys.readouterr().err
+
+
+def test_check_data_stops_at_the_image_size_and_not_at_an_encoder_that_is_out_of_reach(run, capsys, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    for option, status, kind in [
+        ("data.image_size=30", 1, "bad_input"),
+        ("backbone.name=a/b", 0, "encoder_unavailable"),
+    ]:
+        assert main(["check-data", *options(run.parent), f"--{option}", "--json"]) == status
+        assert kind in [problem["kind"] for problem in json.loads(capsys.readouterr().out)["problems"]]
+
+
+def test_a_run_on_a_folder_of_weights_is_tested_from_elsewhere_and_without_them(run, monkeypatch):
+    write_hugging_face_vit(Path("my_encoder"), "dinov2")
+    own = ["--backbone.name=my_encoder", "--data.image_size=16", f"--data.root={run.parent}/images"]
+    brief = ["--trainer.max_steps=2", "--assign.restarts=1", "--report.draw=false", QUIET]
+    assert fit("--config=folder_qpm.yaml", *own, *brief, "--run_dir=own") == 0
+    shutil.rmtree("my_encoder")
+    monkeypatch.chdir("own")
+    assert main(["test", "--run_dir=."]) == 0

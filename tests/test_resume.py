@@ -17,6 +17,7 @@ from lightning import Callback
 from tests.helpers import (
     SMALL_DEMO,
     SMALL_DOTCBM_DEMO,
+    SMALL_FROZEN_DEMO,
     assert_model_folder_reproduces_metrics,
     read_metrics,
     small_demo_data,
@@ -27,6 +28,7 @@ pytestmark = [needs_linux, pytest.mark.usefixtures("in_an_empty_folder")]
 
 QPM = (*SMALL_DEMO, "--wandb.mode=disabled", "--dense.epochs=3", "--data.validation_share=0.2")
 DOTCBM = (*SMALL_DOTCBM_DEMO, "--wandb.mode=disabled", "--bottleneck.dropout=0.1", "--keypoints.images=5")
+FROZEN = (*SMALL_FROZEN_DEMO, "--wandb.mode=disabled", "--finetune.optimizer=schedule_free", "--finetune.epochs=4")
 RUN = Path("run")
 HERE = (f"--run_dir={RUN}",)
 STEPS = 7  # in an epoch of QPM
@@ -49,7 +51,11 @@ def calm(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("arguments", "ranks"),
-    [(QPM, 1), (DOTCBM, 1), *(pytest.param(*each, marks=pytest.mark.slow) for each in ((QPM, 3), (DOTCBM, 2)))],
+    [
+        (QPM, 1),
+        (DOTCBM, 1),
+        *(pytest.param(*each, marks=pytest.mark.slow) for each in ((QPM, 3), (DOTCBM, 2), (FROZEN, 2))),
+    ],
 )
 def test_sigkill_at_random_moments(calm, arguments, ranks):
     """`benchmarks/kills.py` does this twenty times."""

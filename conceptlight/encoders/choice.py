@@ -27,6 +27,10 @@ _TEXT_ENCODERS = {
 }
 
 
+class EncoderUnavailableError(InputError):
+    """Its name or options are wrong, or its files can be had only on a machine with a network."""
+
+
 @dataclass(frozen=True)
 class ImageEncoderSettings:
     """The frozen vision transformer.
@@ -112,7 +116,7 @@ def _building(key: str, name: str) -> Iterator[None]:
         raise
     except Exception as error:  # Three libraries, the hub client and its HTTP library share no base class.
         reason = str(error).strip().partition("\n")[0]
-        raise InputError(
+        raise EncoderUnavailableError(
             f"Cannot build {name!r}: {reason}\nCheck {key}.name, {key}.options and the connection to huggingface.co. "
             "For a node with no network, first run `prepare` with this config on one that has."
         ) from error
