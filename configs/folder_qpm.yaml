@@ -39,6 +39,7 @@ finetune:
   dropout: 0.0
   diversity: 0.5
   map_sparsity: 2.0
+  map_sparsity_limit: 0.75  # with few classes, the full weight would switch the features off
   label_smoothing: 0.02
   temperature: 0.4
 split:

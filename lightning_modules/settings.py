@@ -102,12 +102,18 @@ class FinetuneSettings(TrainingSettings):
     Args:
         lr: The backbone's learning rate; with one cycle, its peak.
         dropout: On the features, before they are standardised.
+        map_sparsity_limit: The most that the maps' sparsity may add to the loss at first. Its weight is lowered to fit.
     """
 
     key = "finetune"
 
     lr: float = 5e-4
     dropout: float = 0.1
+    map_sparsity_limit: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(0, self._named("map_sparsity_limit"))
 
 
 @dataclass(frozen=True)

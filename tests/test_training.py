@@ -78,6 +78,14 @@ def test_the_sparsity_losses_and_smoothing_and_a_temperature_that_the_loss_does_
     torch.testing.assert_close(module(images).logits, logits / 0.4)
 
 
+@pytest.mark.parametrize(("limit", "weight"), [(None, 2), (7, 2), (1.5, 0.5)])
+def test_the_maps_sparsity_starts_at_no_more_than_its_limit(limit, weight):
+    head = {"selected": torch.arange(2), "assignment": torch.eye(2), "feature_std": torch.ones(2)}
+    settings = FinetuneSettings(map_sparsity=2, map_sparsity_limit=limit)
+    module = QPMModule(torch.nn.Identity(), head | {"feature_mean": torch.tensor([2.0, -4.0])}, settings)
+    assert module._weights["map_sparsity"] == weight
+
+
 def test_a_schedule_free_stage_ends_with_the_averaged_weights_and_their_batch_statistics():
     class Spy(Callback):
         def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
