@@ -210,7 +210,8 @@ class Frozen(BackboneKind):
 
     def whole(self, qpm: QPM) -> QPM:
         assert isinstance(qpm.backbone, Adapter)
-        return QPM(AdaptedEncoder(self.encoding.encoder, qpm.backbone), **dict(qpm.named_buffers(recurse=False)))
+        backbone = AdaptedEncoder(self.encoding.encoder, qpm.backbone)
+        return QPM(backbone, qpm.selected, qpm.assignment, qpm.feature_mean, qpm.feature_std)
 
     @property
     def has_tokens_at_hand(self) -> bool:

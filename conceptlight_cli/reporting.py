@@ -56,7 +56,8 @@ def shared_findings(
 def qpm_findings(runner: StageRunner, analysis: Analysis, images: RunImages) -> QPMFindings:
     study = runner.study
     features, training, splits = study.held_out("qpm"), study.training(), trying.own_splits(study)
-    logits = {name: study.held_out(name) for name in ("probe", "dense") if name in runner.run.state.stages}
+    black_boxes: list[str] = [name for name in ("probe", "dense") if name in runner.run.state.stages]
+    logits = {name: study.held_out(name) for name in black_boxes}
     logits |= {name: features.through(split.logits) for name, split in splits.items()}
     trials = [*read_trials(study.others), *read_trials(runner.run.path / "splits")]
     shared = shared_findings(runner, analysis, logits, _with_trials(runner.run.metrics, trials))

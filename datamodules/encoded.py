@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -166,7 +166,7 @@ class EncodedImages(LightningDataModule):
     def _lacking(self) -> list[tuple[_View, int]]:
         """One place for each entry that the cache lacks."""
         self._refresh()
-        places = {}
+        places: dict[tuple[_Kind, bytes], tuple[_View, int]] = {}
         for view, kind in self._kinds.items():
             cache = self._caches[kind]
             places |= {(kind, key): (view, i) for i, key in enumerate(self._keys[view]) if key not in cache}
@@ -210,7 +210,8 @@ class EncodedImages(LightningDataModule):
     def _tokens_and_codes(self, images: Tensor, with_codes: bool) -> tuple[Tokens, Tensor]:
         """A kernel's rounding can follow the batch's size, and an entry should not depend on what else was missing."""
         filler = images.new_zeros(IMAGES_AT_ONCE - len(images), *images.shape[1:])
-        with recording_codes(self.encoder) if with_codes else nullcontext([]) as blocks:
+        with ExitStack() as stack:
+            blocks = stack.enter_context(recording_codes(self.encoder)) if with_codes else []
             tokens = self.encode(torch.cat([images, filler]))
         codes = torch.cat(blocks, dim=1) if with_codes else torch.empty(0)
         return Tokens(*(field[: len(images)].cpu() for field in tokens)), codes[: len(images)].cpu()
