@@ -15,6 +15,7 @@ backbone:
 adapter:
   hidden: [2048, 2048, 2048]
   width: 512
+  norm_maps: true
 dense:
   epochs: 25
   optimizer: schedule_free

@@ -14,6 +14,7 @@ backbone:
 adapter:
   hidden: [384, 384]
   width: 512
+  norm_maps: false
   whitening: 0.75
   token_share: 0.25
 probe:

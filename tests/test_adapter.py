@@ -40,9 +40,10 @@ def test_tokens_that_never_vary_are_whitened_to_finite_values():
     assert whitening_of([torch.ones(2, 3, 4)], 1)[1].isfinite().all()
 
 
-def test_each_place_of_a_map_depends_on_its_own_patch_alone():
+@pytest.mark.parametrize("norm_maps", [False, True])
+def test_each_place_of_a_map_depends_on_its_own_patch_alone(norm_maps):
     given, other = tokens(), tokens(1)
-    adapter = Adapter(AdapterSettings([8], 20, token_share=0.5), 6, GRID).eval()
+    adapter = Adapter(AdapterSettings([8], 20, norm_maps, token_share=0.5), 6, GRID).eval()
     patches = given.patches.clone()
     patches[2, 7] = other.patches[2, 7]
     differs = (adapter(other._replace(patches=patches)) != adapter(given)).any(dim=1)
@@ -51,9 +52,15 @@ def test_each_place_of_a_map_depends_on_its_own_patch_alone():
     torch.testing.assert_close(adapter(given, channels), adapter(given)[:, channels])
 
 
+def test_normalised_maps_fire_however_far_the_last_layer_has_sunk():
+    adapter = Adapter(AdapterSettings([8], 20), 6, GRID)
+    adapter.last.bias.detach().fill_(-100)
+    assert (adapter(tokens()).amax(dim=(0, 2, 3)) > 0).all()
+
+
 @pytest.mark.parametrize(("share", "count"), [(0.25, 3), (0.01, 2)])
 def test_a_training_step_sees_distinct_random_patches_of_each_image(share, count):
-    given, adapter = tokens(), Adapter(AdapterSettings([], 40, token_share=share), 6, GRID)
+    given, adapter = tokens(), Adapter(AdapterSettings([], 40, norm_maps=False, token_share=share), 6, GRID)
     some, every = adapter.train()(given).flatten(2).mT, adapter.eval()(given).flatten(2).mT
     distances, places = (some[:, :, None] - every[:, None]).norm(dim=3).min(dim=2)
     assert distances.max() < 1e-5

@@ -121,9 +121,9 @@ def test_a_resumed_run_is_an_undisturbed_one_although_the_cache_has_gone(optimiz
 
 @needs_linux
 def test_two_processes_share_the_encoding_and_find_the_concepts_that_one_does():
-    # With no hidden layer there is no batch norm, whose statistics CPU ranks do not share.
+    # Without batch norm, whose statistics CPU ranks do not share.
     arguments = [*SMALL_FROZEN_DEMO, QUIET, "--adapter.hidden=[]", "--finetune.lr=0", "--trainer.max_epochs=1"]
-    arguments += ["--dense.optimizer=schedule_free"]
+    arguments += ["--adapter.norm_maps=false", "--dense.optimizer=schedule_free"]
     Job(*arguments, "--run_dir=2", "--encode.cache_dir=shared", ranks=2).succeed()
     keys = torch.cat([load_file(path)["keys"] for path in Path("shared").rglob("*.safetensors")])
     assert len(keys) == len(keys.unique(dim=0)) == 2 * 77 + 49

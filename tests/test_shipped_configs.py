@@ -40,7 +40,10 @@ RUNS = {
     "demo_qpm.yaml": (None, DEMO),
     "folder_qpm.yaml": (write_own_images, [ROOT]),
     "folder_resnet_qpm.yaml": (write_own_images, [ROOT]),
-    "cub_dino_qpm.yaml": (lambda root: write_cub(root, n_test=11), [ROOT, "--trainer.precision=bf16-mixed"]),
+    "cub_dino_qpm.yaml": (
+        lambda root: write_cub(root, n_test=11),
+        [ROOT, "--assign.n_features=5", "--trainer.precision=bf16-mixed"],
+    ),
     "cars_dino_qpm.yaml": (lambda root: paper_data.write_cars(root, n_held_out=11), [ROOT]),
     "cub_qpm.yaml": (lambda root: write_cub(root, n_test=11), [ROOT, "--assign.n_features=5"]),
     "cars_qpm.yaml": (lambda root: paper_data.write_cars(root, n_held_out=11), [ROOT]),

@@ -21,12 +21,14 @@ class AdapterSettings:
     Args:
         hidden: The widths of its hidden layers, each with batch norm and ReLU.
         width: How many feature maps it makes.
+        norm_maps: Batch norm before the maps' ReLU too. Without it, a wide adapter's maps can die in a few steps.
         whitening: How far the tokens' principal directions are brought to one variance, from 0 to 1.
         token_share: Each training step sees this random share of an image's patches.
     """
 
     hidden: list[int] = field(default_factory=lambda: [2048, 2048, 2048])
     width: int = 512
+    norm_maps: bool = True
     whitening: float = 0.0
     token_share: float = 1.0
 
@@ -53,6 +55,7 @@ class Adapter(nn.Module):
         for before, after in pairwise(widths):
             layers += [nn.Linear(before, after, bias=False), nn.BatchNorm1d(after), nn.ReLU(inplace=True)]
         self.hidden, self.last = nn.Sequential(*layers), nn.Linear(widths[-1], settings.width)
+        self.last_norm = nn.BatchNorm1d(settings.width) if settings.norm_maps else None
 
     def forward(self, tokens: Tokens, channels: Tensor | None = None) -> Tensor:
         """Maps [B, n_features or those `channels`, rows, columns]. Of a share of the patches, they are one column."""
@@ -61,8 +64,12 @@ class Adapter(nn.Module):
             patches = _random_share(patches, self.settings.token_share)
             grid = patches.shape[1], 1
         hidden = self.hidden((patches.flatten(0, 1) - self.token_mean) @ self.whitening)
-        weight, bias = (each if channels is None else each[channels] for each in (self.last.weight, self.last.bias))
-        return functional.linear(hidden, weight, bias).relu().unflatten(0, (-1, *grid)).permute(0, 3, 1, 2)
+        wanted = slice(None) if channels is None else channels
+        if self.last_norm is None:  # The other channels need not be computed.
+            values = functional.linear(hidden, self.last.weight[wanted], self.last.bias[wanted])
+        else:
+            values = self.last_norm(self.last(hidden))[:, wanted]
+        return values.relu().unflatten(0, (-1, *grid)).permute(0, 3, 1, 2)
 
     def norm_after_pooling(self) -> nn.Module:
         return nn.Identity()
