@@ -125,7 +125,9 @@ def test_two_processes_fill_one_cache_and_train_what_one_does(run_dir, tmp_path)
     assert "warn" not in done.stderr.lower()
     assert done.stdout.count("Concept accuracy") == 1
     shards = [load_file(path)["keys"] for path in cache.rglob("*.safetensors")]
-    assert (len(shards), len(torch.cat(shards)), len(torch.cat(shards).unique(dim=0))) == (4, 126, 126)
+    # Each rank encodes half. The second has the last 14 training images and the 49 held-out ones, in another precision.
+    assert sorted(map(len, shards)) == [14, 49, 63]
+    assert len(torch.cat(shards).unique(dim=0)) == 126
     assert_model_folder_reproduces_metrics(two)
     assert {key for row in wandb_history(two) for key in row} >= set(read_metrics(two))
 
