@@ -20,7 +20,7 @@ from conceptlight.encoders.choice import names_an_encoder
 from conceptlight.errors import InputError
 from conceptlight.models.backbone import BackboneSettings
 from conceptlight_cli.config_errors import refuse_what_slips_through, retell
-from conceptlight_cli.config_files import peek, shipped_configs, take_configs
+from conceptlight_cli.config_files import Utf8Parser, peek, shipped_configs, take_configs
 from conceptlight_cli.config_plugins import import_named_classes, set_timms_keys_aside, source_digests
 from conceptlight_cli.config_safety import (
     importing_only_our_classes,
@@ -186,7 +186,7 @@ def _groups_of_other_methods(method: str) -> dict[str, str]:
 def _make_parser(method: str, command: str, description: str) -> LightningArgumentParser:
     set_parsing_settings(instantiate_subclass_spec_in_any=False)  # Or a class_path within `options` would be imported.
     set_parsing_settings(subclasses_enabled=[BackboneSettings])  # Its class_path is a plain key, which names a network.
-    parser = LightningArgumentParser(
+    parser = Utf8Parser(
         prog=f"conceptlight {command}",
         usage="%(prog)s --config CONFIG [--data.root DIR] [--run_dir RUN] [--KEY VALUE ...]",
         description=f"{description} These are the settings of method {method}.",

@@ -1,14 +1,17 @@
-"""Finding the files that `--config` names."""
+"""Finding and reading the files that `--config` names."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import chdir, suppress
 from importlib.resources import files
 from itertools import pairwise
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import yaml
+from jsonargparse import Namespace
+from lightning.pytorch.cli import LightningArgumentParser
 
 from conceptlight.errors import InputError, did_you_mean
 
@@ -16,6 +19,23 @@ _MOST_CHARACTERS = 1_000_000
 _MOST_VALUES = 50_000
 _CHARACTERS_IN_A_VALUE = _MOST_CHARACTERS // _MOST_VALUES  # A longer one counts as several.
 _DEEPEST = 30
+
+
+class Utf8Parser(LightningArgumentParser):
+    """jsonargparse reads files in the locale's encoding, which on Windows garbles class names and paths."""
+
+    _being_read: tuple[Path, ...] = ()
+
+    def parse_path(self, path: str | PathLike[str], *args: Any, **kwargs: Any) -> Namespace:
+        file, outer = Path(path).absolute(), self._being_read
+        if file.resolve() in outer:
+            raise InputError(f"{path} includes itself through the key `config`. Remove that key.")
+        self._being_read = (*outer, file.resolve())
+        try:
+            with chdir(file.parent):  # As jsonargparse does, for the files that this one names.
+                return self.parse_string(file.read_text(encoding="utf-8"), file.name, *args, **kwargs)
+        finally:
+            self._being_read = outer
 
 
 def shipped_configs() -> dict[str, Path]:

@@ -1,5 +1,6 @@
 """Parsing, and the answers to bad input."""
 
+import os
 import re
 import sys
 from operator import attrgetter
@@ -70,6 +71,7 @@ def test_a_mistake_gets_a_short_error_before_anything_is_written(arguments, mess
         (b"data: {init_args: {clases: 3}}", "data.clases is not"),
         (b"data: [", "not valid YAML"),
         (b"", "key: value"),
+        (b"config: mine.yaml", "includes itself"),
         (b"# caf\xe9\ndense: {epochs: 3}", "UTF-8"),
     ],
 )
@@ -77,6 +79,14 @@ def test_a_mistake_in_a_file_names_the_file(content, message, capsys):
     Path("mine.yaml").write_bytes(content)
     assert fit("--config=demo_qpm.yaml", "--config=mine.yaml") == 2
     assert re.match(rf"error: mine\.yaml.*{message}", capsys.readouterr().err)
+
+
+def test_a_config_is_utf_8_whatever_the_locale():
+    Path("mine.yaml").write_text("wandb: {project: Möwe}", encoding="utf-8")
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONIOENCODING": "utf-8"}
+    command = [sys.executable, CHECKOUT / "train.py", "fit", "--config=mine.yaml", "--print_config"]
+    printed = yaml.safe_load(run_program(command, env=os.environ | locale, encoding="utf-8").stdout)
+    assert printed["wandb"]["project"] == "Möwe"
 
 
 @pytest.mark.parametrize("key", ["seed_everything", "dense.optimizer", "data.batch_size", "data.augmentation.flip"])
