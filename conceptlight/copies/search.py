@@ -1,0 +1,92 @@
+"""Finding copies among many images, in a time that grows as n log n.
+
+An index of outlines names each image's likely originals, and only those are compared with it in detail.
+"""
+
+import threading
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple, cast
+
+import numpy as np
+from usearch.index import BatchMatches, Index
+
+from conceptlight.arrays import Array
+from conceptlight.copies.prints import Windows, views
+
+FARTHEST = 0.16
+"""The share of a print's bits in which a copy may differ."""
+
+_FARTHEST_TINT = 16
+_CANDIDATES = 32
+_LEAST_LIKENESS = 0.78  # The cosine of two outlines.
+_LIKENESS_OF_SIGNS = 0.7  # What is left of it if one outline is known by its signs alone.
+_MISSES = 3
+_OF_THE_CROWD = 1.8
+
+
+class Copy(NamedTuple):
+    original: int
+    distance: float
+
+
+class Originals:
+    """The images that others may be copies of.
+
+    Args:
+        prints: [N] of `PRINT`.
+        outlines: [N, F], those of their middles. A stored model has none, since they are a coarse picture. The signs
+            in the prints then stand in, and more candidates are compared.
+    """
+
+    def __init__(self, prints: Array, outlines: Array | None = None) -> None:
+        self._prints, self._least, self._misses = prints, _LEAST_LIKENESS, _MISSES
+        if outlines is None:
+            outlines = 32 * np.unpackbits(prints["outline"], axis=1).astype(np.int8) - 16
+            self._least, self._misses = _LEAST_LIKENESS * _LIKENESS_OF_SIGNS, _CANDIDATES
+        self._outlines = np.ascontiguousarray(outlines)
+        self._index = Index(ndim=outlines.shape[1], metric="l2sq", dtype="i8", expansion_search=_CANDIDATES)
+        self._searching = threading.Lock()  # A search takes every core, and the index has no room for two.
+        if len(prints):  # On one thread, so that the same images give the same index, and so the same split.
+            self._index.add(np.arange(len(prints)), self._outlines, threads=1)
+
+    def of(self, thumbnails: Array, own_rows: Sequence[int] | None = None) -> list[list[Copy]]:
+        """For each image, the originals that it is a copy of. Several threads may call this at once.
+
+        Args:
+            own_rows: Where the images themselves stand among the originals, if they do.
+        """
+        if not len(self._prints):
+            return [[] for _ in thumbnails]
+        outlines, count = views(thumbnails), min(_CANDIDATES + 1, len(self._prints))
+        with self._searching:
+            near = cast(BatchMatches, self._index.search(outlines.reshape(-1, outlines.shape[2]), count))
+        is_found = np.arange(near.keys.shape[1]) < near.counts[:, None]
+        rows = np.where(is_found, near.keys, near.keys[:, :1]).astype(int).reshape(len(outlines), -1)
+        images = zip(thumbnails, outlines, rows, own_rows or [-1] * len(rows), strict=True)
+        return [self._among(image, own, np.setdiff1d(others, itself)) for image, own, others, itself in images]
+
+    def _among(self, thumbnail: Array, outlines: Array, rows: Array) -> list[Copy]:
+        likeness = self._outlines[rows].astype(np.float32) @ outlines.T.astype(np.float32) / 127**2
+        order = np.argsort(-likeness.max(axis=1), kind="stable")[:_CANDIDATES]
+        if not (likely := order[likeness[order].max(axis=1) >= self._least]).size:
+            return []
+        windows = Windows(thumbnail)
+
+        def distance(place: int) -> float:
+            match = windows.match(self._prints[rows[place]], likeness[place].argmax() >= len(outlines) // 2)
+            return match.distance if match.tint <= _FARTHEST_TINT else 1
+
+        @cache
+        def farthest() -> float:
+            """Under a fixed camera, all images are alike. A copy is much nearer than the last of the candidates are."""
+            crowd = sorted(map(distance, order[-3:]))[1] if len(order) == _CANDIDATES else 1
+            return _OF_THE_CROWD * crowd**2
+
+        found = list[Copy]()
+        for tried, place in enumerate(likely, start=1):
+            if (own := distance(place)) <= FARTHEST and own <= farthest():
+                found.append(Copy(int(rows[place]), own))
+            elif tried - len(found) == self._misses:
+                break
+        return found
