@@ -6,6 +6,7 @@ from filelock import FileLock
 from safetensors.torch import load_file
 from torch import Tensor
 
+from conceptlight.copies.seen import Seen
 from conceptlight.errors import InputError
 from conceptlight.files import write_tensors
 
@@ -19,22 +20,23 @@ def file_of(folder: Path, number: int) -> Path:
     return folder / (f"calibrations/{number}.safetensors" if number else "calibration.safetensors")
 
 
-def read(folder: Path, number: int | None) -> tuple[Tensor, Tensor]:
-    """Features [n, K] and labels [n]. With no number, the latest."""
+def read(folder: Path, number: int | None) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Features [n, K], labels [n] and, if the model measures them, distances [n]. With no number, the latest."""
     known = numbers(folder)
     if number is not None and number not in known:
         raise InputError(f"{folder} has no calibration {number}. It has: {', '.join(map(str, known))}.")
     tensors = load_file(file_of(folder, known[-1] if number is None else number))
-    return tensors["features"], tensors["labels"]
+    return tensors["features"], tensors["labels"], tensors.get("distances")
 
 
-def marks(folder: Path, number: int) -> Tensor:
-    """The `marks_of` a later calibration's images, which keep them out of a test of it."""
-    return load_file(file_of(folder, number))["marks"]
+def seen(folder: Path, number: int) -> Seen:
+    """Its images, which a test of it must leave out."""
+    return Seen.read(file_of(folder, number))
 
 
-def write_first(folder: Path, features: Tensor, labels: Tensor) -> None:
-    write_tensors(file_of(folder, 0), {"features": features, "labels": labels})
+def write(folder: Path, number: int, features: Tensor, labels: Tensor, distances: Tensor | None, images: Seen) -> None:
+    measured = {} if distances is None else {"distances": distances}
+    write_tensors(file_of(folder, number), {"features": features, "labels": labels, **measured, **images.tensors()})
 
 
 def lock(folder: Path) -> FileLock:
@@ -47,7 +49,6 @@ def lock(folder: Path) -> FileLock:
     return FileLock(folder / "calibrations" / ".lock")
 
 
-def add(folder: Path, features: Tensor, labels: Tensor, image_marks: Tensor) -> int:
-    number = numbers(folder)[-1] + 1
-    write_tensors(file_of(folder, number), {"features": features, "labels": labels, "marks": image_marks})
+def add(folder: Path, features: Tensor, labels: Tensor, distances: Tensor | None, images: Seen) -> int:
+    write(folder, number := numbers(folder)[-1] + 1, features, labels, distances, images)
     return number

@@ -14,8 +14,10 @@ from torch import Tensor
 from conceptlight.arrays import Array
 from conceptlight.errors import InputError
 from conceptlight.examples import Example, Examples
+from conceptlight.familiarity import Familiarity
 from conceptlight.files import replacing
 from conceptlight.model_folder import StoredModel, Term
+from conceptlight.prediction_sets import Answer
 
 _FORMATS = ("png", "pdf", "svg", "jpg")
 _LARGEST_SIDE = 448
@@ -52,7 +54,7 @@ class Difference:
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """It shows itself in a notebook.
+    """It shows itself in a notebook. The fields before `logit` are those of `Prediction`.
 
     Attributes:
         logit: The label's: `bias` and the shares of `concepts`, which stand in falling order.
@@ -62,6 +64,11 @@ class Explanation:
 
     label: str
     prediction_set: list[str]
+    probabilities: dict[str, float]
+    p_values: dict[str, float]
+    unfamiliar: bool | None
+    unfamiliar_p_value: float | None
+    unfamiliar_reason: str | None
     logit: float
     bias: float
     concepts: list[Reason] = field(repr=False)
@@ -106,15 +113,16 @@ def explain(
     model: StoredModel,
     examples: Examples,
     image: Image.Image,
-    answer: tuple[Tensor, Tensor, Tensor],
+    outputs: tuple[Tensor, Tensor, Tensor],
     *,
-    prediction_set: Sequence[int],
+    answer: Answer,
+    familiarity: Familiarity,
     versus: int | None,
     corrected: Collection[int],
     label_before: int | None,
 ) -> Explanation:
-    """`answer` is the image's features [K], maps and logits [C]."""
-    (features, maps, logits), names = answer, model.class_names
+    """`outputs` are the image's features [K], maps and logits [C]."""
+    (features, maps, logits), names = outputs, model.class_names
     label, second = logits.argsort(descending=True, stable=True)[:2].tolist()
     other = second if versus in (None, label) else versus
     assert other is not None
@@ -136,7 +144,8 @@ def explain(
     (small := image.copy()).thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
     return Explanation(
         label=names[label],
-        prediction_set=[names[each] for each in prediction_set],
+        **answer.named(names),
+        **familiarity._asdict(),
         logit=logits[label].item(),
         bias=bias,
         concepts=[reason(term) for term in sorted(terms, key=lambda term: -term.share)],

@@ -37,6 +37,11 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.unlink()
 
 
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "conceptlight")
+    return Path(os.environ.get("CONCEPTLIGHT_CACHE") or default).expanduser()
+
+
 def require_disk(folder: Path, needed: int, what: str, remedy: str) -> None:
     """Refuse to start on `what` if `folder` has no room for its bytes."""
     try:

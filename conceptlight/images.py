@@ -6,15 +6,17 @@ import os
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, TiffImagePlugin, UnidentifiedImageError
 
 from conceptlight.errors import InputError
+from conceptlight.pixel_ranges import NO_RANGES, WHOLE_RANGES, Extent, PixelRanges, extent_of, in_8_bits
 
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom, in pixels."""
@@ -26,6 +28,11 @@ MAX_PIXELS = 250_000_000
 
 if Image.MAX_IMAGE_PIXELS:  # Pillow refuses twice its limit, which by default is less than such a photograph.
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+# Pillow then reads the header of a TIFF of float colours. It still cannot decode one, which `_deep_values` does.
+TiffImagePlugin.OPEN_INFO.update(
+    {(order, 2, (3,), 1, (32, 32, 32), ()): ("RGB", "RGB;32F") for order in (TiffImagePlugin.II, TiffImagePlugin.MM)}
+)
 
 DECODING_ERRORS = (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error, RuntimeError)
 # Pillow knows these by name, but cannot decode them or would start another program to.
@@ -51,15 +58,33 @@ class UnreadableImageError(InputError):
     reason = ""
 
 
-def open_image(path: FilePath, box: Box | None = None) -> Image.Image:
+def open_image(path: FilePath, box: Box | None = None, ranges: PixelRanges = NO_RANGES) -> Image.Image:
     """The file as an upright RGB image, or the part of it within `box`, which refers to the pixels as stored."""
     with _opened(path) as image:
         _refuse_half_copied(image, path)
-        return upright_rgb(image) if box is None else _to_rgb(image).crop(_inside(image, box))
+        return upright_rgb(image, ranges) if box is None else _to_rgb(image, ranges).crop(_inside(image, box))
 
 
-def upright_rgb(image: Image.Image) -> Image.Image:
-    rgb, turn = _to_rgb(image), None
+def glance_at(path: FilePath, box: Box | None, side: int) -> tuple[Image.Image, Extent | None]:
+    """As `open_image`, with the values that a deep image uses. A JPEG is read whole, but shrunk toward `side`."""
+    with _opened(path) as image:
+        _refuse_half_copied(image, path)
+        if box is None:
+            image.draft(None, (side, side))
+        extent = deep_extent(image)
+        return upright_rgb(image) if box is None else _to_rgb(image, NO_RANGES).crop(_inside(image, box)), extent
+
+
+def deep_extent(image: Image.Image) -> Extent | None:
+    """None if the image has 8 bits a channel, or says itself how many it uses."""
+    if not _is_deep(image) or _bits(image) < 16:
+        return None
+    values = _deep_values(image)
+    return extent_of(values if values.ndim == 2 else values[:, :, : 1 if values.shape[2] == 2 else 3])
+
+
+def upright_rgb(image: Image.Image, ranges: PixelRanges = NO_RANGES) -> Image.Image:
+    rgb, turn = _to_rgb(image, ranges), None
     with suppress(*DECODING_ERRORS, TypeError):  # Viewers pass over a damaged tag, where `exif_transpose` fails.
         turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     rgb.info.clear()  # It would be turned and converted once more.
@@ -70,16 +95,6 @@ def frame_of(path: FilePath, box: Box | None = None) -> Box:
     """The pixels of the file that `open_image` shows. This reads the header alone."""
     with _opened(path) as image:
         return _inside(image, box or (0, 0, image.width, image.height))
-
-
-def check_decodes(path: FilePath) -> None:
-    """Raises what `open_image` would. A JPEG is still read to its end, at a fraction of the cost."""
-    with _opened(path) as image:
-        image.draft(None, (1, 1))
-        image.load()
-        if image.mode not in ("RGB", "RGBA", "L", "P"):
-            _to_rgb(image)
-        _refuse_half_copied(image, path)
 
 
 def _refuse_half_copied(image: Image.Image, path: FilePath) -> None:
@@ -150,12 +165,13 @@ def _inside(image: Image.Image, box: Box) -> Box:
     return max(left, 0), max(top, 0), min(right, image.width), min(bottom, image.height)
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def _to_rgb(image: Image.Image, ranges: PixelRanges) -> Image.Image:
     """A new image in sRGB, laid on white where it is transparent."""
     profile, alpha = image.info.get("icc_profile"), None
     is_grey = image.mode[0] in "IFL" and image.mode != "LAB"
-    if image.mode[0] in "IF":
-        image = _in_8_bits(image)
+    # Of 16-bit colours Pillow keeps the upper byte, which is right if they use the whole range.
+    if _is_deep(image) and (is_grey or _bits(image) > 16 or ranges.integers != WHOLE_RANGES.integers):
+        image = _in_8_bits(image, ranges)
     if image.has_transparency_data:
         image = image.convert("RGBA")
         alpha = image.getchannel("A")
@@ -166,15 +182,40 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return rgb if alpha is None else Image.composite(rgb, Image.new("RGB", rgb.size, "white"), alpha)
 
 
-def _in_8_bits(image: Image.Image) -> Image.Image:
+def _bits(image: Image.Image) -> int:
+    """Of a channel in the file. Pillow forgets those of a colour image once it has decoded it."""
+    tiles = getattr(image, "tile", None)
+    if image.format == "TIFF" and (tiles or image.mode[0] in "IF"):
+        return getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, [1])[0]
+    return 16 if image.mode[0] in "IF" or (image.format == "PNG" and tiles and ";16" in tiles[0][3]) else 8
+
+
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode[0] in "IF" or (image.mode in ("RGB", "RGBA") and _bits(image) > 8)
+
+
+def _deep_values(image: Image.Image) -> np.ndarray:
+    """[H, W] or [H, W, channels], as stored."""
+    if image.mode[0] in "IF":
+        return np.asarray(image)
+    import imagecodecs  # Here, so that an exported model needs it for such files alone.
+
+    file = image.fp  # type: ignore[attr-defined]
+    file.seek(0)
+    values = (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode)(file.read())
+    is_planar = getattr(image, "tag_v2", {}).get(ExifTags.Base.PlanarConfiguration) == 2
+    return np.moveaxis(values, 0, 2) if is_planar else values
+
+
+def _in_8_bits(image: Image.Image, ranges: PixelRanges) -> Image.Image:
     """Pillow's own conversion clips deep pixels at 255 instead of scaling them."""
-    tags = getattr(image, "tag_v2", {})
-    bits = tags.get(ExifTags.Base.BitsPerSample, [16])[0]
-    shares = np.asarray(image) / np.float32(1 if image.mode == "F" else 2**bits - 1)
-    if (image.mode != "F" and bits > 16) or not 0 <= shares.min() <= shares.max() <= 1:
-        raise ValueError("its pixels are neither unsigned integers of up to 16 bits nor floats from 0 to 1")
-    white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
-    return Image.fromarray(np.rint(255 * (1 - shares if white_is_zero else shares)).astype(np.uint8))
+    values, bits = np.atleast_3d(_deep_values(image)), _bits(image)
+    colours, alpha = np.split(values, [1 if values.shape[2] < 3 else 3], axis=2)
+    is_inverted = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
+    pixels = in_8_bits(colours, PixelRanges(integers=(0, 2**bits - 1)) if bits < 16 else ranges, is_inverted)
+    if image.mode == "RGBA" and alpha.max():
+        pixels = np.dstack([pixels, in_8_bits(alpha, NO_RANGES)])
+    return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
 
 
 @lru_cache(maxsize=32)
@@ -191,22 +232,34 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         return None
 
 
+def resized(image: Image.Image, height: int, width: int, interpolation: str) -> np.ndarray:
+    """An RGB image as uint8 [3, height, width]."""
+    return np.array(image.resize((width, height), Image.Resampling[interpolation.upper()])).transpose(2, 0, 1)
+
+
 @dataclass(frozen=True)
 class Preprocessing:
     """The evaluation transform: the whole image, resized. The backbone or encoder normalises it.
 
-    `box_crops` records that some or all images were cropped to their object's box first.
+    Attributes:
+        box_crops: Some or all images were cropped to their object's box first.
+        pixel_ranges: What files of more than 8 bits a channel are opened with.
     """
 
     height: int
     width: int
     box_crops: bool = False
     interpolation: str = "bilinear"
+    pixel_ranges: PixelRanges = NO_RANGES
 
     def __call__(self, image: Image.Image) -> torch.Tensor:
         """An RGB image as uint8 [3, height, width]."""
-        resized = image.resize((self.width, self.height), Image.Resampling[self.interpolation.upper()])
-        return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
+        return torch.from_numpy(resized(image, self.height, self.width, self.interpolation))
+
+    @classmethod
+    def of(cls, stored: dict[str, Any]) -> Self:
+        """From what `asdict` gave."""
+        return replace(cls(**stored), pixel_ranges=PixelRanges.of(stored["pixel_ranges"]))
 
 
 def pixel_key(image: torch.Tensor) -> bytes:

@@ -6,15 +6,16 @@ A loader given to these functions yields this rank's `distributed.share` of the 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import torch
 from torch import Tensor, nn
 
 from conceptlight import distributed
+from conceptlight.encoders.base import Tokens
 from conceptlight.errors import DivergedError
 from conceptlight.interpretability import spatial_diversity
-from conceptlight.models.classifiers import Classifier, Output
+from conceptlight.models.classifiers import QPM, Classifier, Output
 from conceptlight.progress import progress_bar
 from conceptlight.qp.statistics import FeatureStatistics
 
@@ -81,6 +82,14 @@ def _diversity(model: nn.Module, output: Output) -> Tensor:
 def cls_tokens(batches: Batches, progress: str | None = None) -> Iterator[Tensor]:
     """[B, D] from each batch of `Tokens`."""
     return (tokens.cls.float() for tokens, _ in _shown(batches, progress))
+
+
+def embeddings(model: nn.Module, batches: Batches, progress: str | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+    """This rank's share of what `StoredModel.look` measures distances in, with the labels."""
+    with evaluating(model):
+        for images, labels in on_device_of(model, batches, progress):
+            found = images.cls if isinstance(images, Tokens) else cast(QPM, model).with_embeddings(images)[1]
+            yield found.to("cpu", torch.float32, copy=True), labels.clone()
 
 
 def feature_statistics(model: Classifier, batches: Batches, progress: str | None = None) -> FeatureStatistics:

@@ -14,14 +14,18 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from conceptlight import __version__, calibrations
+from conceptlight.copies.seen import TRAINED_FILE, Seen
 from conceptlight.errors import InputError, did_you_mean, first_line
+from conceptlight.familiarity import TrainingDistance
 from conceptlight.files import write_json, write_tensors
 from conceptlight.images import Preprocessing
 from conceptlight.models.weights import load_exactly
+from conceptlight.pixel_ranges import WHOLE_RANGES
 from conceptlight.plugins import import_class
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
+_DISTANCE_FILE = "distance.safetensors"
 _KINDS = {"qpm": "conceptlight.models.stored:StoredQPM", "dotcbm": "conceptlight.dotcbm.stored:StoredDOTCBM"}
 
 
@@ -46,12 +50,22 @@ class Term(NamedTuple):
     """False if a MonoQPM found another concept of the feature in the image."""
 
 
+class Look(NamedTuple):
+    features: Tensor
+    """[B, K]"""
+    maps: Tensor
+    """[B, K, rows, columns]"""
+    distances: Tensor | None
+    """[B], from the training images."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class StoredModel(ABC):
     """A calibrated model, in two halves: from images to K features, and from those to logits.
 
     The calibration images are kept as features [n, K] with labels [n], and not as scores, because features give the
-    scores under any score function, and those of a QPM as well as of its MonoQPM.
+    scores under any score function, and those of a QPM as well as of its MonoQPM. A model of format 1 has no
+    `distance`.
     """
 
     kind: ClassVar[str]
@@ -60,6 +74,8 @@ class StoredModel(ABC):
     preprocessing: Preprocessing
     calibration_features: Tensor
     calibration_labels: Tensor
+    distance: TrainingDistance | None
+    calibration_distances: Tensor | None
 
     @property
     @abstractmethod
@@ -81,8 +97,8 @@ class StoredModel(ABC):
         """This kind's own fields, with a network that `weights` can be loaded into."""
 
     @abstractmethod
-    def look(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Features [B, K] and their maps [B, K, rows, columns], from resized uint8 images."""
+    def _look(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The features and the maps of a `Look`, and the embeddings [B, D] that its distances are measured in."""
 
     @abstractmethod
     def logits(self, features: Tensor) -> Tensor:
@@ -103,6 +119,15 @@ class StoredModel(ABC):
     @abstractmethod
     def named_concepts(self, features: Tensor, label: int) -> dict[str, float]:
         """What one image's features [K] say, for the class that was predicted."""
+
+    def look(self, images: Tensor) -> Look:
+        """At resized uint8 images."""
+        features, maps, embeddings = self._look(images)
+        return Look(features, maps, self.distance(embeddings) if self.distance else None)
+
+    def modules(self) -> nn.Module:
+        """All that `look` runs, to move it to a device."""
+        return nn.ModuleList(filter(None, [self.network, self.distance]))
 
     @property
     def name(self) -> str:
@@ -130,9 +155,13 @@ class StoredModel(ABC):
         return []
 
 
-def write_model(folder: Path, model: StoredModel) -> None:
+def write_model(folder: Path, model: StoredModel, trained: Seen, calibrated: Seen) -> None:
+    assert model.distance is not None
     write_tensors(folder / "weights.safetensors", model.network.state_dict())
-    calibrations.write_first(folder, model.calibration_features, model.calibration_labels)
+    write_tensors(folder / _DISTANCE_FILE, model.distance.state_dict())
+    write_tensors(folder / TRAINED_FILE, trained.tensors())
+    first = model.calibration_features, model.calibration_labels, model.calibration_distances
+    calibrations.write(folder, 0, *first, calibrated)
     model.write_extras(folder)
     description = {
         "format_version": FORMAT_VERSION,
@@ -162,6 +191,11 @@ def run_around(folder: Path) -> Path | None:
     return folder.parent if folder.name == "model" and (folder.parent / "state.json").is_file() else None
 
 
+def format_of(folder: Path) -> int:
+    """Of a model that `read_model` has opened."""
+    return json.loads((folder / "model.json").read_bytes())["format_version"]
+
+
 def read_model(folder: Path, *, trust_code: bool = False, calibration: int | None = None) -> StoredModel:
     """The model on the CPU, in eval mode. This needs no network, and runs no user's code unless `trust_code`.
 
@@ -175,7 +209,10 @@ def read_model(folder: Path, *, trust_code: bool = False, calibration: int | Non
                 f"{folder} has format version {description['format_version']}, so a newer conceptlight wrote it. "
                 f"This one reads up to version {FORMAT_VERSION}. Upgrade to read it."
             )
-        weights, (features, labels) = load_file(folder / "weights.safetensors"), calibrations.read(folder, calibration)
+        if is_first_format := description["format_version"] == 1:
+            description["preprocessing"]["pixel_ranges"] = asdict(WHOLE_RANGES)
+        weights = load_file(folder / "weights.safetensors")
+        features, labels, distances = calibrations.read(folder, calibration)
         kind = resolve_name(_KINDS[description["kind"]])
         if (foreign := kind.foreign_class(description)) is not None:
             if not trust_code:
@@ -187,9 +224,11 @@ def read_model(folder: Path, *, trust_code: bool = False, calibration: int | Non
         with torch.random.fork_rng(devices=[]):  # Opening a model must not move the caller's random numbers.
             model = kind(
                 class_names=description["class_names"],
-                preprocessing=Preprocessing(**description["preprocessing"]),
+                preprocessing=Preprocessing.of(description["preprocessing"]),
                 calibration_features=features,
                 calibration_labels=labels,
+                distance=None if is_first_format else TrainingDistance(**load_file(folder / _DISTANCE_FILE)),
+                calibration_distances=distances,
                 **kind.rebuild(description, weights),
             )
         if foreign:
@@ -208,9 +247,13 @@ def read_model(folder: Path, *, trust_code: bool = False, calibration: int | Non
 
 def _check_whole(model: StoredModel, weights: dict[str, Tensor]) -> None:
     features, labels = model.calibration_features, model.calibration_labels
-    if not all(each.isfinite().all() for each in (features, *weights.values())):
+    distances = [] if model.calibration_distances is None else [model.calibration_distances]
+    measure = model.distance.buffers() if model.distance else []
+    if not all(each.isfinite().all() for each in (features, *distances, *measure, *weights.values())):
         raise ValueError("some values are not finite")
     with torch.no_grad():
         n_classes = model.logits(features[:1]).shape[1]
     if len(features) != len(labels) or not 0 <= labels.min() <= labels.max() < n_classes == len(model.class_names):
         raise ValueError("its classes, weights and calibration do not match")
+    if [each.shape for each in distances] != [labels.shape] * bool(model.distance):
+        raise ValueError("its distances and calibration do not match")

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -17,38 +16,43 @@ from torch import Tensor, nn
 from conceptlight import __version__
 from conceptlight.conformal.calibration import TooFewImagesWarning
 from conceptlight.errors import InputError, first_line
+from conceptlight.familiarity import FamiliarityRule
 from conceptlight.files import replacing, write_json, write_text
 from conceptlight.inference import exactly
 from conceptlight.model_folder import StoredModel
+from conceptlight.one_file import as_one_file
 from conceptlight.prediction_sets import Thresholds
 
-FORMAT_VERSION = 1
-OUTPUTS = ("logits", "concepts", "maps")
+FORMAT_VERSION = 2
+OUTPUTS = ("logits", "concepts", "maps", "distance")
+"""A model that was stored without the last has no such output."""
 TOLERANCE = 1e-3
+_SCORES = ("aps", "thr", "raps")
 _LARGEST_FILE = 2 * 10**9  # Protobuf's limit.
 
 
 class _Graph(nn.Module):
     def __init__(self, model: StoredModel) -> None:
         super().__init__()
-        self.network, self.model = model.network, model
+        self.network, self.model = model.modules(), model
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        features, maps = self.model.look(images)
-        return self.model.logits(features), self.model.activations(features), maps
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        features, maps, distances = self.model.look(images)
+        outputs = self.model.logits(features), self.model.activations(features), maps
+        return outputs if distances is None else (*outputs, distances)
 
 
-def export(model: StoredModel, folder: Path, alphas: Sequence[float]) -> float:
+def export(model: StoredModel, folder: Path, alphas: Sequence[float], unfamiliar_rate: float) -> float:
     """Write the three files, and return how far onnxruntime's outputs are from torch's on a few made-up images."""
-    description = _description(model, alphas)
-    if sum(each.nbytes for each in model.network.state_dict().values()) > _LARGEST_FILE:
+    description = _description(model, alphas, FamiliarityRule(model.calibration_distances, unfamiliar_rate))
+    if sum(each.nbytes for each in model.modules().state_dict().values()) > _LARGEST_FILE:
         raise InputError("The weights exceed 2 GB, which is the most that one ONNX file holds.")
     graph, images = _Graph(model).eval(), _trial_images(model.preprocessing.height, model.preprocessing.width)
     with exactly(images.device), _quietly(), replacing(folder / "model.onnx") as temporary:
         expected = graph(images)
         try:
             batch = ({0: torch.export.Dim("batch")},)
-            names: dict[str, Any] = {"input_names": ["images"], "output_names": OUTPUTS}
+            names: dict[str, Any] = {"input_names": ["images"], "output_names": OUTPUTS[: len(expected)]}
             program = torch.onnx.export(graph, (images[:2],), dynamic_shapes=batch, verbose=False, **names)
         except torch.onnx.OnnxExporterError as error:
             reason = first_line(error.__cause__ if isinstance(error.__cause__, Exception) else error)
@@ -56,18 +60,18 @@ def export(model: StoredModel, folder: Path, alphas: Sequence[float]) -> float:
         assert program is not None
         temporary.write_bytes(_without_provenance(program.model_proto).SerializeToString())
         difference = _largest_difference(temporary, images, expected)
-    write_text(folder / "predict.py", (resources.files(__package__) / "onnx_example.py").read_text("utf-8"))
+    write_text(folder / "predict.py", as_one_file("onnx_example"))
     write_json(folder / "export.json", description)
     return difference
 
 
-def _description(model: StoredModel, alphas: Sequence[float]) -> dict[str, Any]:
+def _description(model: StoredModel, alphas: Sequence[float], familiarity: FamiliarityRule) -> dict[str, Any]:
     thresholds = Thresholds(model)
 
     def table(class_conditional: bool) -> dict[str, Any]:
         return {
             score: {str(alpha): _finite(thresholds.of(score, alpha, class_conditional)) for alpha in alphas}
-            for score in ("aps", "thr", "raps")
+            for score in _SCORES
         }
 
     with warnings.catch_warnings(action="ignore", category=TooFewImagesWarning):
@@ -83,6 +87,12 @@ def _description(model: StoredModel, alphas: Sequence[float]) -> dict[str, Any]:
         ],
         "thresholds": table(class_conditional=False),
         "class_thresholds": by_class,
+        "calibration_scores": {score: sorted(thresholds.scores(score).tolist()) for score in _SCORES},
+        "unfamiliar": {
+            "rate": familiarity.rate,
+            "distances": None if familiarity.distances is None else sorted(familiarity.distances.tolist()),
+            "reason": familiarity.why_not,
+        },
     }
 
 
@@ -101,9 +111,12 @@ def _largest_difference(file: Path, images: Tensor, expected: Sequence[Tensor]) 
     import onnxruntime
 
     session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
-    parts = [session.run(OUTPUTS, {"images": some.numpy()}) for some in images.split([1, 4])]
-    pairs = zip(zip(*parts, strict=True), expected, strict=True)
-    return max(float(np.abs(np.concatenate(theirs) - ours.numpy()).max()) for theirs, ours in pairs)
+    parts = [session.run(None, {"images": some.numpy()}) for some in images.split([1, 4])]
+    gaps = {}
+    for name, theirs, ours in zip(OUTPUTS, zip(*parts, strict=True), expected, strict=False):
+        scale = ours.clamp_min(1).numpy() if name == "distance" else 1  # Made-up images can lie very far out.
+        gaps[name] = float((np.abs(np.concatenate(theirs) - ours.numpy()) / scale).max())
+    return max(gaps.values())
 
 
 def _without_provenance(model: Any) -> Any:

@@ -15,8 +15,10 @@ from conceptlight import sources
 from conceptlight.errors import InputError, did_you_mean, first_line, require_at_least
 from conceptlight.examples import Examples
 from conceptlight.explanation import Explanation, explain
+from conceptlight.familiarity import USUAL_RATE, FamiliarityRule
 from conceptlight.inference import exactly
-from conceptlight.model_folder import StoredModel, find_model, read_model
+from conceptlight.model_folder import Look, StoredModel, find_model, read_model
+from conceptlight.pixel_ranges import PixelRanges
 from conceptlight.prediction_sets import SetRule, Thresholds
 from conceptlight.sources import Source
 
@@ -31,11 +33,21 @@ class Prediction:
         label: The likeliest class.
         prediction_set: Holds the true class with probability 1 - alpha or more. The likeliest come first.
         concepts: For DOT-CBM, each concept's activation from 0 to 1. For MonoQPM, the terms of the label's logit.
+        probabilities: The softmax, for the set and at least the five likeliest classes.
+        p_values: For the same classes. The set holds those whose p-value is above alpha.
+        unfamiliar: Whether the image is unlike the training images, so that nothing else here can be trusted.
+        unfamiliar_p_value: The share of calibration images that lie at least as far from the training images.
+        unfamiliar_reason: Why `unfamiliar` is None, if it is.
     """
 
     label: str
     prediction_set: list[str]
     concepts: dict[str, float]
+    probabilities: dict[str, float]
+    p_values: dict[str, float]
+    unfamiliar: bool | None
+    unfamiliar_p_value: float | None
+    unfamiliar_reason: str | None
 
 
 def load(
@@ -64,13 +76,17 @@ class Predictor:
     def __init__(self, model: StoredModel, device: torch.device, examples: Examples) -> None:
         self._model, self._device, self._examples = model, device, examples
         self._thresholds = Thresholds(model)
-        model.network.to(device)
+        model.modules().to(device)
         if model.preprocessing.box_crops:
             log.warning("This model was trained and calibrated on images cropped to their object. Crop yours alike.")
 
     @property
     def class_names(self) -> list[str]:
         return list(self._model.class_names)
+
+    @property
+    def _ranges(self) -> PixelRanges:
+        return self._model.preprocessing.pixel_ranges
 
     def predict(self, images: Source | Iterable[Source], alpha: float = 0.1, **options: Any) -> list[Prediction]:
         """All of `stream`, whose options it takes."""
@@ -85,6 +101,7 @@ class Predictor:
         class_conditional: bool = False,
         allow_empty: bool = False,
         corrections: Mapping[str, float] | None = None,
+        unfamiliar_rate: float = USUAL_RATE,
         batch_size: int = 16,
     ) -> Iterator[Prediction]:
         """Answer for each image, whatever the others are, holding one batch at a time.
@@ -96,18 +113,23 @@ class Predictor:
             allow_empty: Leave an empty set so, instead of adding the label.
             corrections: DOT-CBM concepts, each with the value from 0 to 1 that replaces its activation in every image.
                 The calibration knows nothing of them, so corrected sets carry no guarantee.
+            unfamiliar_rate: The share of images like the calibration images that may be called unfamiliar.
         """
         require_at_least(1, {"batch_size": batch_size})
-        rule = SetRule(score, self._thresholds.of(score, alpha, class_conditional), allow_empty)
+        rule = SetRule(self._thresholds.calibration(score, class_conditional), score, alpha, allow_empty)
+        familiarity = FamiliarityRule(self._model.calibration_distances, unfamiliar_rate)
         corrected, remaining = self._checked(corrections or {}), sources.each_of(images)
 
         def answers() -> Iterator[Prediction]:
-            while batch := [self._model.preprocessing(sources.opened(each)) for each in islice(remaining, batch_size)]:
-                pixels, names = torch.stack(batch), self._model.class_names
-                features, _, logits = self._run(pixels, corrected)
-                tops, sets = logits.argmax(dim=1).tolist(), rule.sets(logits, pixels)
-                for own, top, labels in zip(features.cpu(), tops, sets, strict=True):
-                    yield Prediction(names[top], [names[each] for each in labels], self._model.named_concepts(own, top))
+            names, resized = self._model.class_names, self._model.preprocessing
+            while batch := [resized(sources.opened(each, self._ranges)) for each in islice(remaining, batch_size)]:
+                look, logits = self._run(pixels := torch.stack(batch), corrected)
+                found = rule.answers(logits, pixels), familiarity.of(look.distances, len(batch))
+                for own, top, answer, known in zip(
+                    look.features.cpu(), logits.argmax(dim=1).tolist(), *found, strict=True
+                ):
+                    concepts = self._model.named_concepts(own, top)
+                    yield Prediction(label=names[top], concepts=concepts, **answer.named(names), **known._asdict())
 
         return answers()  # Not a generator itself, so that a bad option is told at once.
 
@@ -120,33 +142,36 @@ class Predictor:
         score: str = "aps",
         class_conditional: bool = False,
         corrections: Mapping[str, float] | None = None,
+        unfamiliar_rate: float = USUAL_RATE,
     ) -> Explanation:
         """Why one image gets its label, and why not `versus`, by default the runner-up. The rest is as in `stream`."""
         names = self._model.class_names
         if versus is not None and versus not in names:
             raise InputError(f"versus: there is no class {versus!r}.{did_you_mean(versus, names)}")
-        rule = SetRule(score, self._thresholds.of(score, alpha, class_conditional), allow_empty=False)
-        corrected, picture = self._checked(corrections or {}), sources.opened(image)
+        rule = SetRule(self._thresholds.calibration(score, class_conditional), score, alpha, allow_empty=False)
+        familiarity = FamiliarityRule(self._model.calibration_distances, unfamiliar_rate)
+        corrected, picture = self._checked(corrections or {}), sources.opened(image, self._ranges)
         pixels = self._model.preprocessing(picture)[None]
-        features, maps, logits = self._run(pixels, corrected)
-        before = int(self._run(pixels, {})[2].argmax()) if corrected else None
+        look, logits = self._run(pixels, corrected)
+        before = int(self._run(pixels, {})[1].argmax()) if corrected else None
         with exactly(self._device):
             return explain(
                 self._model,
                 self._examples,
                 picture,
-                (features[0], maps[0], logits[0]),
-                prediction_set=rule.sets(logits, pixels)[0],
+                (look.features[0], look.maps[0], logits[0]),
+                answer=next(rule.answers(logits, pixels)),
+                familiarity=familiarity.of(look.distances, 1)[0],
                 versus=None if versus is None else names.index(versus),
                 corrected=set(corrected),
                 label_before=before,
             )
 
-    def _run(self, pixels: Tensor, corrected: Mapping[int, float]) -> tuple[Tensor, Tensor, Tensor]:
+    def _run(self, pixels: Tensor, corrected: Mapping[int, float]) -> tuple[Look, Tensor]:
         with exactly(self._device):
-            features, maps = self._model.look(pixels.to(self._device))
-            features[:, list(corrected)] = features.new_tensor(list(corrected.values()))
-            return features, maps, self._model.logits(features)
+            look = self._model.look(pixels.to(self._device))
+            look.features[:, list(corrected)] = look.features.new_tensor(list(corrected.values()))
+            return look, self._model.logits(look.features)
 
     def _checked(self, corrections: Mapping[str, float]) -> dict[int, float]:
         names = self._model.correctable()

@@ -87,11 +87,8 @@ class Study:
     def codes(self) -> Path:
         return self.folder / "codes.npy"
 
-    def write_seen(self, trained: Array, calibrated: Array) -> None:
-        self._write("seen", {"trained": np.sort(trained), "calibrated": np.sort(calibrated)})
-
     def seen(self) -> dict[str, Array]:
-        """The `marks_of` the images that the model has "trained" on or chosen its epoch by, and "calibrated" on."""
+        """In format 1, the `marks_of` the images that the model has "trained" and "calibrated" on."""
         return self._read("seen")
 
     def write_held_out(self, model: str, answers: HeldOut) -> None:

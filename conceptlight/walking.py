@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from conceptlight.errors import InputError
@@ -55,3 +55,21 @@ def files_under(folder: Entry) -> Iterator[Entry]:
             raise InputError(f"{entry.path} is a link to a folder that holds it or is listed already. Remove the link.")
         seen.add(real)
         waiting += reversed(entries(entry.path))
+
+
+def image_files(paths: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The images among these files and under these folders, and the other files there.
+
+    A file that is named is always taken, so that it gets an answer or an error.
+    """
+    images, skipped = [], list[str]()
+    for path in map(os.path.expanduser, paths):
+        if not Path(path).is_dir():
+            images.append(path)
+            continue
+        before = len(images)
+        for entry in (entry for top in entries(path) for entry in files_under(top)):
+            (images if is_image(entry) else skipped).append(entry.path)
+        if len(images) == before:
+            raise InputError(f"{path} holds no image. Name image files, or a folder of them.")
+    return images, skipped

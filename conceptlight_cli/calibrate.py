@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from conceptlight import calibrations
 from conceptlight.conformal.calibration import images_needed
 from conceptlight.errors import some_of
-from conceptlight.model_folder import find_model, read_model, run_around
+from conceptlight.model_folder import find_model, read_model
 from conceptlight.predictor import usable_device
-from conceptlight.study import Study
 from conceptlight_cli import console, model_options, new_images
+from conceptlight_cli.seen_images import seen_by
 from conceptlight_cli.signals import Signals
 from datamodules import ImageFolderDataModule
 from datamodules.catalog import Catalog
@@ -42,24 +41,20 @@ def run(args: Sequence[str], signals: Signals) -> None:
     folder, device = find_model(options.run_dir.expanduser()), usable_device(model_options.device(options))
     model, lock = read_model(folder, trust_code=options.trust_config, calibration=0), calibrations.lock(folder)
     data = ImageFolderDataModule(
-        root=options.root, labels=options.labels, skip_unreadable=options.skip == "true", seed=0
+        root=options.root, labels=options.labels, skip_unreadable=options.skip == "true", group=False, seed=0
     )
     catalog = _listed(data)
 
     images = new_images.look_at(
         new_images.relabelled(catalog.samples, catalog, model, strict=True), model, data, device
     )
-    if run := run_around(folder):
-        is_trained_on = np.isin(images.marks, Study(run / "study").seen()["trained"])
-        images = images.without(is_trained_on, "the model was trained on", "They would void the guarantee: use others.")
-    else:
-        log.warning("Without its run, the model cannot tell which images it was trained on. Be sure that none is here.")
-    is_copy = ~np.isin(np.arange(len(images.marks)), np.unique(images.marks, return_index=True)[1])
-    images = images.without(is_copy, "are copies of others", "")
+    trained, _ = seen_by(folder, options.trust_config)
+    images = images.without_seen([trained], "the model was trained on", "They would void the guarantee: use others.")
+    images = images.each_once()
     _check_enough(np.bincount(images.labels, minlength=len(model.class_names)), model.class_names)
 
     with lock:
-        number = calibrations.add(folder, images.features, images.labels, torch.tensor(images.marks))
+        number = calibrations.add(folder, images.features, images.labels, images.distances, images.seen)
     accuracy = (model.logits(images.features).argmax(dim=1) == images.labels).double().mean().item()
     log.info(
         "Calibrated on %s images, of which the model gets %.1f%% right.", f"{len(images.labels):,}", 100 * accuracy
@@ -70,7 +65,7 @@ def run(args: Sequence[str], signals: Signals) -> None:
 def _listed(data: ImageFolderDataModule) -> Catalog:
     """Every image counts, whatever split it is in, and too few to train on are no fault."""
     with console.silently():
-        catalog, _ = data.survey()
+        catalog = data.listing.catalog
     if catalog.unreadable:
         log.warning("Left out %d unreadable images: %s", len(catalog.unreadable), some_of(catalog.unreadable, 3))
     if catalog.skipped:

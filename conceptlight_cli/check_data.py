@@ -39,11 +39,11 @@ def run(args: Sequence[str], signals: Signals) -> int:
         data: ImageDataModule = settings.data
         try:
             data.prepare_data()
-            catalog, found = data.survey()
+            catalog, found = data.survey(split := data.new_split())
             found += problems.of_alpha(catalog, settings.conformal.alpha)
-            found += file_checks.of_the_files(catalog, thorough=True)
+            found += file_checks.of_the_files(catalog.samples, data.listing.scan)
             if not any(problem.fatal for problem in found):
-                data.use(catalog)
+                data.use(catalog, split)
                 config.pipeline(settings).check()
         except EncoderUnavailableError as error:  # The data may well be checked where fit will not run.
             found.append(Problem("encoder_unavailable", False, str(error)))
@@ -54,7 +54,7 @@ def run(args: Sequence[str], signals: Signals) -> int:
     if settings.preview and catalog.samples:
         from conceptlight_cli.preview import draw_preview  # matplotlib is slow to import.
 
-        data.use(catalog)
+        data.use(catalog, split)
         draw_preview(data, settings.preview.expanduser())
         print(f"Preview: {settings.preview}", file=sys.stderr if settings.json else sys.stdout)
     return int(any(problem.fatal for problem in found))

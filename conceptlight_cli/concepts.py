@@ -18,7 +18,7 @@ from conceptlight.concept_sets.recipe import Outcome, Recipe
 from conceptlight.concept_sets.selection import identical_classes
 from conceptlight.encoders.choice import embed_concepts
 from conceptlight.errors import InputError, first_line, some_of
-from conceptlight.images import check_decodes
+from conceptlight.images import glance_at
 from conceptlight.progress import progress_bar
 from conceptlight_cli.concepts_options import ConceptsOptions
 from conceptlight_cli.signals import Signals
@@ -116,7 +116,7 @@ def _load_what_could_fail_later(recipe: Recipe, options: ConceptsOptions) -> Sco
         return None
     for caption in progress_bar("checking images", recipe.captions, unit="image"):
         if caption.image:
-            check_decodes(caption.image)
+            glance_at(caption.image, None, 1)
     if recipe.ranking == "training images":
         for picture in progress_bar("checking images", recipe.drawn_images()[0], unit="image"):
             picture.open()

@@ -36,7 +36,7 @@ class TrainingData:
         seed_everything(settings.seed_everything, verbose=False)
         data = settings.data
         data.prepare_data()
-        catalog, found = data.survey()
+        catalog, found = data.survey(data.new_split())
         pictures: dict[str, list[Picture]] = {name: [] for name in catalog.class_names}
         for sample in catalog.of("train"):
             pictures[catalog.class_names[sample.label]].append(sample.picture)
@@ -44,7 +44,8 @@ class TrainingData:
             if problem.fatal:
                 raise InputError(problem.message())
         classes = classes or catalog.class_names
-        held_out = [file.path for sample in catalog.samples if sample.split != "train" and (file := file_of(sample))]
+        listed = [*catalog.samples, *(each.sample for each in catalog.copies)]
+        held_out = [file.path for sample in listed if sample.split != "train" and (file := file_of(sample))]
         seed = settings.seed_everything if data.seed is None else data.seed
         is_seeded = not catalog.has_own_splits or data.validation_share
         own = [pictures[_in_data(name, catalog.class_names)] for name in classes]

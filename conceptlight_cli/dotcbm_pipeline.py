@@ -143,6 +143,7 @@ class DOTCBMPipeline(Pipeline):
             preprocessing=self.data.preprocessing,
             calibration_features=evaluation.features.calibration,
             calibration_labels=evaluation.features.calibration_labels,
+            **runner.familiarity(model, self.encoding.tokens(runner)),
         )
         runner.write(_weights_file(runner.run, "head"), model.state_dict())
         data, grid = self.encoding.tokens(runner), self._encoder.blueprint.grid

@@ -1,6 +1,5 @@
 """What the methods on a frozen encoder share: the feature cache, and the linear probe that is their black box."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
@@ -14,6 +13,7 @@ from callbacks.conformal import ConformalEvaluation, ConformalSettings
 from conceptlight import inference
 from conceptlight.encoders.base import ImageEncoder
 from conceptlight.encoders.choice import ImageEncoderSettings, image_encoder
+from conceptlight.files import cache_folder
 from conceptlight.models.classifiers import LinearModel
 from conceptlight_cli.stages import Stage, StageRunner
 from datamodules import ImageDataModule
@@ -39,8 +39,7 @@ class EncodeSettings:
     cache_dir: Path | None = None
 
     def folder(self) -> Path:
-        default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "conceptlight")
-        return Path(self.cache_dir or os.environ.get("CONCEPTLIGHT_CACHE") or default).expanduser() / "features"
+        return (self.cache_dir.expanduser() if self.cache_dir else cache_folder()) / "features"
 
 
 @dataclass(eq=False)

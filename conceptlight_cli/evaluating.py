@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -16,11 +17,14 @@ from conceptlight.conformal.calibration import TooFewImagesWarning, images_neede
 from conceptlight.errors import InputError, some_of
 from conceptlight.model_folder import StoredModel, read_model
 from conceptlight.report.analysis import Analysis
-from conceptlight.study import HeldOut, Study
+from conceptlight.study import HeldOut
 from conceptlight_cli import console, summary
 from conceptlight_cli.config import Config
 from conceptlight_cli.new_images import Looked, look_at, relabelled
 from conceptlight_cli.opened_run import finished_state, run_config, run_parser
+from conceptlight_cli.run_split import split_of
+from conceptlight_cli.run_state import RunState
+from conceptlight_cli.seen_images import seen_by
 from conceptlight_cli.trying import keyed
 from datamodules import ImageDataModule
 from datamodules.catalog import Catalog, Sample
@@ -49,19 +53,20 @@ def evaluate(command: str, split: Split, args: Sequence[str]) -> None:
         number = calibrations.numbers(path / "model")[-1] if options.calibration is None else options.calibration
         model = read_model(path / "model", trust_code=config.trusts_code, calibration=number)
         data, device = config.data_and_device()
-        if is_own := _is_the_runs_own(data, state.settings["images"]):
+        if is_own := _is_the_runs_own(data, path, state):
             samples = _own_images(data.catalog, split, options.all)
         else:
-            catalog = _other_catalog(config, overrides)
+            data, catalog = _other_data(config, overrides)
             samples = relabelled(_other_images(catalog, split, options.all), catalog, model, strict=False)
         images = look_at(samples, model, data, device)
+        remedy = "Name others with --data.root."
         if not is_own:
-            is_seen = np.isin(images.marks, np.concatenate([*Study(path / "study").seen().values()]))
-            images = images.without(is_seen, "the run has trained or calibrated on", "Name others with --data.root.")
+            seen = seen_by(path / "model", config.trusts_code)
+            images = images.without_seen(seen, "the run has trained or calibrated on", remedy).each_once()
         if number:
             log.info("Using calibration %d. For that of fit, pass --calibration 0.", number)
-            is_seen = np.isin(images.marks, calibrations.marks(path / "model", number))
-            images = images.without(is_seen, f"calibration {number} holds", "Name others with --data.root.")
+            seen_later = [calibrations.seen(path / "model", number)]
+            images = images.without_seen(seen_later, f"calibration {number} holds", remedy)
         log.info("%s images of %d classes", f"{len(images.labels):,}", len(images.labels.unique()))
         settings = config.build()
         analysis = Analysis(settings.conformal.alpha, settings.conformal.randomized, settings.seed_everything)
@@ -75,12 +80,11 @@ def evaluate(command: str, split: Split, args: Sequence[str]) -> None:
         print("", summary.of_models(metrics, analysis.alpha), "", sets, sep="\n")
 
 
-def _is_the_runs_own(data: ImageDataModule, fingerprint: str) -> bool:
+def _is_the_runs_own(data: ImageDataModule, path: Path, state: RunState) -> bool:
     data.prepare_data()
     with suppress(InputError), console.silently():  # Other data need not be fit to train on.
-        catalog, _ = data.survey()
-        if catalog.fingerprint() == fingerprint:
-            data.use(catalog)
+        if split := split_of(path, state, data):
+            data.use(data.survey(split)[0], split)
             return True
     return False
 
@@ -93,7 +97,7 @@ def _own_images(catalog: Catalog, split: Split, every: bool) -> list[Sample]:
     return samples
 
 
-def _other_catalog(config: Config, overrides: Sequence[str]) -> Catalog:
+def _other_data(config: Config, overrides: Sequence[str]) -> tuple[ImageDataModule, Catalog]:
     """The run's choice of classes and splits, and its tables, were made for its own data."""
     data, _ = config.data_and_device()
     given = {arg.partition("=")[0].removeprefix("--data.") for arg in overrides}
@@ -102,11 +106,11 @@ def _other_catalog(config: Config, overrides: Sequence[str]) -> Catalog:
             setattr(data, key, getattr(type(data), key))
     data.class_weights = None
     with console.silently():
-        catalog, _ = data.survey()
+        catalog, _ = data.survey(data.split_as_listed())
     log.info("These are not the run's own images, so coverage holds only if they come from the same source.")
     if catalog.unreadable:
         log.warning("Left out %d unreadable images: %s", len(catalog.unreadable), some_of(catalog.unreadable, 3))
-    return catalog
+    return data, catalog
 
 
 def _other_images(catalog: Catalog, split: Split, every: bool) -> list[Sample]:

@@ -31,7 +31,7 @@ def run(args: Sequence[str], signals: Signals) -> int:
     from conceptlight.files import write_json
     from conceptlight.images import UnreadableImageError
 
-    chosen = {key: vars(options)[key] for key in ("alpha", "score", "class_conditional", "versus")}
+    chosen = {key: vars(options)[key] for key in ("alpha", "score", "class_conditional", "versus", "unfamiliar_rate")}
     status = 0
     with model_options.telling_of_too_few_images():
         for path in model_options.image_files(options.paths):
@@ -62,6 +62,8 @@ def _gist(path: str, explanation: "Explanation", picture: Path) -> list[str]:
     before = [] if explanation.label_before is None else [f"  without the corrections: {explanation.label_before}"]
     return [
         f"{path}: {explanation.label}",
+        *([f"  {model_options.UNFAMILIAR}"] if explanation.unfamiliar else []),
+        *([f"  not checked for being unfamiliar. {why}"] if (why := explanation.unfamiliar_reason) else []),
         *before,
         f"  prediction set: {', '.join(explanation.prediction_set)}",
         f"  logit {explanation.logit:.2f}: " + "; ".join(f"{each.name} {each.share:+.2f}" for each in strongest),

@@ -19,6 +19,7 @@ def run(args: Sequence[str], signals: Signals) -> int:
     parser = model_options.model_parser("export", description, "[--out DIR] [--alpha A ...]")
     parser.add_argument("--out", type=Path, metavar="DIR", help="By default RUN/export.")
     parser.add_argument("--alpha", type=float, nargs="+", default=[], help="Thresholds beside 0.2, 0.1, 0.05 and 0.01.")
+    model_options.add_unfamiliar_rate(parser)
     model_options.add_model_choice(parser)
     options = parser.parse_args(args)
     for alpha in options.alpha:
@@ -38,7 +39,9 @@ def run(args: Sequence[str], signals: Signals) -> int:
         for alpha in options.alpha:
             Thresholds(model).of("thr", alpha, class_conditional=False)
     with warnings.catch_warnings(action="ignore", category=TooFewImagesWarning):  # Nobody asked for the usual ones.
-        difference = onnx_export.export(model, folder, sorted({*_USUAL_ALPHAS, *options.alpha}, reverse=True))
+        difference = onnx_export.export(
+            model, folder, sorted({*_USUAL_ALPHAS, *options.alpha}, reverse=True), options.unfamiliar_rate
+        )
     log.info("Wrote model.onnx, export.json and predict.py to %s", folder)
     if not difference <= onnx_export.TOLERANCE:
         log.warning("onnxruntime differs from torch by %.2g on trial images. Check it on yours before use.", difference)

@@ -4,8 +4,9 @@ import logging
 import tempfile
 import warnings
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from lightning import seed_everything
 from lightning.pytorch.plugins.environments import SLURMEnvironment
@@ -13,16 +14,17 @@ from lightning.pytorch.plugins.environments import SLURMEnvironment
 from conceptlight import distributed
 from conceptlight.conformal.calibration import TooFewImagesWarning
 from conceptlight.errors import InputError, some_of
-from conceptlight_cli import console, run_folder
+from conceptlight_cli import console, run_folder, run_split
 from conceptlight_cli.config import Config, flatten
 from conceptlight_cli.run_folder import RunFolder
-from conceptlight_cli.run_state import settings_that_matter
+from conceptlight_cli.run_state import differences, read_state, settings_that_matter
 from conceptlight_cli.signals import Signals
 from conceptlight_cli.stages import StageRunner
 from conceptlight_cli.tracking import tracking
 from conceptlight_cli.trainers import Trainers
 from conceptlight_cli.watchdog import Watchdog
 from datamodules import file_checks, problems
+from datamodules.stored_split import StoredSplit
 
 log = logging.getLogger("conceptlight")
 
@@ -33,6 +35,13 @@ def run(args: Sequence[str], signals: Signals) -> None:
     console.quieten_libraries()
     warnings.filterwarnings("ignore", category=TooFewImagesWarning)  # `_check_sizes` says it once, before training.
     Fit(Config(args, "fit", "Train, calibrate and evaluate a model."), signals).run()
+
+
+class _Prepared(NamedTuple):
+    run: RunFolder
+    wandb_mode: str
+    split: StoredSplit
+    fingerprints: dict[str, str]
 
 
 class Fit:
@@ -62,31 +71,50 @@ class Fit:
             # A mistake is told before other ranks are started. Ranks that are there already connect first, since
             # their rendezvous would time out while rank 0 downloads and checks.
             if trainers.is_alone_at_first:
-                fingerprints = self._check()
-                prepared = self._prepare(stack, fingerprints)
+                self.data.prepare_data()
+                prepared = self._prepare(stack)
             if trainers.world_size > 1:
                 stack.enter_context(self.watchdog)
             trainers.launch()
             if trainers.world_size > 1:
                 self.watchdog.connect()
-            if not trainers.is_alone_at_first:
-                fingerprints = self._check()
-            if any(each != fingerprints for each in distributed.gather(fingerprints)):
-                raise InputError("The ranks do not see the same data. Give every node the same files under data.root.")
-            run, wandb_mode = distributed.on_first_rank(
-                lambda: prepared if trainers.is_alone_at_first else self._prepare(stack, fingerprints)
+            if not (trainers.is_alone_at_first and trainers.is_first_rank):
+                self.data.prepare_data()
+                _ = self.data.listing
+            run, wandb_mode, split, fingerprints = distributed.on_first_rank(
+                lambda: prepared if trainers.is_alone_at_first else self._prepare(stack)
             )
+            # The others take rank 0's split, since they need not see the run folder.
+            is_same = trainers.is_first_rank or (split.fits(self.data.listing) and self._check(split) == fingerprints)
+            if not all(distributed.gather(is_same)):
+                raise InputError("The ranks do not see the same data. Give every node the same files under data.root.")
             self._run_stages(run, wandb_mode)
 
-    def _check(self) -> dict[str, str]:
-        """Returns the fingerprints of the data."""
-        self.data.prepare_data()
-        self.data.setup()
+    def _check(self, split: StoredSplit) -> dict[str, str]:
+        """Serve the images in this split. Returns the fingerprints of the data."""
+        self.data.adopt(split)
         if self.trainers.is_trial:
             self.pipeline.shorten()
         self.pipeline.check()
         self._check_sizes()
         return self.pipeline.fingerprints()
+
+    def _find_run(self) -> tuple[Path | None, dict[str, str]]:
+        """The folder of the run that this command goes on with, if there is one, and the data's fingerprints."""
+        flat, named = dict(flatten(self.resolved)), self.settings.run_dir
+        if self.trainers.is_trial:
+            earlier = []
+        elif named:
+            earlier = [named.expanduser()] * (named.expanduser() / "state.json").exists()
+        else:
+            earlier = run_split.runs_like(self.config.name, flat)
+        for path in earlier:
+            with nullcontext() if named else suppress(run_split.EditedImagesError):
+                if split := run_split.split_of(path, state := read_state(path), self.data):
+                    fingerprints = self._check(split)
+                    if named or not differences(state.settings, settings_that_matter(flat, fingerprints)):
+                        return path, fingerprints
+        return None, self._check(self.data.new_split())
 
     def _check_sizes(self) -> None:
         catalog, n_devices = self.data.catalog, self.trainers.world_size
@@ -98,8 +126,9 @@ class Fit:
         if not self.trainers.is_trial:
             problems.stop_or_warn(problems.of_alpha(catalog, self.settings.conformal.alpha))
 
-    def _prepare(self, stack: ExitStack, fingerprints: dict[str, str]) -> tuple[RunFolder, str]:
-        """Rank 0's work before the stages. Returns the run folder, held until `stack` closes, and W&B's mode."""
+    def _prepare(self, stack: ExitStack) -> _Prepared:
+        """Rank 0's work before the stages. The run folder is held until `stack` closes."""
+        found, fingerprints = self._find_run()
         catalog, trainers = self.data.catalog, self.trainers
         wandb_mode = "disabled" if trainers.is_trial else self.settings.wandb.resolved_mode()
         flat = dict(flatten(self.resolved))
@@ -109,14 +138,15 @@ class Fit:
         elif self.settings.run_dir:
             path = self.settings.run_dir.expanduser()
         else:
-            path = run_folder.default_path(self.config.name, identity)
+            path = found or run_folder.default_path(self.config.name, identity)
             for key, root in flat.items():
                 if key.endswith(".root") and root and path.resolve().is_relative_to(Path(root).resolve()):
                     raise InputError(f"runs/ would lie inside {key}, which is only read. Pass a --run_dir outside it.")
         if not (path / "checkpoints").exists():  # A run that goes on has checked these same files.
-            problems.stop_or_warn(file_checks.of_the_files(catalog, thorough=False))
+            problems.stop_or_warn(file_checks.of_the_files(catalog.samples, self.data.listing.scan))
             self.pipeline.check_new_run(identity)
         run = stack.enter_context(RunFolder.claim(path, identity))
+        run_split.store(run, self.data)
         self.signals.advice = (
             "This was a trial."
             if trainers.is_trial
@@ -136,7 +166,7 @@ class Fit:
         log.info("%d classes: %s", len(catalog.class_names), some_of(catalog.class_names, 2))
         log.info("Images: %s", described)
         log.info("Devices: %d x %s, precision %s", trainers.world_size, trainers.device.type, trainers.precision)
-        return run, "disabled" if finished and not self.again else wandb_mode
+        return _Prepared(run, "disabled" if finished and not self.again else wandb_mode, self.data.split, fingerprints)
 
     def _run_stages(self, run: RunFolder, wandb_mode: str) -> None:
         with tracking(self.settings.wandb, wandb_mode, run, self.resolved) as logger:
@@ -151,6 +181,8 @@ class Fit:
                     if self.settings.wandb.log_model:
                         logger.log_model_folder(run.model)
                 log.info("\n%s\n", self.pipeline.summary(run.metrics))
+                if n_copies := run.metrics.get("data/left_out_copies"):
+                    log.info("Copies left out: %d, listed in %s", n_copies, run.path / run_split.COPIES_FILE)
                 if skipped := self.data.catalog.unreadable:
                     log.info("Unreadable images left out: %d, listed in %s", len(skipped), run.skipped_images)
         if (run.path / "report.html").exists() and not self.trainers.is_trial:

@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +15,8 @@ if TYPE_CHECKING:
     from conceptlight import Predictor
 
 log = logging.getLogger("conceptlight")
+
+UNFAMILIAR = "unfamiliar: unlike the training images, so do not rely on this answer"
 
 SOME_IMAGES_FAILED = 1
 """The exit status when the others were answered."""
@@ -35,6 +36,11 @@ def add_model_choice(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--calibration", type=int, metavar="N", help="0 for that of fit. By default the latest.")
 
 
+def add_unfamiliar_rate(parser: argparse.ArgumentParser) -> None:
+    text = "The share of images like the calibration images that may be called unfamiliar. Default 0.01."
+    parser.add_argument("--unfamiliar_rate", type=float, default=0.01, metavar="RATE", help=text)
+
+
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="Such as cpu or cuda:1. By default a CUDA GPU, if there is one.")
 
@@ -49,6 +55,7 @@ def answering_parser(command: str, description: str, usage: str) -> argparse.Arg
     parser.add_argument(
         "--set", action="append", default=[], metavar="CONCEPT=VALUE", help="Correct a DOT-CBM's concept. Repeatable."
     )
+    add_unfamiliar_rate(parser)
     add_model_choice(parser)
     add_device(parser)
     return parser
@@ -72,7 +79,7 @@ def device(options: argparse.Namespace) -> str:
 
 
 def load(options: argparse.Namespace) -> "Predictor":
-    require_share({"--alpha": options.alpha})
+    require_share({"--alpha": options.alpha, "--unfamiliar_rate": options.unfamiliar_rate})
     from conceptlight import load
 
     choice = {"model": options.model, "calibration": options.calibration}
@@ -83,19 +90,9 @@ def load(options: argparse.Namespace) -> "Predictor":
 
 
 def image_files(paths: Sequence[str]) -> list[str]:
-    """A file that is named is always tried, so that it gets an answer or an error."""
-    from conceptlight.walking import entries, files_under, is_image
+    from conceptlight import walking
 
-    images, skipped = [], list[str]()
-    for path in map(os.path.expanduser, paths):
-        if not Path(path).is_dir():
-            images.append(path)
-            continue
-        before = len(images)
-        for entry in (entry for top in entries(path) for entry in files_under(top)):
-            (images if is_image(entry) else skipped).append(entry.path)
-        if len(images) == before:
-            raise InputError(f"{path} holds no image. Name image files, or a folder of them.")
+    images, skipped = walking.image_files(paths)
     if skipped:
         log.warning("Skipped %d files that are not images: %s", len(skipped), printable(some_of(skipped, 3)))
     return images

@@ -12,28 +12,65 @@ from torch import Tensor
 
 from conceptlight import inference
 from conceptlight.arrays import Array
+from conceptlight.copies.search import Originals
+from conceptlight.copies.seen import Seen
 from conceptlight.errors import InputError, did_you_mean, some_of
 from conceptlight.images import marks_of, pixel_key
 from conceptlight.model_folder import StoredModel
 from conceptlight.progress import progress_bar
 from datamodules import ImageDataModule, file_checks, problems
-from datamodules.catalog import Catalog, Sample, file_of
+from datamodules.catalog import Catalog, Sample, file_of, on_scale
 from datamodules.loading import EvaluationImages
+from datamodules.scan import Scan
 
 log = logging.getLogger("conceptlight")
+
+_LEAST_LEFT_A_COPY = 0.25
 
 
 @dataclass(frozen=True, eq=False)
 class Looked:
-    """`marks` are digests of the resized pixels, so a copy is known under any name."""
+    """Of N images. `marks` are digests of the resized pixels, and `scan` is that of the listing that they are from."""
 
     samples: list[Sample]
+    scan: Scan
     features: Tensor
     labels: Tensor
+    distances: Tensor | None
     marks: Array
 
-    def without(self, unwanted: Array, why: str, remedy: str) -> Self:
-        """`why` completes "images that ..."."""
+    @property
+    def seen(self) -> Seen:
+        return Seen(self.marks, self.scan.sketches(self._rows)["print"])
+
+    def without_seen(self, seen: Sequence[Seen], why: str, remedy: str) -> Self:
+        """Without those images and their copies. `why` completes "images that ..."."""
+        is_same = np.isin(self.marks, np.concatenate([each.marks for each in seen]))
+        is_copy, prints = np.zeros_like(is_same), [each.prints for each in seen if each.prints is not None]
+        if prints and (others := np.flatnonzero(~is_same)).size:
+            found = self.scan.originals_among(Originals(np.concatenate(prints)), np.take(self._rows, others).tolist())
+            is_copy[others] = [bool(each) for each in found]
+        # A few copies in a hundred go unrecognised. Where little else is left, those are likely to be what is.
+        if 0 < (n_left := np.sum(~is_same & ~is_copy)) < _LEAST_LEFT_A_COPY * is_copy.sum():
+            raise InputError(f"All but {n_left} of these are images that {why}, or copies of those. {remedy}")
+        return self._without(is_same | is_copy, why + ", or copies of those" * bool(is_copy.any()), remedy)
+
+    def each_once(self) -> Self:
+        """Of the files of one photo, the largest."""
+        sets, order = (
+            self.scan.sets_of_copies()[self._rows],
+            np.argsort(-1.0 * self.scan.areas[self._rows], kind="stable"),
+        )
+        is_first = np.ones(len(order), bool)
+        for alike in (sets, self.marks):
+            is_first &= np.isin(np.arange(len(order)), order[np.unique(alike[order], return_index=True)[1]])
+        return self._without(~is_first, "are copies of others", "")
+
+    @property
+    def _rows(self) -> list[int]:
+        return [sample.row for sample in self.samples]
+
+    def _without(self, unwanted: Array, why: str, remedy: str) -> Self:
         if unwanted.all():
             raise InputError(f"These are all images that {why}. {remedy}")
         if unwanted.any():
@@ -41,7 +78,11 @@ class Looked:
             names = [Path(file.location).name for file in files if file]
             log.warning("Left out %d images that %s%s.", unwanted.sum(), why, f": {some_of(names, 3)}" * bool(names))
         rows = np.flatnonzero(~unwanted)
-        return type(self)([self.samples[row] for row in rows], self.features[rows], self.labels[rows], self.marks[rows])
+        samples, distances = (
+            [self.samples[row] for row in rows],
+            None if self.distances is None else self.distances[rows],
+        )
+        return type(self)(samples, self.scan, self.features[rows], self.labels[rows], distances, self.marks[rows])
 
 
 def relabelled(samples: Sequence[Sample], catalog: Catalog, model: StoredModel, *, strict: bool) -> list[Sample]:
@@ -63,13 +104,18 @@ def relabelled(samples: Sequence[Sample], catalog: Catalog, model: StoredModel, 
 
 
 def look_at(samples: list[Sample], model: StoredModel, data: ImageDataModule, device: torch.device) -> Looked:
-    as_one_split = Catalog(model.class_names, [sample._replace(split="test") for sample in samples])
-    problems.stop_or_warn(file_checks.of_the_files(as_one_split, thorough=False))
-    images, features, keys = EvaluationImages(samples, model.preprocessing), [], list[bytes]()
-    model.network.to(device)
+    """At some of `data`'s images."""
+    problems.stop_or_warn(file_checks.of_the_files(samples, scan := data.listing.scan))
+    if scan.extents():
+        samples = [each._replace(picture=on_scale(each.picture, model.preprocessing.pixel_ranges)) for each in samples]
+    images, features, distances, keys = EvaluationImages(samples, model.preprocessing), [], [], list[bytes]()
+    model.modules().to(device)
     with inference.exactly(device):
         for pixels, _ in progress_bar("images", data.loader(images, device, data.batch_size), unit="batch"):
-            features.append(model.look(pixels.to(device))[0].cpu())
+            look = model.look(pixels.to(device))
+            features.append(look.features.cpu())
+            distances += [] if look.distances is None else [look.distances.cpu()]
             keys += map(pixel_key, pixels)
-    model.network.cpu()
-    return Looked(samples, torch.cat(features), images.labels, marks_of(keys))
+    model.modules().cpu()
+    measured = torch.cat(distances) if distances else None
+    return Looked(samples, scan, torch.cat(features), images.labels, measured, marks_of(keys))

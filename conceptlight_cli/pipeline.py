@@ -10,7 +10,7 @@ from callbacks.conformal import ConformalSettings
 from conceptlight.report.analysis import Analysis
 from conceptlight_cli.reporting import ReportSettings
 from conceptlight_cli.run_folder import RunFolder
-from conceptlight_cli.run_state import DATASET
+from conceptlight_cli.run_state import CONTENTS, DATASET
 from conceptlight_cli.stages import Stage
 from datamodules import ImageDataModule
 
@@ -40,11 +40,13 @@ class Pipeline(ABC):
 
     def fingerprints(self) -> dict[str, str]:
         """Digests of the inputs that decide the result and are not settings."""
-        catalog = self.data.catalog
+        catalog, listing = self.data.catalog, self.data.listing
         return {
             "images": catalog.fingerprint(),
             "training_images": catalog.fingerprint(("train", "validation")),
-            DATASET: catalog.fingerprint_across_seeds(),
+            DATASET: listing.catalog.fingerprint_across_seeds(),
+            CONTENTS: listing.digest_of(listing.catalog.samples),
+            "training_contents": listing.digest_of(catalog.of("train") + catalog.of("validation")),
         }
 
     def check_new_run(self, settings: Mapping[str, Any]) -> None:

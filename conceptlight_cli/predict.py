@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from PIL import Image
 
     from conceptlight import Prediction
+    from conceptlight.pixel_ranges import PixelRanges
 
 log = logging.getLogger("conceptlight")
 
@@ -29,8 +30,10 @@ def run(args: Sequence[str], signals: Signals) -> int:
     description = "Give each image a label, and a set of classes that holds the true one with probability 1 - alpha."
     parser = model_options.answering_parser("predict", description, "[--alpha A] [--json | --csv]")
     forms = parser.add_mutually_exclusive_group()
-    forms.add_argument("--json", action="store_true", help="JSON Lines: path, label, prediction_set and concepts.")
-    forms.add_argument("--csv", action="store_true", help="CSV: path, label, prediction_set, set_size and error.")
+    forms.add_argument("--json", action="store_true", help="JSON Lines, with probabilities, p-values and concepts.")
+    forms.add_argument(
+        "--csv", action="store_true", help="CSV: path, label, prediction_set, set_size, error, unfamiliar."
+    )
     parser.add_argument("--allow_empty", action="store_true", help="Do not add the label to an empty set.")
     parser.add_argument("--batch_size", type=int, default=16)
     options = parser.parse_intermixed_args(args)
@@ -39,21 +42,27 @@ def run(args: Sequence[str], signals: Signals) -> int:
 
     from conceptlight.progress import progress_bar
 
-    chosen = {key: vars(options)[key] for key in ("alpha", "score", "class_conditional", "allow_empty", "batch_size")}
+    keys = ("alpha", "score", "class_conditional", "allow_empty", "unfamiliar_rate", "batch_size")
+    chosen = {key: vars(options)[key] for key in keys}
     with model_options.telling_of_too_few_images():
-        rows = _rows(paths, lambda images: model.stream(images, corrections=corrections, **chosen))
+        rows = _rows(paths, model._ranges, lambda images: model.stream(images, corrections=corrections, **chosen))
     write = _as_json if options.json else _as_csv() if options.csv else _as_table(paths, model.class_names)
-    n_failed = 0
+    n_failed, why_unchecked = 0, None
     for row in progress_bar("images", rows, total=len(paths), show=not sys.stdout.isatty(), unit="image"):
         n_failed += "error" in row
+        why_unchecked = why_unchecked or row.get("unfamiliar_reason")
         write(row)
     sys.stdout.flush()
+    if why_unchecked:
+        log.warning("No image was checked for being unfamiliar. %s", why_unchecked)
     if n_failed:
         log.warning("%d of %d images could not be read. Their rows say why.", n_failed, len(paths))
     return model_options.SOME_IMAGES_FAILED if n_failed else 0
 
 
-def _rows(paths: Sequence[str], stream: Callable[[Iterator["Image.Image"]], Iterator["Prediction"]]) -> Iterator[Row]:
+def _rows(
+    paths: Sequence[str], ranges: "PixelRanges", stream: Callable[[Iterator["Image.Image"]], Iterator["Prediction"]]
+) -> Iterator[Row]:
     """In the order of `paths`, with an unreadable file's row in its place."""
     from conceptlight.images import UnreadableImageError, open_image
 
@@ -63,7 +72,7 @@ def _rows(paths: Sequence[str], stream: Callable[[Iterator["Image.Image"]], Iter
         for path in paths:
             waiting.append(row := {"path": path})
             try:
-                yield open_image(path)
+                yield open_image(path, ranges=ranges)
             except UnreadableImageError as error:
                 row["error"] = error.reason
 
@@ -83,13 +92,16 @@ def _as_json(row: Row) -> None:
 
 def _as_csv() -> Callable[[Row], object]:
     """A set is a JSON list, since a name may hold any separator."""
-    writer = csv.DictWriter(sys.stdout, ["path", "label", "prediction_set", "set_size", "error"], lineterminator="\n")
+    columns = ["path", "label", "prediction_set", "set_size", "error", "unfamiliar"]
+    writer = csv.DictWriter(sys.stdout, columns, lineterminator="\n")
     writer.writeheader()
 
     def write(row: Row) -> None:
         cells: Row = {key: no_formula(printable(row[key])) for key in ("path", "label", "error") if key in row}
         if (members := row.get("prediction_set")) is not None:
             cells |= {"prediction_set": json.dumps(members, ensure_ascii=False), "set_size": len(members)}
+        if (unfamiliar := row.get("unfamiliar")) is not None:
+            cells["unfamiliar"] = json.dumps(unfamiliar)
         writer.writerow(cells)
 
     return write
@@ -105,7 +117,8 @@ def _as_table(paths: Sequence[str], class_names: Sequence[str]) -> Callable[[Row
         if "error" in row:
             line(row["path"], "", f"error: {row['error']}")
         else:
-            line(row["path"], row["label"], ", ".join(row["prediction_set"]) or "(empty)")
+            doubt = f"  ({model_options.UNFAMILIAR})" * bool(row["unfamiliar"])
+            line(row["path"], row["label"], (", ".join(row["prediction_set"]) or "(empty)") + doubt)
 
     line("path", "label", "prediction set")
     return write

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from jsonargparse import ArgumentParser, Namespace
@@ -21,6 +22,7 @@ from conceptlight.models.backbone import BackboneSettings
 from conceptlight.models.classifiers import DenseModel
 from conceptlight.models.pretrained import adopt_classifier
 from conceptlight.models.stored import StoredQPM
+from conceptlight.pixel_ranges import WHOLE_RANGES, PixelRanges
 from conceptlight.recording import BYTES_PER_CODE_VALUE
 from conceptlight.study import GroundTruth, Study
 from conceptlight_cli import assigning, reporting, summary, trying
@@ -31,6 +33,7 @@ from conceptlight_cli.run_folder import RunFolder
 from conceptlight_cli.run_images import RunImages
 from conceptlight_cli.run_state import differences, read_state
 from conceptlight_cli.stages import Stage, StageRunner
+from datamodules.stored_split import SPLIT_FILE, StoredSplit
 from lightning_modules.dense import DenseModule
 from lightning_modules.qpm import QPMModule
 from lightning_modules.settings import DenseSettings, FinetuneSettings
@@ -41,7 +44,7 @@ log = logging.getLogger("conceptlight")
 _DENSE_FILE = "checkpoints/dense/weights.safetensors"
 _HEAD_FILE = "checkpoints/assign/head.safetensors"
 _OF_THE_DENSE_MODEL = re.compile(
-    r"training_images|data\.(image_size|batch_size|augmentation|class_weights).*"
+    r"training_(images|contents)|data\.(image_size|pixel_range|batch_size|augmentation|class_weights).*"
     r"|(backbone|adapter)\..*|encoder|encode\.cache|dense\.(?!from_run).*|trainer\..*"
 )
 
@@ -128,7 +131,10 @@ class QPMPipeline(Pipeline):
         theirs, ours = (
             {k: v for k, v in each.items() if _OF_THE_DENSE_MODEL.fullmatch(k)} for each in (state.settings, settings)
         )
-        if changes := differences(theirs, ours):
+        changes = differences(theirs, ours)
+        if self.data.listing.scan.extents() and not _is_on_scale_of(source, self.data.split.ranges):
+            changes = changes or "its images were scaled to 8 bits otherwise"
+        if changes:
             raise InputError(
                 f"dense.from_run: the dense model of {source} is not this config's: {changes}. "
                 "Use that run's data, data.seed and these settings, or leave dense.from_run out."
@@ -201,6 +207,7 @@ class QPMPipeline(Pipeline):
         concepts, training = splitting.splits[self.splitter.name], splitting.training
         assert training is not None
         trying.say_what_is_left_whole(concepts)
+        qpm, device = module.model.to(runner.trainers.device).eval(), runner.trainers.device
         model = StoredQPM(
             qpm=self.kind.whole(module.model),
             concepts=concepts,
@@ -208,10 +215,10 @@ class QPMPipeline(Pipeline):
             preprocessing=self.data.preprocessing,
             calibration_features=evaluation.features.calibration,
             calibration_labels=evaluation.features.calibration_labels,
+            **runner.familiarity(qpm, self.kind.batches(runner)),
         )
         runner.keep_answers("qpm", evaluation.features)
         distributed.on_first_rank(lambda: runner.study.write_qpm(training, concepts, truth))
-        qpm, device = module.model.to(runner.trainers.device).eval(), runner.trainers.device
         runner.keep_model(model, training.features, lambda rows: qpm(self.kind.inputs(runner, rows).to(device)).maps)
         return splitting.metrics | evaluation.metrics
 
@@ -281,3 +288,9 @@ class QPMPipeline(Pipeline):
             + len(of("validation")) * (dense + finetune)
         )
         return [TimeEstimate(later_epochs=finetune if dense else 0, evaluation_batches=images / self.data.batch_size)]
+
+
+def _is_on_scale_of(run: Path, ranges: PixelRanges) -> bool:
+    """Whether the run scaled each kind of deep image that has one of these ranges by it."""
+    theirs = StoredSplit.read(run / SPLIT_FILE).ranges if (run / SPLIT_FILE).exists() else WHOLE_RANGES
+    return all(ranges.of_kind(is_float) in (None, theirs.of_kind(is_float)) for is_float in (False, True))

@@ -14,6 +14,7 @@ from conceptlight.trials import Trial, read_trials
 from conceptlight_cli import trying
 from conceptlight_cli.run_images import RunImages
 from conceptlight_cli.stages import StageRunner
+from datamodules import problems
 
 log = logging.getLogger("conceptlight")
 
@@ -43,6 +44,7 @@ def shared_findings(
         "class_names": catalog.class_names,
         "images": {split: len(catalog.of(split)) for split in ("train", "validation", "calibration", "test")},
         "skipped_images": len(catalog.unreadable),
+        "leaked_copies": len(problems.crossing(catalog)),
         "alpha": analysis.alpha,
         "metrics": dict(metrics),
         "models": list(logits),

@@ -19,6 +19,7 @@ from callbacks.checkpoints import remove_checkpoints
 from conceptlight.errors import InputError
 from conceptlight.files import write_json, write_text
 from conceptlight.text import tidy_name
+from conceptlight_cli import run_state
 from conceptlight_cli.run_state import DATASET, RunState, canonical, differences, read_state, settings_that_matter
 
 log = logging.getLogger("conceptlight")
@@ -110,7 +111,14 @@ class RunFolder:
 
     def record_skipped(self, images: Sequence[str]) -> None:
         write_text(self.skipped_images, "".join(f"{tidy_name(image)}\n" for image in images))
-        self.state.stages["data"] = {"data/skipped_images": len(images)}
+        self.state.stages.setdefault("data", {})["data/skipped_images"] = len(images)
+        self._write_state()
+
+    def record_split(self, n_left_out: int) -> None:
+        """That it is stored, and how many copies it leaves out."""
+        if n_left_out:
+            self.state.stages.setdefault("data", {})["data/left_out_copies"] = n_left_out
+        self.state.format_version = run_state.FORMAT_VERSION
         self._write_state()
 
     def write_metrics(self) -> None:

@@ -10,21 +10,27 @@ from typing import Any
 
 from conceptlight.errors import InputError, some_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 DATASET = "dataset"
 """The fingerprint that is the same for every seed. `images` covers all that it does, so it decides nothing in `fit`."""
+
+CONTENTS = "contents"
+"""The fingerprint of the files' bytes, for every seed. `images` and `dataset` cover names, sizes and classes."""
 
 FINGERPRINTS = {
     "images": "the images or their labels differ",
     "training_images": "the training images or their labels differ",
     DATASET: "the images or their labels differ",
+    CONTENTS: "the contents of the images differ",
+    "training_contents": "the contents of the training images differ",
     "concepts": "the concept table differs",
     "keypoints": "the keypoints differ",
     "encoder": "the image encoder's weights differ",
     "backbone.weights": "the contents of backbone.weights differ",
 }
-SEEDED_FINGERPRINTS = ("images", "training_images", "keypoints")
+SEEDED_FINGERPRINTS = ("images", "training_images", "training_contents", "keypoints")
+_SINCE_FORMAT_2 = (CONTENTS, "training_contents")
 
 # A root or a table may move, because what it holds is recognised by its fingerprint.
 _HARMLESS = re.compile(
@@ -103,6 +109,9 @@ def canonical(settings: Mapping[str, Any]) -> str:
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
     """In words, or nothing. A changed setting is named in place of the fingerprints that change with it."""
     changed = [key for key in sorted({*before, *now}) if before.get(key) != now.get(key)]
+    changed = [key for key in changed if key in before or key not in _SINCE_FORMAT_2]
     named = [key for key in changed if key not in FINGERPRINTS]
     settings = [f"{key} was {value_in(before, key)} and is {value_in(now, key)}" for key in named]
-    return some_of(settings, 10) if settings else next((FINGERPRINTS[key] for key in changed), "")
+    return (
+        some_of(settings, 10) if settings else next((text for key, text in FINGERPRINTS.items() if key in changed), "")
+    )

@@ -22,6 +22,7 @@ from conceptlight.study import Study
 from conceptlight.trials import Trial, read_trials
 from conceptlight_cli import summary, trying
 from conceptlight_cli.opened_run import run_config
+from conceptlight_cli.run_state import RunState
 from conceptlight_cli.signals import Signals
 from conceptlight_cli.split_options import SplitOptions
 from splitters import Splitter
@@ -38,7 +39,7 @@ def run(args: Sequence[str], signals: Signals) -> None:
     path, settings = options.run_dir, options.state.settings
     study, folder = Study(path / "study"), path / "splits"
     analysis = Analysis(settings["conformal.alpha"], settings["conformal.randomized"], settings["seed_everything"])
-    images = _ImagesOnDemand(path, options.fit_overrides, settings["images"])
+    images = _ImagesOnDemand(path, options.fit_overrides, options.state)
     bench = trying.Bench(study, images, analysis, options.similarity)
     read_trials(folder)  # A damaged file is told before the work.
     if options.similarity.encoder or any(splitter._needs_images for splitter, _ in options.splitters):
@@ -86,8 +87,8 @@ def _try_and_keep(bench: trying.Bench, splitter: Splitter, name: str, spec: dict
 class _ImagesOnDemand:
     """Most splitters need only the stored codes, and so neither the data nor the seconds that Lightning takes."""
 
-    def __init__(self, path: Path, overrides: Sequence[str], fingerprint: str) -> None:
-        self.path, self.overrides, self.fingerprint = path, overrides, fingerprint
+    def __init__(self, path: Path, overrides: Sequence[str], state: RunState) -> None:
+        self.path, self.overrides, self.state = path, overrides, state
 
     def open(self) -> "RunImages":
         return self._opened
@@ -95,12 +96,14 @@ class _ImagesOnDemand:
     @cached_property
     def _opened(self) -> "RunImages":
         from conceptlight_cli.run_images import RunImages
+        from conceptlight_cli.run_split import split_of
 
         config = run_config(self.path, self.overrides, "split")
         data, device = config.data_and_device()
         data.prepare_data()
-        if data.catalog.fingerprint() != self.fingerprint:
+        if (split := split_of(self.path, self.state, data)) is None:
             raise InputError(f"These are not the images that {self.path} was made from. Name those with --data.root.")
+        data.adopt(split)
         return RunImages(self.path / "model", data, device, config.trusts_code)
 
     @property

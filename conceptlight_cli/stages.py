@@ -2,32 +2,36 @@
 
 import logging
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from lightning import Callback, LightningDataModule, seed_everything
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ProgressBar
-from torch import Tensor
+from torch import Tensor, nn
 
 from callbacks.averaging import AveragedWeights
 from callbacks.checkpoints import newest_whole_checkpoint
 from callbacks.validation import KeepBestEpoch
 from callbacks.wandb_logging import StagedWandbLogger
-from conceptlight import distributed
+from conceptlight import distributed, inference
 from conceptlight.arrays import Array
+from conceptlight.copies.seen import Seen
 from conceptlight.errors import InputError
 from conceptlight.examples import write_examples
+from conceptlight.familiarity import TrainingDistance
 from conceptlight.files import write_tensors
 from conceptlight.images import marks_of
-from conceptlight.inference import exactly
 from conceptlight.model_folder import StoredModel, write_model
 from conceptlight.study import HeldOut, Study
 from conceptlight_cli.run_folder import RunFolder, read_stage_result
 from conceptlight_cli.trainers import Trainers
 from datamodules import ImageDataModule
+from datamodules.catalog import Split
+from datamodules.encoded import EncodedImages
 from lightning_modules.base import StageModule
 
 log = logging.getLogger("conceptlight")
@@ -107,6 +111,17 @@ class StageRunner:
     def keep_answers(self, model: str, answers: HeldOut) -> None:
         distributed.on_first_rank(lambda: self.study.write_held_out(model, answers))
 
+    def familiarity(self, model: nn.Module, data: ImageDataModule | EncodedImages) -> dict[str, Any]:
+        """A `StoredModel`'s measure of the distance from the training images, and that of its calibration images."""
+
+        def embeddings(split: Split) -> Iterator[tuple[Tensor, Tensor]]:
+            title = f"{split} images" if self.trainers.shows_progress else None
+            return inference.embeddings(model, data.evaluation_loader(split, self.trainers.device), title)
+
+        distance = TrainingDistance.fitted(embeddings("train"), len(self.data.catalog.class_names))
+        (distances,) = inference.joined([[distance(each)] for each, _ in embeddings("calibration")])
+        return {"distance": distance, "calibration_distances": distances}
+
     def keep_model(self, model: StoredModel, features: Array, maps_of: Callable[[list[int]], Tensor]) -> None:
         """With examples from the training images, whose `features` are [N, K]. `maps_of` takes some of their rows."""
         train, validation, calibration = (
@@ -115,12 +130,12 @@ class StageRunner:
         )
 
         def write() -> None:
-            self.study.write_seen(marks_of(train + validation), marks_of(calibration))
             samples, labels = self.data.catalog.of("train"), np.array(self.data.catalog.labels("train"))
-            with exactly(self.trainers.device):
+            with inference.exactly(self.trainers.device):
                 folder, concepts = self.run.path / "examples", model.concept_list()
                 write_examples(folder, concepts, features, labels, lambda row: samples[row].picture.open(), maps_of)
-            write_model(self.run.model, model)
+            trained = Seen(marks_of(train + validation), self.data.prints("train", "validation"))
+            write_model(self.run.model, model, trained, Seen(marks_of(calibration), self.data.prints("calibration")))
 
         distributed.on_first_rank(write)
 

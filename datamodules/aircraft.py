@@ -29,6 +29,8 @@ class AircraftDataModule(ImageDataModule):
             data/aircraft.
     """
 
+    _has_official_splits = True
+
     root: Path | None = None
 
     def download(self) -> None:
@@ -72,7 +74,7 @@ class WithoutBanner:
         _, _, width, height = frame_of(self.source.path)
         if height <= _BANNER_PIXELS:
             raise InputError(f"{self.source.path} is no higher than its banner of {_BANNER_PIXELS} pixels. {RESTORE}")
-        return open_image(self.source.path, (0, 0, width, height - _BANNER_PIXELS))
+        return open_image(self.source.path, (0, 0, width, height - _BANNER_PIXELS), self.source.ranges)
 
     def identity(self) -> str:
         return f"{self.source.identity()} without banner"

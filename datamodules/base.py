@@ -1,6 +1,7 @@
 """What all datasets share: class subsets, splits, preprocessing and loaders."""
 
 import logging
+import math
 import multiprocessing
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -8,21 +9,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from lightning import LightningDataModule, Trainer
 from lightning.pytorch.utilities import suggested_max_num_workers
 from torch.utils.data import DataLoader, Subset
 
 from conceptlight import distributed
+from conceptlight.arrays import Array
 from conceptlight.errors import InputError, did_you_mean, require_at_least, require_share, some_of
 from conceptlight.images import Preprocessing, pixel_key
 from conceptlight.progress import progress_bar
 from conceptlight.text import tidy_name
-from datamodules import problems, splits
+from datamodules import depths, problems
 from datamodules.augmentation import Augmentation
 from datamodules.catalog import Catalog, Sample, Split
 from datamodules.class_weights import weights_of_classes
-from datamodules.file_checks import without_unreadable
+from datamodules.dealing import Dealer, originals_in
+from datamodules.listing import Listing, without_unreadable
 from datamodules.loading import (
     AugmentedImages,
     EvaluationImages,
@@ -31,6 +35,7 @@ from datamodules.loading import (
     shared_batches,
 )
 from datamodules.shortcut import with_shortcut
+from datamodules.stored_split import StoredSplit
 
 log = logging.getLogger("conceptlight")
 
@@ -50,12 +55,16 @@ class ImageDataModule(LightningDataModule, ABC):
         validation_share: Take this share of each class's training images to choose the best epoch on.
         calibration_share: The random share of the held-out images that calibrates. The rest are the test images.
         calibration_per_class: Calibrate on this many images a class instead, as the paper does. For balanced data.
+        pixel_range: The values of black and white in files of over 8 bits. By default, what the training images use.
         class_weights: In the losses. "balanced" gives each class the same total; a map names weights other than 1.
         skip_unreadable: Leave out images that are damaged, missing or too large, instead of stopping.
         shortcut: Put each object on a plain colour that is mostly its class's, and test also with colours that mislead.
         num_workers: Loader processes for each device. By default it follows the hardware.
         seed: Decides the splits. By default it is seed_everything.
     """
+
+    _has_official_splits = False  # If so, copies are reported and stay, so that results compare with published ones.
+    _may_hold_copies = True
 
     classes: int | list[str | int] | None = None
     class_step: int = 1
@@ -65,6 +74,7 @@ class ImageDataModule(LightningDataModule, ABC):
     validation_share: float = 0.0
     calibration_share: float = 0.33
     calibration_per_class: int | None = None
+    pixel_range: tuple[float, float] | None = None
     class_weights: Literal["balanced"] | dict[str, float] | None = None
     skip_unreadable: bool = False
     shortcut: bool = False
@@ -75,12 +85,16 @@ class ImageDataModule(LightningDataModule, ABC):
         super().__init__()
         self._key = "data"  # Where this dataset's settings stand in the config, for messages.
         self._catalog: Catalog | None = None
+        self._listing: Listing | None = None
+        self._split: StoredSplit | None = None
         self._interpolation = "bilinear"
         self._min_steps = 1
         self._pixel_keys: dict[Split, list[bytes]] = {}
         require_at_least(8, {"data.image_size": min(self.height_and_width)})
         require_at_least(2, {"data.batch_size": self.batch_size})
         require_at_least(0, {"data.num_workers": self.num_workers, "data.seed": self.seed})
+        if self.pixel_range is not None and not -math.inf < self.pixel_range[0] < self.pixel_range[1] < math.inf:
+            raise InputError(f"data.pixel_range must be [black, white], such as [0, 4095], not {[*self.pixel_range]}.")
         require_share({"data.validation_share": self.validation_share}, allow_zero=True)
         if self.calibration_per_class is not None and self.calibration_per_class < 1:
             raise InputError("data.calibration_per_class leaves no images to calibrate on. Set it to 1 or more.")
@@ -107,25 +121,57 @@ class ImageDataModule(LightningDataModule, ABC):
     def setup(self, stage: str | None = None) -> None:
         """List and split the images. Later calls change nothing, so every stage sees the same splits."""
         if self._catalog is None:
-            catalog, found = self.survey()
-            problems.stop_or_warn(found)
-            self.use(catalog)
+            self.adopt(self.new_split())
 
-    def use(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def adopt(self, split: StoredSplit) -> None:
+        """Serve the images in a split that `fits` the listing, such as a run's own."""
+        catalog, found = self.survey(split)
+        problems.stop_or_warn(found)
+        self.use(catalog, split)
 
-    def survey(self) -> tuple[Catalog, list[problems.Problem]]:
+    def use(self, catalog: Catalog, split: StoredSplit) -> None:
+        self._catalog, self._split = catalog, split
+
+    @property
+    def listing(self) -> Listing:
+        """The images of the chosen classes, before anything is dealt."""
+        if self._listing is None:
+            self._check_root()
+            self._has_dropped_unreadable = False
+            catalog = self._chosen_classes(self._read(self._dealer.seed))
+            self._listing = Listing.of(catalog if self._has_dropped_unreadable else self._readable(catalog))
+        return self._listing
+
+    def new_split(self) -> StoredSplit:
+        listing = self.listing
+        for note in listing.catalog.notes:
+            log.info("%s", note)
+        sets = self._sets_of_copies()
+        is_official = self._has_official_splits and not np.any(listing.catalog.drawn_shares)
+        split = self._dealer.as_listed(listing, sets) if is_official else self._dealer.without_leaks(listing, sets)
+        return replace(split, ranges=depths.ranges_for(listing, split, self.pixel_range))
+
+    def split_as_listed(self) -> StoredSplit:
+        """With no regard for copies, or for groups that `data.group` does not name."""
+        return self._dealer.as_listed(self.listing, None)
+
+    def with_copies_noted(self, split: StoredSplit) -> StoredSplit:
+        """For one that `split_as_listed` made."""
+        return replace(split, originals=originals_in(self.listing, self._sets_of_copies()))
+
+    def _sets_of_copies(self) -> Array | None:
+        return self.listing.scan.sets_of_copies() if self._may_hold_copies else None
+
+    def survey(self, split: StoredSplit) -> tuple[Catalog, list[problems.Problem]]:
         """The images in their splits, even if no model can be trained on them, and what is wrong with that list."""
-        self._check_root()
-        seed = self.seed if self.seed is not None else run_seed()
-        self._has_dropped_unreadable = False
-        catalog = self._chosen_classes(self._read(seed))
-        catalog = self._split(catalog if self._has_dropped_unreadable else self._readable(catalog), seed)
+        catalog = split.applied_to(self.listing)
         found = list(problems.of_the_list(catalog, self.calibration_share, self.calibration_per_class))
+        found += problems.of_leaks(catalog, split.is_mended)
+        found += depths.problems_of(self.listing, catalog, split, is_given=self.pixel_range is not None)
         if not any(problem.fatal for problem in found):
             if self.class_weights is not None:
                 weights_of_classes(catalog, self.class_weights)  # It refuses a name that is no class.
-            catalog = with_shortcut(catalog, seed) if self.shortcut else catalog
+            catalog = with_shortcut(catalog, self._dealer.seed) if self.shortcut else catalog
         return catalog, found
 
     def _readable(self, catalog: Catalog) -> Catalog:
@@ -133,17 +179,16 @@ class ImageDataModule(LightningDataModule, ABC):
         self._has_dropped_unreadable = True
         return without_unreadable(catalog) if self.skip_unreadable else catalog
 
-    def _split(self, catalog: Catalog, seed: int) -> Catalog:
-        if self.validation_share:
-            if catalog.of("validation"):
-                raise InputError("The data has a validation split of its own. Set data.validation_share to 0.")
-            how_many = splits.share_of(self.validation_share)
-            catalog = splits.move_within_classes(catalog, "train", "validation", how_many, seed)
-        if (per_class := self.calibration_per_class) is not None:
-            catalog = splits.move_within_classes(catalog, "held_out", "calibration", lambda n: per_class, seed)
-        else:
-            catalog = splits.move(catalog, "held_out", "calibration", splits.share_of(self.calibration_share), seed)
-        return splits.move_all(catalog, "held_out", "test")
+    @property
+    def _dealer(self) -> Dealer:
+        seed = self.seed if self.seed is not None else run_seed()
+        return Dealer(self.validation_share, self.calibration_share, self.calibration_per_class, seed)
+
+    @property
+    def split(self) -> StoredSplit:
+        self.setup()
+        assert self._split is not None
+        return self._split
 
     @property
     def catalog(self) -> Catalog:
@@ -154,7 +199,7 @@ class ImageDataModule(LightningDataModule, ABC):
     @property
     def preprocessing(self) -> Preprocessing:
         box_crops = any(file.box is not None for file in self.catalog.files())
-        return Preprocessing(*self.height_and_width, box_crops, self._interpolation)
+        return Preprocessing(*self.height_and_width, box_crops, self._interpolation, self.split.ranges)
 
     def loss_weights(self) -> torch.Tensor | None:
         return None if self.class_weights is None else weights_of_classes(self.catalog, self.class_weights)
@@ -195,6 +240,10 @@ class ImageDataModule(LightningDataModule, ABC):
             keys = [pixel_key(image) for images, _ in batches for image in images]
             self._pixel_keys[split] = [key for share in distributed.gather(keys) for key in share]
         return self._pixel_keys[split]
+
+    def prints(self, *splits: Split) -> Array:
+        """By which copies of these splits' images are known."""
+        return self.listing.scan.sketches([each.row for split in splits for each in self.catalog.of(split)])["print"]
 
     def resized(self, samples: Sequence[Sample]) -> EvaluationImages:
         return EvaluationImages(samples, self.preprocessing)

@@ -38,6 +38,8 @@ class CarsDataModule(ImageDataModule):
         crop_to_box: Crop each image to its car's bounding box. The papers do not.
     """
 
+    _has_official_splits = True
+
     root: Path | None = None
     crop_to_box: bool = False
 

@@ -5,18 +5,20 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol, Self, get_args
+from typing import Any, Literal, NamedTuple, Protocol, Self, get_args
 
 import numpy as np
 from PIL import Image
 
 from conceptlight.arrays import Array, row_cosines
-from conceptlight.images import Box, FilePath, open_image
+from conceptlight.images import Box, FilePath, open_image, upright_rgb
 from conceptlight.parts import Part
+from conceptlight.pixel_ranges import NO_RANGES, WHOLE_RANGES, PixelRanges
 from conceptlight.text import tidy_name
 
-Split = Literal["train", "validation", "held_out", "calibration", "test", "shifted"]
-"""A reader marks images "held_out"; the base deals those to "calibration" and "test". See `shortcut` for "shifted"."""
+Split = Literal["train", "validation", "held_out", "calibration", "test", "shifted", "undealt", "left_out"]
+"""A reader marks images "held_out"; the base deals those to "calibration" and "test". See `shortcut` for "shifted",
+and `dealing` for the last two."""
 
 
 class Picture(Protocol):
@@ -33,6 +35,7 @@ class ImageFile:
 
     location: FilePath
     box: Box | None = None
+    ranges: PixelRanges = NO_RANGES
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "location", os.fspath(self.location))
@@ -42,7 +45,7 @@ class ImageFile:
         return Path(self.location)
 
     def open(self) -> Image.Image:
-        return open_image(self.location, self.box)
+        return open_image(self.location, self.box, self.ranges)
 
     def identity(self) -> str:
         try:
@@ -50,6 +53,31 @@ class ImageFile:
         except (OSError, ValueError):
             size = None  # The check of the files names it.
         return f"{tidy_name(os.path.basename(self.location))} {size} {self.box}"  # noqa: PTH119
+
+
+@dataclass(frozen=True, slots=True)
+class InMemory:
+    """A grey image of more than 8 bits is kept so, until its range is known."""
+
+    image: Image.Image
+    digest: str
+    ranges: PixelRanges = NO_RANGES
+
+    @classmethod
+    def of(cls, image: Image.Image) -> Self:
+        is_deep = image.mode[0] in "IF"
+        try:
+            shown = upright_rgb(image, WHOLE_RANGES)
+        except ValueError:
+            shown = image
+        digest = hashlib.sha256(repr(shown.size).encode() + shown.tobytes()).hexdigest()
+        return cls(image.copy() if is_deep else shown, digest)
+
+    def open(self) -> Image.Image:
+        return self.image if self.image.mode == "RGB" else upright_rgb(self.image, self.ranges)
+
+    def identity(self) -> str:
+        return self.digest
 
 
 class Annotation(Protocol):
@@ -69,12 +97,39 @@ class Sample(NamedTuple):
     annotation: Annotation | None = None
     group: str | None = None
     """Such as a patient. The images of a group stay in one split."""
+    subject: str | None = None
+    """A group that the reader found by itself. It becomes `group` in a new split, and a stored one may divide it."""
+    row: int = -1
+    """Its place in the dataset's listing, and in the `Scan` of that."""
+
+
+class Copy(NamedTuple):
+    """`sample` shows the same photo as `original`, which stands for it. `given` are their splits in the listing."""
+
+    sample: Sample
+    original: Sample
+    given: tuple[Split, Split]
 
 
 def file_of(sample: Sample) -> ImageFile | None:
     """The file behind a picture, also behind one that is made from a `source`."""
-    picture = getattr(sample.picture, "source", sample.picture)
-    return picture if isinstance(picture, ImageFile) else None
+    return picture if isinstance(picture := source_of(sample.picture), ImageFile) else None
+
+
+def source_of(picture: Picture) -> Picture:
+    return source_of(picture.source) if hasattr(picture, "source") else picture
+
+
+def name_of(sample: Sample) -> str:
+    """For messages."""
+    return str(file.location) if (file := file_of(sample)) else f"image {sample.row + 1}"
+
+
+def on_scale(picture: Any, ranges: PixelRanges) -> Picture:
+    """The picture, to be opened with these ranges if it has more than 8 bits a channel."""
+    if hasattr(picture, "source"):
+        return replace(picture, source=on_scale(picture.source, ranges))
+    return replace(picture, ranges=ranges) if hasattr(picture, "ranges") else picture
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +146,9 @@ class Catalog:
         skipped: Files among the images that are none.
         unreadable: The images that `data.skip_unreadable` left out, each with the reason.
         has_own_splits: False if a seed decided which images are held out.
+        drawn_shares: [C], the share of each class that the seed held out, or 0 where the data has its own split.
+        notes: How the data was read, in lines that are shown when a new split is made.
+        copies: The images that repeat another, also those that are left out of `samples` for it.
     """
 
     class_names: list[str]
@@ -105,6 +163,9 @@ class Catalog:
     skipped: Sequence[str] = ()
     unreadable: Sequence[str] = ()
     has_own_splits: bool = True
+    drawn_shares: Array | None = None
+    notes: Sequence[str] = ()
+    copies: Sequence[Copy] = ()
 
     def select(self, labels: Sequence[int]) -> Self:
         """Only these classes, numbered in this order."""
@@ -119,6 +180,7 @@ class Catalog:
             ],
             origins=None if self.origins is None else self.origins[list(labels)],
             attributes=None if self.attributes is None else self.attributes[list(labels)],
+            drawn_shares=None if self.drawn_shares is None else self.drawn_shares[list(labels)],
             left_out=[*self.left_out, *(name for old, name in enumerate(self.class_names) if old not in renumbered)],
             listed_names=self.listed_names or self.class_names,
         )
@@ -135,6 +197,10 @@ class Catalog:
 
     def files(self) -> list[ImageFile]:
         return list(filter(None, map(file_of, self.samples)))
+
+    def given_split(self, sample: Sample) -> Split:
+        """In a listing: the split that the data itself gives it, or "undealt" if that is left to the seed."""
+        return "undealt" if self.drawn_shares is not None and self.drawn_shares[sample.label] else sample.split
 
     def has_groups(self) -> bool:
         return any(sample.group is not None for sample in self.samples)
@@ -158,15 +224,12 @@ class Catalog:
         return digest.hexdigest()
 
     def fingerprint_across_seeds(self) -> str:
-        """A digest of the name, size and class of every image, without what a seed decides.
+        """Of a listing: a digest of the name, size and class of every image, without what a seed decides.
 
-        That is the split, whatever is made from a picture's `source`, and all of a picture that is drawn from a `seed`.
+        That is the split, and all of a picture that is drawn from a `seed`.
         """
         digest = hashlib.sha256()
-        for picture, label, split, *_ in self.samples:
-            if split != "shifted":  # These repeat the test images.
-                while hasattr(picture, "source"):
-                    picture = picture.source
-                identity = None if hasattr(picture, "seed") else picture.identity()
-                digest.update(ascii((identity, self.class_names[label])).encode())
+        for sample in self.samples:
+            identity = None if hasattr(picture := source_of(sample.picture), "seed") else picture.identity()
+            digest.update(ascii((identity, self.class_names[sample.label])).encode())
         return digest.hexdigest()

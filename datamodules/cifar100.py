@@ -32,6 +32,8 @@ class CIFAR100DataModule(ImageDataModule):
             data/cifar100.
     """
 
+    _has_official_splits = True
+
     root: Path | None = None
 
     def download(self) -> None:

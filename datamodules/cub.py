@@ -41,6 +41,8 @@ class CUBDataModule(ImageDataModule):
         crop_to_box: Crop each image to its bird's bounding box, as the papers do.
     """
 
+    _has_official_splits = True
+
     root: Path | None = None
     crop_to_box: bool = True
 

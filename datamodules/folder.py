@@ -6,9 +6,10 @@ import re
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from conceptlight.errors import InputError, require_share, some_of
-from conceptlight.text import tidy_name
+from conceptlight.text import printable, tidy_name
 from conceptlight.walking import entries
 from datamodules import splits
 from datamodules.base import ImageDataModule
@@ -16,6 +17,7 @@ from datamodules.catalog import Catalog, ImageFile
 from datamodules.class_folders import read_class_folders
 from datamodules.folder_labels import FolderAnnotation, read_keypoints
 from datamodules.label_table import open_label_table, read_label_table
+from datamodules.subjects import find_subjects
 from datamodules.tables import Table
 
 log = logging.getLogger("conceptlight")
@@ -33,7 +35,7 @@ class ImageFolderDataModule(ImageDataModule):
         root: The folder that holds them, which is only ever read, or the table itself.
         labels: A CSV file with the columns path, label and perhaps split. By default labels.csv, if root has one.
         group: Keeps the images of a patient, say, in one split: a column of the table, or a regular expression that
-            finds the group's name in the path from root.
+            finds the group's name in the path from root. By default a column such as patient_id. False for none.
         held_out_share: With no test or val split, the share of each class that is kept for calibration and testing.
         masks: For the shortcut test, a folder laid out like root with a PNG for each image, white on the object.
         keypoints: For DOT-CBM, a CSV file with the columns image (its path from root), part, x and y (in pixels).
@@ -41,7 +43,7 @@ class ImageFolderDataModule(ImageDataModule):
 
     root: Path | None = None
     labels: Path | None = None
-    group: str | None = None
+    group: Literal[False] | str | None = None
     held_out_share: float = 0.3
     masks: Path | None = None
     keypoints: Path | None = None
@@ -70,14 +72,19 @@ class ImageFolderDataModule(ImageDataModule):
         root, labels = self._places()
         table = open_label_table(labels, f"{self._key}.labels") if labels else None
         group_column = table.column(self.group) if table and self.group else None
-        catalog = read_label_table(table, root, group_column) if table else read_class_folders(root)
+        headings, subjects = find_subjects(table) if table and self.group is None else ([], {})
+        catalog = read_label_table(table, root, group_column, subjects) if table else read_class_folders(root)
         if not catalog.samples:
             lack = f"{labels} lists no image" if labels else f"{root} has no images in class folders"
             raise InputError(f"{lack}. Point --{self._key}.root at a folder with {_LAYOUTS}.")
         if table:
             log.info("Labels: %s", labels)
-            if not self.group and table.column("group") is not None:
-                log.warning("%s has a column named group, which counts only with --%s.group group.", labels, self._key)
+        if headings:
+            count, names = len(set(subjects.values())), " and ".join(map(printable, headings))
+            note = (
+                f"Images with the same {names} stay in one split: {count:,} groups. For none: --{self._key}.group false"
+            )
+            catalog = replace(catalog, notes=[note])
         catalog = self._readable(replace(catalog, concept_table=root / _CONCEPT_TABLE))
         if self.group and group_column is None:
             catalog = self._grouped_by_path(catalog, root, table)

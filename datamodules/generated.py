@@ -29,6 +29,8 @@ class GeneratedDataModule(ImageDataModule):
         held_out_per_class: Images of each class for calibration and testing.
     """
 
+    _may_hold_copies = False
+
     n_classes: int = 20
     train_per_class: int = 60
     held_out_per_class: int = 30

@@ -53,6 +53,8 @@ class ImageNetDataModule(ImageDataModule):
         root: The folder with train/ and val/, or with Kaggle's ILSVRC/. It is only ever read.
     """
 
+    _has_official_splits = True
+
     root: Path | None = None
 
     def _check_root(self) -> None:

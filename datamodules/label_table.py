@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -22,8 +23,8 @@ def open_label_table(path: Path, key: str) -> Table:
     return Table(path, key, _COLUMNS)
 
 
-def read_label_table(table: Table, root: Path, group_column: int | None) -> Catalog:
-    """Relative paths start at `root`."""
+def read_label_table(table: Table, root: Path, group_column: int | None, subjects: Mapping[int, str]) -> Catalog:
+    """Relative paths start at `root`. `subjects` are by the number of the line."""
     columns = [*table.columns, _split_column(table), group_column]
     find, rows = _Finder(root), dict[str, tuple[int, str, str, str]]()
     for line, cells in table.rows():
@@ -40,8 +41,9 @@ def read_label_table(table: Table, root: Path, group_column: int | None) -> Cata
     labels, roles = {name: label for label, name in enumerate(names)}, roles_of({row[2] for row in rows.values()})
     samples = []
     for path in sorted(rows, key=tidy_name):  # Sorting the table otherwise must not change the splits.
-        _, label, split, group = rows.pop(path)
-        samples.append(Sample(ImageFile(path), labels[label], roles[split], group=group or None))
+        line, label, split, group = rows.pop(path)
+        sample = Sample(ImageFile(path), labels[label], roles[split], group=group or None, subject=subjects.get(line))
+        samples.append(sample)
     return Catalog(names, samples)
 
 

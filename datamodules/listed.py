@@ -1,6 +1,5 @@
 """The base for a dataset of the user's own, which only has to list its images."""
 
-import hashlib
 import logging
 import os
 from abc import abstractmethod
@@ -12,28 +11,16 @@ from typing import Any
 from PIL import Image
 
 from conceptlight.errors import InputError, require_share
-from conceptlight.images import FilePath, upright_rgb
+from conceptlight.images import FilePath
 from conceptlight.plugins import told
 from conceptlight.text import tidy_name
 from datamodules import splits
 from datamodules.base import ImageDataModule
-from datamodules.catalog import Catalog, ImageFile, Sample
+from datamodules.catalog import Catalog, ImageFile, InMemory, Sample
 
 log = logging.getLogger("conceptlight")
 
 Row = tuple[FilePath | Image.Image, str] | tuple[FilePath | Image.Image, str, str | None]
-
-
-class _InMemory:
-    def __init__(self, image: Image.Image) -> None:
-        self._image = upright_rgb(image)
-        self._digest = hashlib.sha256(repr(self._image.size).encode() + self._image.tobytes()).hexdigest()
-
-    def open(self) -> Image.Image:
-        return self._image
-
-    def identity(self) -> str:
-        return self._digest
 
 
 @dataclass(kw_only=True, eq=False)
@@ -78,7 +65,7 @@ class ListedDataModule(ImageDataModule):
     def _lister(self) -> str:
         return f"{type(self).__name__}.list_images"
 
-    def _checked(self, row: Any) -> tuple[ImageFile | _InMemory, str, str]:
+    def _checked(self, row: Any) -> tuple[ImageFile | InMemory, str, str]:
         if not isinstance(row, tuple | list) or len(row) not in (2, 3):
             raise InputError(f"{self._lister} must give (image, class name) or (image, class name, split): {row!r:.80}")
         image, name, split = (*row, None)[:3]
@@ -88,9 +75,9 @@ class ListedDataModule(ImageDataModule):
             raise InputError(f"{self._lister} gives {image} no class name. Name its class, or leave it out.")
         if not (known := splits.SPLIT_NAMES.get("train" if split is None else str(split).lower())):
             raise InputError(f"{self._lister}: the split must be train, val or test, not {split!r:.40}.")
-        picture = _InMemory(image) if isinstance(image, Image.Image) else ImageFile(os.path.normpath(image))
+        picture = InMemory.of(image) if isinstance(image, Image.Image) else ImageFile(os.path.normpath(image))
         return picture, tidy_name(str(name)), known
 
 
-def _place(picture: ImageFile | _InMemory) -> str:
+def _place(picture: ImageFile | InMemory) -> str:
     return tidy_name(str(picture.location)) if isinstance(picture, ImageFile) else picture.identity()

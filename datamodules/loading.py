@@ -31,15 +31,16 @@ class _PackedFiles:
         names = [os.fsencode(file.location) for file in files]
         self._text = torch.frombuffer(bytearray().join(names), dtype=torch.uint8).clone()
         self._starts = torch.from_numpy(np.cumsum([0, *map(len, names)]))
+        self._ranges = files[0].ranges  # A dataset has one scale.
         no_box, is_cropped = (math.nan,) * 4, any(file.box for file in files)
         self._boxes = torch.tensor([file.box or no_box for file in files], dtype=torch.float64) if is_cropped else None
 
     def __getitem__(self, index: int) -> ImageFile:
         name = self._text[self._starts[index] : self._starts[index + 1]].numpy().tobytes()
         if self._boxes is None or self._boxes[index, 0].isnan():
-            return ImageFile(os.fsdecode(name))
+            return ImageFile(os.fsdecode(name), None, self._ranges)
         left, top, right, bottom = self._boxes[index].tolist()
-        return ImageFile(os.fsdecode(name), (left, top, right, bottom))
+        return ImageFile(os.fsdecode(name), (left, top, right, bottom), self._ranges)
 
 
 def leave_inherited_objects_alone(worker: int) -> None:

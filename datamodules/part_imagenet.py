@@ -47,6 +47,8 @@ class PartImageNetDataModule(ImageDataModule):
         held_out_share: In PartImageNet_OOD, the share of each class that is kept for calibration and testing.
     """
 
+    _has_official_splits = True
+
     root: Path | None = None
     held_out_share: float = 0.3
 

@@ -55,6 +55,8 @@ class PascalPartDataModule(ImageDataModule):
         held_out_share: Without VOC's train.txt and val.txt, the share of images kept for calibration and testing.
     """
 
+    _has_official_splits = True
+
     root: Path | None = None
     held_out_share: float = 0.3
 

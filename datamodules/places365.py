@@ -38,6 +38,8 @@ class Places365DataModule(ImageDataModule):
             images at 256 x 256 in data/places365.
     """
 
+    _has_official_splits = True
+
     root: Path | None = None
 
     def download(self) -> None:

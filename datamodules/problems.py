@@ -4,13 +4,14 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from conceptlight.arrays import Array
 from conceptlight.conformal.calibration import images_needed
 from conceptlight.errors import InputError, some_of
-from datamodules.catalog import Catalog
+from datamodules.catalog import Catalog, Copy, name_of
 
 log = logging.getLogger("conceptlight")
 
@@ -57,12 +58,12 @@ def of_the_list(catalog: Catalog, calibration_share: float, calibration_per_clas
     """For a catalog whose splits are made."""
     yield from _of_classes(catalog)
     yield from _of_held_out(catalog, calibration_share, calibration_per_class)
-    if shared := _groups_in_two_splits(catalog):
+    if shared := _in_two_splits(catalog, "group"):
         yield Problem(
             "group_in_two_splits",
             True,
             "These groups have images in two splits: <items>. Move each into one, or put all images in one split, "
-            "which is then divided by group.",
+            "which is then divided by group. If they are not groups, pass --data.group false.",
             shared,
         )
     if catalog.skipped:
@@ -70,6 +71,49 @@ def of_the_list(catalog: Catalog, calibration_share: float, calibration_per_clas
     if catalog.unreadable:
         template = f"data.skip_unreadable leaves out {len(catalog.unreadable):,} images: <items>."
         yield Problem("skipped_unreadable", False, template, catalog.unreadable)
+
+
+def of_leaks(catalog: Catalog, is_mended: bool) -> Iterator[Problem]:
+    """The copies. Unless the split `is_mended`, it is an official or an old one, which nothing was taken out of."""
+    if is_mended:
+        leaked = [each for each in catalog.copies if each.sample.split == "left_out" and len(set(each.given)) > 1]
+        template = "{} of images in another split, and left out of validation, calibration and test: <items>."
+    else:
+        leaked = crossing(catalog)
+        template = "{} of images in another split. The split is kept as it is, so figures may look too good: <items>."
+    if leaked:
+        yield Problem("image_in_two_splits", False, template.format(_are_copies(leaked)), _pairs(leaked))
+    if is_mended and (rest := [each for each in catalog.copies if _repeats_within_a_split(each)]):
+        n_left_out = sum(each.sample.split == "left_out" for each in rest)
+        template = (
+            f"{_are_copies(rest)} of others. {len(rest) - n_left_out:,} train with their originals, and "
+            f"{n_left_out:,} are left out, so that a held-out photo counts once: <items>."
+        )
+        yield Problem("copies", False, template, _pairs(rest))
+    if torn := [each for each in catalog.copies if each.sample.label != each.original.label]:
+        template = "The same image is in two classes: <items>. Keep it in one."
+        yield Problem("image_in_two_classes", False, template, _pairs(torn))
+    if not is_mended and (shared := _in_two_splits(catalog, "subject")):
+        template = "The run's split divides these groups, so figures may look too good: <items>. Start a new run."
+        yield Problem("group_in_two_splits", False, template, shared)
+
+
+def crossing(catalog: Catalog) -> list[Copy]:
+    """The copies that are in use, and in another split than their original."""
+    return [each for each in catalog.copies if each.sample.split not in ("left_out", each.original.split)]
+
+
+def _repeats_within_a_split(copy: Copy) -> bool:
+    """A copy within the user's own training split does no harm."""
+    return copy.given[0] == copy.given[1] and (copy.given[0] == "undealt" or copy.sample.split == "left_out")
+
+
+def _are_copies(copies: Sequence[Copy]) -> str:
+    return "1 image is a copy" if len(copies) == 1 else f"{len(copies):,} images are copies"
+
+
+def _pairs(copies: Sequence[Copy]) -> list[str]:
+    return [" = ".join(f"{name_of(one)} ({one.split.replace('_', ' ')})" for one in each[:2]) for each in copies]
 
 
 def of_alpha(catalog: Catalog, alpha: float) -> Iterator[Problem]:
@@ -127,11 +171,14 @@ def _of_held_out(catalog: Catalog, share: float, per_class: int | None) -> Itera
         )
     elif not (catalog.of("calibration") and catalog.of("test")):
         unit = "group" if catalog.has_groups() else "image"
+        n_copies = sum(each.sample.split == "left_out" for each in catalog.copies)
+        copies = f" once {n_copies:,} copies of other images are left out" * bool(n_copies)
         yield Problem(
             "too_few_to_calibrate",
             True,
-            f"There are no images to calibrate on: {counts.sum()} are held out of training, and calibrating and "
-            f"testing need one {unit} each at the least. Add {unit}s to the test split, or raise data.held_out_share.",
+            f"There are no images to calibrate on: {counts.sum()} are held out of training{copies}, and calibrating "
+            f"and testing need one {unit} each at the least. Add {unit}s to the test split, or raise "
+            "data.held_out_share.",
         )
         return
     if unseen := _names(catalog, counts == 0):
@@ -148,12 +195,12 @@ def _of_held_out(catalog: Catalog, share: float, per_class: int | None) -> Itera
         )
 
 
-def _groups_in_two_splits(catalog: Catalog) -> list[str]:
+def _in_two_splits(catalog: Catalog, kind: Literal["group", "subject"]) -> list[str]:
     """Calibration and test count as one here, since they are always divided by group."""
     splits = defaultdict(set)
     for sample in catalog.samples:
-        if sample.group is not None:
-            splits[sample.group].add(sample.split if sample.split in ("train", "validation") else "test")
+        if (group := getattr(sample, kind)) is not None:
+            splits[group].add(sample.split if sample.split in ("train", "validation") else "test")
     return [f"{group} ({' and '.join(sorted(own))})" for group, own in sorted(splits.items()) if len(own) > 1]
 
 

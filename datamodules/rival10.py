@@ -55,6 +55,8 @@ class RIVAL10DataModule(ImageDataModule):
         root: The RIVAL10 folder or its parent, which is only ever read.
     """
 
+    _has_official_splits = True
+
     root: Path | None = None
 
     def _check_root(self) -> None:

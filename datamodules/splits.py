@@ -42,7 +42,8 @@ def move_within_classes(
 
 def hold_out(catalog: Catalog, share: float, seed: int) -> Catalog:
     """For data with no test split of its own: that share of each class."""
-    return move_within_classes(replace(catalog, has_own_splits=False), "train", "held_out", share_of(share), seed)
+    catalog = replace(catalog, has_own_splits=False, drawn_shares=np.full(len(catalog.class_names), share))
+    return move_within_classes(catalog, "train", "held_out", share_of(share), seed)
 
 
 def move(catalog: Catalog, source: Split, target: Split, how_many: Callable[[int], int], seed: int) -> Catalog:

@@ -32,6 +32,8 @@ class UnionDataModule(ImageDataModule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._has_official_splits = self.first._has_official_splits and self.second._has_official_splits
+        self._may_hold_copies = self.first._may_hold_copies or self.second._may_hold_copies
         if self.names[0] == self.names[1]:
             raise InputError(f"data.names must be two different names, not {self.names[0]!r} twice.")
 
@@ -65,14 +67,21 @@ class UnionDataModule(ImageDataModule):
             f"{origin}: {name}" if name in shared else name
             for origin, name in zip(origins, first.class_names + second.class_names, strict=True)
         ]
+
+        def own(group: str | None) -> str | None:
+            return group and f"{self.names[1]}: {group}"  # Both may number their patients from 1.
+
         shifted = [
-            # Both may number their patients from 1.
-            sample._replace(
-                label=sample.label + len(first.class_names), group=sample.group and f"{self.names[1]}: {sample.group}"
-            )
-            for sample in second.samples
+            each._replace(label=each.label + len(first.class_names), group=own(each.group), subject=own(each.subject))
+            for each in second.samples
         ]
         parts, left_out = {**first.parts, **second.parts}, [*first.left_out, *second.left_out]
         skipped = [*first.skipped, *second.skipped]
         whole = Catalog(names, first.samples + shifted, origins, parts=parts, left_out=left_out, skipped=skipped)
-        return replace(whole, has_own_splits=first.has_own_splits and second.has_own_splits)
+        shares = [np.zeros(len(p.class_names)) if p.drawn_shares is None else p.drawn_shares for p in (first, second)]
+        return replace(
+            whole,
+            has_own_splits=first.has_own_splits and second.has_own_splits,
+            drawn_shares=np.concatenate(shares),
+            notes=[*first.notes, *second.notes],
+        )

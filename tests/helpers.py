@@ -17,6 +17,7 @@ from conceptlight import conformal
 from conceptlight.model_folder import read_model
 from conceptlight_cli import main
 from datamodules import GeneratedDataModule, file_checks, problems
+from datamodules.listing import Listing
 
 CHECKOUT = Path(__file__).parent.parent
 TINY = ["--config", str(CHECKOUT / "tests" / "tiny.yaml")]
@@ -57,7 +58,8 @@ def run_program(arguments, **options):
 
 
 def check_readable(catalog):
-    problems.stop_or_warn(file_checks.of_the_files(catalog, thorough=False))
+    listing = Listing.of(catalog)
+    problems.stop_or_warn(file_checks.of_the_files(listing.catalog.samples, listing.scan))
 
 
 def read_metrics(run_dir):

@@ -14,7 +14,7 @@ import torch
 from PIL import Image, ImageCms, ImageOps, features
 
 from conceptlight import InputError
-from conceptlight.images import MAX_PIXELS, check_decodes, frame_of, open_image
+from conceptlight.images import MAX_PIXELS, frame_of, glance_at, open_image
 from datamodules import ImageFolderDataModule
 from tests.helpers import write_class_folders, write_image
 
@@ -118,14 +118,18 @@ def test_a_damaged_file_is_read_or_named_and_never_a_traceback(tmp_path, kind):
     assert n_named
 
 
+def glance(path):
+    return glance_at(path, None, 8)
+
+
 def test_a_jpeg_that_was_copied_half_way_is_truncated_but_a_padded_one_is_not(tmp_path):
     write_image(path := tmp_path / "image.jpg", size=(200, 200))
     whole = path.read_bytes()
     path.write_bytes(whole + bytes(500))
-    check_decodes(path)
+    glance(path)
     path.write_bytes(whole[: len(whole) // 2] + bytes(10 * len(whole)))
     with pytest.raises(InputError, match="filled with zeros"):
-        check_decodes(path)
+        glance(path)
 
 
 def png_header(width, height):
@@ -140,7 +144,7 @@ def png_header(width, height):
 @pytest.mark.parametrize("side", [16_000, 100_000])
 def test_too_many_pixels_are_refused_by_the_header_but_not_a_real_cameras(tmp_path, side):
     (tmp_path / "bomb.png").write_bytes(png_header(side, side))
-    for read in (open_image, check_decodes):
+    for read in (open_image, glance):
         with pytest.raises(InputError, match=f"bomb.png .*limit of {MAX_PIXELS:,} pixels"):
             read(tmp_path / "bomb.png")
     (tmp_path / "phone.png").write_bytes(png_header(16_320, 12_240))

@@ -85,7 +85,7 @@ def plain_answers(case, files):
     stored = read_model(case.run / "model").as_model(case.name)
     pixels = torch.stack([stored.preprocessing(Image.open(file)) for file in files])
     with torch.no_grad():
-        features, maps = stored.look(pixels)
+        features, maps, _ = stored.look(pixels)
         return SimpleNamespace(
             stored=stored, pixels=pixels, features=features, maps=maps, logits=stored.logits(features)
         )

@@ -12,6 +12,9 @@ from benchmarks.speed.measuring import DEVICE, PROGRAM, Row, measure, measure_py
 from benchmarks.speed.photos import write_photos
 from conceptlight import load
 from conceptlight.concepts import ConceptSplit
+from conceptlight.copies.prints import PRINT
+from conceptlight.copies.seen import Seen
+from conceptlight.familiarity import TrainingDistance
 from conceptlight.images import Preprocessing, open_image
 from conceptlight.model_folder import write_model
 from conceptlight.models.backbone import Backbone, BackboneSettings
@@ -59,13 +62,16 @@ def _write_model(folder: Path, settings: BackboneSettings, side: int) -> StoredQ
     assignment = rng.random((_CLASSES, _FEATURES)).argsort(axis=1) < 5
     features, halves = rng.standard_normal((1000, _FEATURES), np.float32), np.arange(_CLASSES)[:, None] % 2 == [0, 1]
     head = torch.arange(_FEATURES), torch.as_tensor(assignment), torch.zeros(_FEATURES), torch.ones(_FEATURES)
+    width = (backbone := Backbone(settings, (side, side))).n_features
     stored = StoredQPM(
-        qpm=QPM(Backbone(settings, (side, side)), *head),
+        qpm=QPM(backbone, *head),
         concepts=ConceptSplit.of_owners([classes[:, None] & halves for classes in assignment.T], features),
         class_names=[f"class{label}" for label in range(_CLASSES)],
         preprocessing=Preprocessing(side, side),
         calibration_features=torch.as_tensor(features),
         calibration_labels=torch.arange(len(features)) % _CLASSES,
+        distance=TrainingDistance(torch.zeros(width), torch.eye(width), torch.zeros(_CLASSES, width)),
+        calibration_distances=torch.ones(len(features)),
     )
-    write_model(folder, stored)
+    write_model(folder, stored, *[Seen(np.zeros(1, np.int64), np.zeros(1, PRINT))] * 2)
     return stored

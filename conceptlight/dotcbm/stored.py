@@ -44,9 +44,9 @@ class StoredDOTCBM(StoredModel):
             "concept_parts": [concept["part"] for concept in description["concepts"]],
         }
 
-    def look(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        output = self.dotcbm(self.encoder(images))
-        return output.features, output.maps.unflatten(2, self.encoder.blueprint.grid)
+    def _look(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        output = self.dotcbm(tokens := self.encoder(images))
+        return output.features, output.maps.unflatten(2, self.encoder.blueprint.grid), tokens.cls
 
     def logits(self, features: Tensor) -> Tensor:
         return self.dotcbm.head(features).logits

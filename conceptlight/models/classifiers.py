@@ -94,7 +94,18 @@ class QPM(nn.Module):
         return self.assignment.float()
 
     def forward(self, images: Tensor | Tokens) -> Output:
-        maps = self.backbone(images, self.selected).float()
+        return self._read(self.backbone(images, self.selected))
+
+    def with_embeddings(self, images: Tensor) -> tuple[Output, Tensor]:
+        """Also the images as [B, D]: a frozen encoder's CLS tokens, or the means of all the backbone's maps."""
+        if isinstance(self.backbone, AdaptedEncoder):
+            tokens = self.backbone.encoder(images)
+            return self._read(self.backbone.adapter(tokens, self.selected)), tokens.cls
+        maps = self.backbone(images)
+        return self._read(maps.index_select(1, self.selected)), maps.float().mean(dim=(2, 3))
+
+    def _read(self, maps: Tensor) -> Output:
+        maps = maps.float()
         features = (self.dropout(maps.mean(dim=(2, 3))) - self.feature_mean) / self.feature_std
         # Classes differ by one term of the sum, which half precision would round coarsely.
         with torch.autocast(maps.device.type, enabled=False):

@@ -59,9 +59,9 @@ class StoredQPM(StoredModel):
             raise ValueError("its concepts and its assignment do not match")
         return {"qpm": qpm, "concepts": concepts}
 
-    def look(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        output = self.qpm(images)
-        return output.features, output.maps
+    def _look(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        output, embeddings = self.qpm.with_embeddings(images)
+        return output.features, output.maps, embeddings
 
     def logits(self, features: Tensor) -> Tensor:
         return self.concepts.logits(features)

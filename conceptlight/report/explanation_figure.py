@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,7 +20,7 @@ from conceptlight.report.style import BLUE, GREY, ORANGE, styled
 
 _COLUMNS, _MOST_TILES, _MOST_BARS, _MOST_IN_SET = 5, 20, 8, 4
 # In inches.
-_TILE, _GAP, _CAPTION, _HEADING, _BAR = 1.8, 0.15, 0.5, 0.4, 0.2
+_TILE, _GAP, _CAPTION, _HEADING, _BAR, _BANNER = 1.8, 0.15, 0.5, 0.4, 0.2, 0.35
 _SMALL = (_TILE - 0.04 * (PER_CONCEPT - 1)) / PER_CONCEPT
 _WIDTH = _COLUMNS * (_TILE + _GAP) + _GAP
 
@@ -40,8 +41,8 @@ class _Page:
         axes.imshow(image)
         axes.set_axis_off()
 
-    def text(self, text: str, left: float, top: float, size: float = 9, weight: str = "normal") -> None:
-        self.figure.text(left / _WIDTH, 1 - top / self.height, text, size=size, weight=weight, va="top")
+    def text(self, text: str, left: float, top: float, size: float = 9, weight: str = "normal", **style: Any) -> None:
+        self.figure.text(left / _WIDTH, 1 - top / self.height, text, size=size, weight=weight, va="top", **style)
 
 
 @contextmanager
@@ -59,13 +60,20 @@ def _figure(explanation: Explanation) -> Figure:
     shown = sorted(wanted[:_MOST_TILES] or explanation.concepts[:_COLUMNS], key=lambda each: -each.share)
     has_examples = any(each.examples for each in shown)
     band = _CAPTION + _TILE + (_SMALL + 0.04) * has_examples + _GAP
-    bars, start = _bars(explanation), _TILE + 2 * _GAP + _HEADING
+    bars, start = _bars(explanation), _TILE + 2 * _GAP + _HEADING + _BANNER * (explanation.unfamiliar is not False)
     end = start + band * math.ceil(len(shown) / _COLUMNS)
     page = _Page(end + _HEADING + _BAR * len(bars) + 0.6)
 
     page.picture(explanation.image, _GAP, _GAP, _TILE)
     page.text(fitted(explanation.label, 32), _TILE + 2 * _GAP, _GAP, 14, "bold")
     page.text("\n".join(_answer(explanation, shown)), _TILE + 2 * _GAP, _GAP + 0.4)
+    if explanation.unfamiliar:
+        warning = (
+            "Unfamiliar: this image is unlike the training images. Do not rely on its label, its set or the reasons."
+        )
+        page.text(warning, _GAP + 0.06, _TILE + 2 * _GAP, 11, "bold", bbox={"color": ORANGE, "alpha": 0.45, "pad": 4})
+    elif explanation.unfamiliar is None:
+        page.text(f"Not checked for being unfamiliar. {explanation.unfamiliar_reason}", _GAP, _TILE + 2 * _GAP, 8)
     page.text("Why", _GAP, start - _HEADING, 11, "bold")
     note = "Each heatmap is scaled to its own range." + " Under it are training images of the concept." * has_examples
     page.text(note, _GAP + 0.55, start - _HEADING + 0.03, 8)

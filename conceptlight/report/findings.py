@@ -55,6 +55,7 @@ class Findings:
         title: The name of the run.
         images: How many each split has.
         skipped_images: How many `data.skip_unreadable` left out.
+        leaked_copies: How many images are in another split than their original, as in an official split.
         metrics: As in `metrics.json`.
         models: The names before the slash in `metrics`, in the order of the tables.
         spread: For the keys of `metrics` that depend on calibration, the standard deviation over random splits of
@@ -68,6 +69,7 @@ class Findings:
     class_names: Sequence[str]
     images: Mapping[str, int]
     skipped_images: int
+    leaked_copies: int = 0
     alpha: float
     metrics: Mapping[str, float]
     models: Sequence[str]

@@ -218,6 +218,13 @@ def _data(findings: Findings) -> Iterator[Statement]:
     elif typical < _FEW_IMAGES_A_CLASS or untested:
         detail = f"A typical class has {typical:g}. Read a class's recall and coverage with their intervals."
         yield Statement("caution", "Some classes have few test images.", detail + absent)
+    if n_copies := int(findings.metrics.get("data/left_out_copies", 0)):
+        detail = "They repeat other images, and no figure here counts them. The run folder's copies.csv has the list."
+        yield Statement("note", f"The run left out {counted(n_copies, 'copied image')}.", detail)
+    if findings.leaked_copies:
+        lead = f"The split divides {counted(findings.leaked_copies, 'pair')} of copies."
+        detail = "It was kept as given, so accuracy and coverage may look too good. The run's copies.csv has the list."
+        yield Statement("caution" if findings.leaked_copies > _SMALL_CHANGE * total else "note", lead, detail)
     if findings.skipped_images:
         lead = f"The run skipped {counted(findings.skipped_images, 'unreadable image')}."
         yield Statement(
