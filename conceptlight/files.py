@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -14,11 +15,15 @@ import safetensors.torch
 from torch import Tensor
 
 from conceptlight.errors import InputError
+from conceptlight.own_files import guard_of
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path` once the block has ended without an error."""
+    """Yield a temporary path that takes the place of `path` once the block has ended without an error.
+
+    Within `OwnFiles.guarding`, it never takes the place of a user's file.
+    """
     # Beside the target, because a rename is atomic only within one filesystem. Two nodes may share a process id.
     temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
@@ -26,6 +31,8 @@ def replacing(path: Path) -> Iterator[Path]:
         yield temporary
         with temporary.open("r+b") as file:
             os.fsync(file.fileno())  # Or a power cut could keep the rename and lose the contents.
+        if guard := guard_of(path):
+            guard.make_way(path, temporary)
         temporary.replace(path)
     except OSError as error:
         raise InputError(
@@ -37,7 +44,14 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.unlink()
 
 
-def cache_folder() -> Path:
+def leftovers(folder: Path) -> Iterator[tuple[Path, Path]]:
+    """The files there that are named as `replacing` names its own, each with the path that it was meant for."""
+    for path in folder.glob(".*.tmp"):
+        if named := re.fullmatch(r"\.(.+)\.[0-9a-f]{8}\.tmp", path.name):
+            yield path, folder / named[1]
+
+
+def default_cache() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "conceptlight")
     return Path(os.environ.get("CONCEPTLIGHT_CACHE") or default).expanduser()
 

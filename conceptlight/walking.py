@@ -3,10 +3,12 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from conceptlight.errors import InputError
 from conceptlight.images import has_image_name, starts_like_an_image
+from conceptlight.own_files import recorded_pictures
 from conceptlight.text import tidy_name
 
 Entry = os.DirEntry[str]
@@ -19,13 +21,25 @@ _LITTER = re.compile(
 
 
 def entries(folder: str | os.PathLike[str]) -> list[Entry]:
-    """In one order on every system, and without what file managers leave behind."""
+    """In one order on every system, and without what file managers leave behind, run folders and our own pictures."""
     try:
         with os.scandir(folder) as listing:
-            kept = [entry for entry in listing if not _LITTER.fullmatch(entry.name)]
+            kept = [entry for entry in listing if not is_passed_over(entry)]
     except OSError as error:
         raise InputError(f"Cannot list {os.fspath(folder)} ({error.strerror}). Check its permissions.") from error
+    if ours := recorded_pictures(Path(folder)):
+        kept = [entry for entry in kept if entry.name not in ours]
     return sorted(kept, key=lambda entry: (tidy_name(entry.name), entry.name))
+
+
+def is_passed_over(entry: Entry | Path) -> bool:
+    """Litter, or a run, whose thumbnails and figures are no data. A folder that has images of its own is no run."""
+    if _LITTER.fullmatch(entry.name):
+        return True
+    with suppress(OSError):
+        if entry.is_dir() and all(Path(entry, name).is_file() for name in ("state.json", "config.yaml")):
+            return not any(has_image_name(path.name) for path in Path(entry).iterdir())
+    return False
 
 
 def is_folder(entry: Entry) -> bool:

@@ -1,5 +1,6 @@
 """The `check-data` command: read the data as `fit` would, and say what is there and what is wrong."""
 
+import glob
 import json
 import logging
 import sys
@@ -13,8 +14,10 @@ from lightning import seed_everything
 
 from conceptlight.encoders.choice import EncoderUnavailableError
 from conceptlight.errors import InputError
+from conceptlight.own_files import OwnFiles
 from conceptlight_cli import console
 from conceptlight_cli.config import Config
+from conceptlight_cli.data_folders import refuse_file_inside_data
 from conceptlight_cli.signals import Signals
 from conceptlight_cli.summary import aligned
 from datamodules import ImageDataModule, file_checks, problems
@@ -31,8 +34,7 @@ def run(args: Sequence[str], signals: Signals) -> int:
     console.quieten_libraries()
     config = Config(args, "check-data", "Count and check the images that fit would use.", _add_options)
     settings = config.build()
-    if settings.preview and settings.preview.suffix.lower() != ".png":
-        raise InputError(f"--preview writes a PNG file, so {settings.preview} must end in .png.")
+    preview = _place_for_preview(settings.preview.expanduser(), config) if settings.preview else None
     seed_everything(settings.seed_everything, verbose=False)
     catalog, found = Catalog([], []), list[Problem]()
     with redirect_stdout(sys.stderr):  # Standard output holds the report alone.
@@ -51,13 +53,23 @@ def run(args: Sequence[str], signals: Signals) -> int:
             found.append(Problem("bad_input", True, str(error)))
     found.sort(key=lambda problem: not problem.fatal)
     print(json.dumps(_as_json(catalog, found), indent=2) if settings.json else _as_text(catalog, found))
-    if settings.preview and catalog.samples:
+    if preview and catalog.samples:
         from conceptlight_cli.preview import draw_preview  # matplotlib is slow to import.
 
         data.use(catalog, split)
-        draw_preview(data, settings.preview.expanduser())
+        with preview.guarding():
+            draw_preview(data, settings.preview.expanduser())
         print(f"Preview: {settings.preview}", file=sys.stderr if settings.json else sys.stdout)
     return int(any(problem.fatal for problem in found))
+
+
+def _place_for_preview(path: Path, config: Config) -> OwnFiles:
+    if path.suffix.lower() != ".png":
+        raise InputError(f"--preview writes a PNG file, so {path} must end in .png.")
+    refuse_file_inside_data(config.resolved(), path, "a --preview")
+    own = OwnFiles(path.parent, "preview", [glob.escape(path.name)], "or pass another --preview")
+    own.refuse_to_lose()
+    return own
 
 
 def _add_options(parser: ArgumentParser) -> None:

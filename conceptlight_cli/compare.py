@@ -1,5 +1,6 @@
 """The `compare` command: means and spreads over seeds, and changes against the baseline."""
 
+import glob
 import logging
 import sys
 from argparse import ArgumentParser
@@ -7,10 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from conceptlight.errors import InputError, did_you_mean, some_of
+from conceptlight.own_files import OwnFiles
 from conceptlight_cli.comparison import Comparison
 from conceptlight_cli.comparison_formats import FORMATS, SUFFIXES
 from conceptlight_cli.finished_runs import read_runs
-from conceptlight_cli.grids import grids_of, write_heatmaps
+from conceptlight_cli.grids import grids_of, place_for_heatmaps, write_heatmaps
 from conceptlight_cli.signals import Signals
 
 log = logging.getLogger("conceptlight")
@@ -36,18 +38,29 @@ def run(args: Sequence[str], signals: Signals) -> None:
             "--figures needs runs that set assign.n_features and assign.n_per_class, and differ in those and the seed "
             "alone. The sweep command makes them."
         )
+    heatmaps = _place_for_figures(options.figures, comparison) if options.figures else None
     if options.out or form == "csv" or not sys.stdout.isatty():  # Otherwise they are read under the table.
         for note in comparison.notes:
             log.warning("%s", note)
     if options.out:
         from conceptlight.files import write_text  # It imports torch, which takes seconds.
 
-        write_text(options.out, text)
+        own = OwnFiles(options.out.parent, "comparison", [glob.escape(options.out.name)], "or pass another --out")
+        with own.guarding():
+            write_text(options.out, text)
     else:
         sys.stdout.write(text)
-    if options.figures:
-        write_heatmaps(grids, options.figures)
+    if heatmaps:
+        write_heatmaps(grids, heatmaps)
         print(f"Heatmaps: {options.figures}", file=sys.stderr)  # Standard output holds the table alone.
+
+
+def _place_for_figures(folder: Path, comparison: Comparison) -> OwnFiles:
+    from conceptlight_cli.data_folders import config_of, refuse_inside_data  # It imports torch, which takes seconds.
+
+    for group in comparison.groups:
+        refuse_inside_data(config_of(group.runs[0].path), [folder], str(folder), "--figures")
+    return place_for_heatmaps(folder, "--figures")
 
 
 def render(comparison: Comparison, form: str, metrics: Sequence[str] | None = None) -> str:

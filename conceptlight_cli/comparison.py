@@ -9,6 +9,7 @@ from itertools import combinations
 from typing import Any, Self, TypeVar
 
 from conceptlight.errors import some_of
+from conceptlight.private_paths import is_path, last_name, without_paths
 from conceptlight_cli.finished_runs import MODEL_NAMES, FinishedRun, Metrics
 from conceptlight_cli.run_state import (
     DATASET,
@@ -97,7 +98,7 @@ class Comparison:
     def of(cls, runs: Sequence[FinishedRun]) -> Self:
         notes: list[str] = []
         distinct = [first for first, *_ in grouped(runs, lambda run: run.path.resolve())]
-        if older := [str(run.path) for run in distinct if DATASET not in run.settings]:
+        if older := [run.name for run in distinct if DATASET not in run.settings]:
             notes.append(
                 f"No fingerprint of the dataset, so not averaged with other splits of it: {some_of(older)}. "
                 "Repeating the fit command adds one, without training."
@@ -157,9 +158,11 @@ def in_words(label: Mapping[str, str]) -> str:
 
 
 def _as_text(key: str, value: Any) -> str:
+    if is_path(value, key):
+        return last_name(value)
     if isinstance(value, str):
         return value[:_DIGEST_LENGTH] if key in FINGERPRINTS or key.startswith("code.") else value
-    return json.dumps(value, ensure_ascii=False)
+    return json.dumps(without_paths(value, key), ensure_ascii=False)
 
 
 def _experiments(runs: Sequence[FinishedRun]) -> Iterable[tuple[dict[str, Any], list[FinishedRun]]]:
@@ -182,7 +185,7 @@ def _one_a_seed(runs: Sequence[FinishedRun], notes: list[str]) -> list[FinishedR
     kept = []
     for first, *again in grouped(runs, lambda run: run.seeds):
         kept.append(first)
-        notes += [f"{run.path} is left out: it repeats the settings and seed of {first.path}." for run in again]
+        notes += [f"{run.name} is left out: it repeats the settings and seed of {first.name}." for run in again]
     return sorted(kept, key=lambda run: run.seeds)
 
 
@@ -196,7 +199,7 @@ def _sharing_a_dense_model(runs: Sequence[FinishedRun]) -> list[str]:
         has_same_loss = borrows and losses[i] is not None and losses[i] == losses[j]
         if origins[i] == origins[j] or has_same_loss or one.settings.get("dense.epochs") == 0:
             sharing |= {i, j}
-    return [str(runs[i].path) for i in sorted(sharing)]
+    return [runs[i].name for i in sorted(sharing)]
 
 
 def _rows_of_fit(runs: Sequence[Mapping[str, Metrics]], baseline: str) -> list[Row]:
@@ -237,14 +240,14 @@ def _common_splits(runs: Sequence[FinishedRun], notes: list[str]) -> list[str]:
     """Only what every run has, since a mean over some of the seeds would stand beside means over all of them."""
     names = []
     for name in dict.fromkeys(name for run in runs for name in run.splits):
-        if lacking := [str(run.path) for run in runs if name not in run.splits]:
+        if lacking := [run.name for run in runs if name not in run.splits]:
             notes.append(
                 f"The split {name} is left out: {len(runs) - len(lacking)} of {len(runs)} runs have it. "
                 f"Run the split command on {some_of(lacking)}."
             )
         elif other := next((run for run in runs if run.splits[name].settings != runs[0].splits[name].settings), None):
             notes.append(
-                f"The split {name} is left out: its settings differ between {runs[0].path} and {other.path}. "
+                f"The split {name} is left out: its settings differ between {runs[0].name} and {other.name}. "
                 "Run the same split command on each."
             )
         else:
@@ -256,7 +259,7 @@ def _splits_that_differ_between(groups: Sequence[Group]) -> list[str]:
     """Rows of one name in two tables look like one method."""
     shown = [(row.model, group.runs[0]) for group in groups for row in group.rows if row.command == "split"]
     return [
-        f"The split {name} has other settings in {other.path} than in {first.path}."
+        f"The split {name} has other settings in {other.name} than in {first.name}."
         for (name, first), *others in grouped(shown, lambda each: each[0])
         if (other := next((run for _, run in others if run.splits[name].settings != first.splits[name].settings), None))
     ]

@@ -83,7 +83,7 @@ def as_csv(comparison: Comparison, metrics: Sequence[str]) -> str:
     names = "model command metric n mean std baseline difference difference_std relative_change runs"
     rows: list[list[object]] = [["group", *keys, *names.split()]]
     for number, group in enumerate(comparison.groups, start=1):
-        settings, runs = [group.label.get(key) for key in keys], "; ".join(str(run.path) for run in group.runs)
+        settings, runs = [group.label.get(key) for key in keys], "; ".join(run.name for run in group.runs)
         for row in group.rows:
             for metric in filter(row.scores.__contains__, metrics):
                 score = row.scores[metric]

@@ -69,7 +69,7 @@ def _of_group(group: Group, metrics: Sequence[str]) -> Table:
     ]
     return Table(
         title=f"{dataset}: {label}" if label else dataset,
-        subtitle=f"Seed{'s' * (len(seeds) > 1)} {', '.join(seeds)}: {some_of([str(run.path) for run in group.runs])}",
+        subtitle=f"Seed{'s' * (len(seeds) > 1)} {', '.join(seeds)}: {some_of([run.name for run in group.runs])}",
         header=["Model", "n", *(_HEADINGS.get(metric, metric) for metric in present)],
         rows=rows,
         n_names=2,

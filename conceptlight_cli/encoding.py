@@ -7,13 +7,14 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import torch
+from jsonargparse import Namespace
 from torch import Tensor
 
 from callbacks.conformal import ConformalEvaluation, ConformalSettings
 from conceptlight import inference
 from conceptlight.encoders.base import ImageEncoder
 from conceptlight.encoders.choice import ImageEncoderSettings, image_encoder
-from conceptlight.files import cache_folder
+from conceptlight.files import default_cache
 from conceptlight.models.classifiers import LinearModel
 from conceptlight_cli.stages import Stage, StageRunner
 from datamodules import ImageDataModule
@@ -39,7 +40,13 @@ class EncodeSettings:
     cache_dir: Path | None = None
 
     def folder(self) -> Path:
-        return (self.cache_dir.expanduser() if self.cache_dir else cache_folder()) / "features"
+        return (self.cache_dir.expanduser() if self.cache_dir else default_cache()) / "features"
+
+
+def cache_folder(settings: Namespace) -> Path | None:
+    """Of a run with these settings, if it caches anything."""
+    is_frozen = settings.method == "dotcbm" or settings.backbone.is_frozen
+    return settings.encode.folder() if is_frozen and settings.encode.cache else None
 
 
 @dataclass(eq=False)

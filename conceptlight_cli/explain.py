@@ -2,11 +2,14 @@
 
 import json
 import logging
+import os
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from conceptlight.own_files import OwnFiles
+from conceptlight.private_paths import shortened
 from conceptlight.text import file_stem, printable
 from conceptlight_cli import model_options
 from conceptlight_cli.signals import Signals
@@ -30,10 +33,18 @@ def run(args: Sequence[str], signals: Signals) -> int:
 
     from conceptlight.files import write_json
     from conceptlight.images import UnreadableImageError
+    from conceptlight.model_folder import find_model, run_around
+    from conceptlight_cli.data_folders import config_of, refuse_inside_data
 
+    folder = options.out.expanduser()
+    refuse_inside_data(
+        config_of(run_around(find_model(options.run_dir.expanduser()))), [folder], str(folder), "an --out"
+    )
+    # Listings pass over recorded pictures, so the next `explain` of a folder does not explain these.
+    own = OwnFiles(folder, "explanation", ["*.png"], "or pass another --out")
     chosen = {key: vars(options)[key] for key in ("alpha", "score", "class_conditional", "versus", "unfamiliar_rate")}
     status = 0
-    with model_options.telling_of_too_few_images():
+    with own.guarding(), model_options.telling_of_too_few_images():
         for path in model_options.image_files(options.paths):
             try:
                 explanation = model.explain(path, corrections=corrections, **chosen)
@@ -41,9 +52,9 @@ def run(args: Sequence[str], signals: Signals) -> int:
                 status, row = model_options.SOME_IMAGES_FAILED, {"path": path, "error": error.reason}
                 print(json.dumps(row) if options.json else printable(f"{path}: error: {error.reason}"))
                 continue
-            explanation.save(picture := _free_name(options.out.expanduser(), path))
+            explanation.save(picture := _free_name(folder, path))
             content = {"path": path, "picture": str(picture), **explanation.to_dict()}
-            write_json(picture.with_suffix(".json"), content)
+            write_json(picture.with_suffix(".json"), _to_send_on(content))
             lines = [json.dumps(content)] if options.json else map(printable, _gist(path, explanation, picture))
             print(*lines, sep="\n", flush=True)
     return status
@@ -53,7 +64,20 @@ def _free_name(folder: Path, image: str) -> Path:
     """Nothing is replaced: images of two folders may share a name, and `folder` may hold the images themselves."""
     stem = file_stem(Path(image).stem)
     names = (folder / f"{stem}{f'-{number}' if number > 1 else ''}.png" for number in count(1))
-    return next(name for name in names if not name.exists() and not name.with_suffix(".json").exists())
+    return next(name for name in names if not any(map(os.path.lexists, (name, name.with_suffix(".json")))))
+
+
+def _to_send_on(content: dict[str, Any]) -> dict[str, Any]:
+    """With no path of this machine. What is printed keeps them, for the program that reads it."""
+
+    def short(path: str, least: int = 1) -> str:
+        return str(shortened([Path(path)], least)[0])
+
+    concepts = [
+        concept | {"examples": [each | {"file": short(each["file"], least=2)} for each in concept["examples"]]}
+        for concept in content["concepts"]
+    ]
+    return content | {"path": short(content["path"]), "picture": short(content["picture"]), "concepts": concepts}
 
 
 def _gist(path: str, explanation: "Explanation", picture: Path) -> list[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from conceptlight.errors import InputError, some_of
+from conceptlight.private_paths import shortened
 from conceptlight_cli.run_state import read_state
 
 _SPLIT_FORMAT_VERSION = 1
@@ -43,20 +44,24 @@ class SplitResult:
 
 @dataclass(frozen=True)
 class FinishedRun:
-    """`models` are those that `fit` made, and `splits` those that `split` added. Both are keyed by name."""
+    """`models` are those that `fit` made, and `splits` those that `split` added. Both are keyed by name.
+
+    Tables are sent on, so they show `name` and never `path`.
+    """
 
     path: Path
+    name: str
     settings: dict[str, Any]
     models: dict[str, Metrics]
     splits: dict[str, SplitResult]
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path, name: str) -> Self:
         settings, file = read_state(path).settings, path / "metrics.json"
         models = _by_model(_read_json(file), file)
         models.pop("data", None)  # It counts images.
         splits = dict(map(_read_split, sorted(path.glob("splits/[!.]*.json"))))
-        return cls(path, settings, models, splits)
+        return cls(path, name, settings, models, splits)
 
     @property
     def seeds(self) -> tuple[int, int]:
@@ -100,7 +105,7 @@ def read_runs(paths: Sequence[Path]) -> list[FinishedRun]:
         raise InputError(
             f"Not finished: {some_of(unfinished, 20)}. Repeat the fit or sweep command, or name only the other runs."
         )
-    return [FinishedRun.read(folder) for folder in folders]
+    return [FinishedRun.read(folder, str(name)) for folder, name in zip(folders, shortened(folders), strict=True)]
 
 
 def _read_split(file: Path) -> tuple[str, SplitResult]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from conceptlight.own_files import OwnFiles
 from conceptlight_cli.comparison import Group, Score, grouped, in_words, labels
 from conceptlight_cli.finished_runs import MODEL_NAMES
 from conceptlight_cli.run_state import canonical
@@ -12,6 +13,7 @@ from conceptlight_cli.run_state import canonical
 SIZE_KEYS = ("assign.n_features", "assign.n_per_class")
 SPLIT_MODELS = ("ward1", "ward2", "monoqpm")
 AGAINST_QPM = {"thr_fuzziness": "THR fuzziness", "aps_fuzziness": "APS fuzziness", "nll": "NLL"}
+_HEATMAPS = ("concepts_per_feature", "accuracy", *AGAINST_QPM)
 
 Cells = dict[tuple[int, int], float]
 
@@ -48,7 +50,17 @@ def grids_of(groups: Sequence[Group]) -> list[Grid]:
     return [Grid(in_words(title), {cell(g): g for g in alike}) for title, alike in zip(titles, found, strict=True)]
 
 
-def write_heatmaps(grids: Sequence[Grid], folder: Path) -> None:
+def place_for_heatmaps(folder: Path, option: str) -> OwnFiles:
+    """Refuses a folder where they would replace the user's files. `option` is the one that names it."""
+    names = [f"grid_{metric}.{kind}" for metric in _HEATMAPS for kind in ("png", "pdf")]
+    own = OwnFiles(folder, "heatmaps", names, f"or pass another {option}")
+    if not own.has_record and len(own.present()) == len(names):  # Version 0.1 drew them all, and kept no record.
+        own.adopt(own.present())
+    own.refuse_to_lose()
+    return own
+
+
+def write_heatmaps(grids: Sequence[Grid], own: OwnFiles) -> None:
     """A PDF and a PNG for each quantity, with panels for each grid."""
     from conceptlight import grid_plots  # matplotlib takes a second, and only this needs it.
 
@@ -63,8 +75,10 @@ def write_heatmaps(grids: Sequence[Grid], folder: Path) -> None:
         ("accuracy", "Accuracy (%)", 100, 1),
     ):
         panels = [panel(grid, "monoqpm", grid.means("monoqpm", metric, scale)) for grid in grids]
-        grid_plots.save(grid_plots.heatmaps(panels, quantity, decimals), folder / f"grid_{metric}")
+        with own.guarding():
+            grid_plots.save(grid_plots.heatmaps(panels, quantity, decimals), own.folder / f"grid_{metric}")
     for metric, name in AGAINST_QPM.items():
         panels = [panel(grid, model, grid.percent_of_qpm(model, metric)) for grid in grids for model in SPLIT_MODELS]
         figure = grid_plots.heatmaps(panels, f"{name} (% of QPM's)", decimals=0, neutral=100)
-        grid_plots.save(figure, folder / f"grid_{metric}")
+        with own.guarding():
+            grid_plots.save(figure, own.folder / f"grid_{metric}")

@@ -7,6 +7,7 @@ from typing import Any
 
 from conceptlight import concept_names
 from conceptlight.concepts import ConceptSplit
+from conceptlight.private_paths import last_name
 from conceptlight.report.analysis import Analysis
 from conceptlight.report.findings import Findings, QPMFindings
 from conceptlight.study import HeldOut, Training
@@ -40,7 +41,7 @@ def shared_findings(
     catalog, run = runner.data.catalog, runner.run
     spreads = (trying.keyed(model, analysis.spread(each)) for model, each in logits.items())
     return {
-        "title": run.path.resolve().name,
+        "title": last_name(run.path.resolve()),
         "class_names": catalog.class_names,
         "images": {split: len(catalog.of(split)) for split in ("train", "validation", "calibration", "test")},
         "skipped_images": len(catalog.unreadable),

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -19,7 +19,8 @@ from callbacks.checkpoints import remove_checkpoints
 from conceptlight.errors import InputError
 from conceptlight.files import write_json, write_text
 from conceptlight.text import tidy_name
-from conceptlight_cli import run_state
+from conceptlight_cli import run_files, run_state
+from conceptlight_cli.data_folders import refuse_inside_data
 from conceptlight_cli.run_state import DATASET, RunState, canonical, differences, read_state, settings_that_matter
 
 log = logging.getLogger("conceptlight")
@@ -28,6 +29,16 @@ log = logging.getLogger("conceptlight")
 def default_path(config_name: str, settings: Mapping[str, Any]) -> Path:
     text = canonical({**settings, DATASET: None})
     return Path("runs", f"{config_name}-{hashlib.sha256(text.encode()).hexdigest()[:8]}")
+
+
+def refuse_places_inside_data(path: Path, config: Mapping[str, Any], cache: Path | None) -> None:
+    """For a run at `path` with this resolved config and feature cache. One that has begun may stay where it is."""
+    has_begun = (path / "state.json").exists()
+    if not has_begun:
+        what = str(path) if config.get("run_dir") else "runs/"
+        refuse_inside_data(config, [path, *(path / name for name in run_files.FOLDERS)], what, "a --run_dir")
+    if cache and not (has_begun and cache.exists()):
+        refuse_inside_data(config, [cache], f"The feature cache {cache}", "an --encode.cache_dir")
 
 
 def id_from_sweep_agent() -> str | None:
@@ -46,12 +57,8 @@ class RunFolder:
     @contextmanager
     def claim(cls, path: Path, settings: dict[str, Any]) -> Iterator[Self]:
         """Start a run at `path` or continue the one there, and keep other jobs out meanwhile."""
-        if not (path / "state.json").exists() and any(
-            (path / name).exists() for name in ("config.yaml", "metrics.json", "model", "checkpoints")
-        ):
-            raise InputError(
-                f"{path} is not a run folder, and holds files that a run would overwrite. Pass another --run_dir."
-            )
+        if not (path / "state.json").exists():
+            run_files.refuse_occupied(path, "--run_dir")
         try:
             path.mkdir(parents=True, exist_ok=True)
             lock = FileLock(path / ".lock").acquire(blocking=False)
@@ -70,11 +77,17 @@ class RunFolder:
                 )
             run.state.settings = settings
             run.state.wandb_id = id_from_sweep_agent() or run.state.wandb_id
-            for folder in (".", "model", "examples", "figures/**", "study/**", "checkpoints/*"):
-                for killed_while_written in path.glob(f"{folder}/.*.tmp"):
-                    killed_while_written.unlink()
+            run_files.remove_leftovers(path)
+            run_files.adopt_unrecorded(own := run_files.own_files(path))
             run._write_state()
-            yield run
+            with own.guarding():
+                yield run
+
+    def refuse_to_lose_edits(self, stages: Sequence[str], again: str | None, draws: bool) -> None:
+        """In the files that are written by those of `stages` that are not done, and by `again`."""
+        waiting = [stage for stage in stages if stage not in self.state.stages or stage == again]
+        patterns = run_files.still_to_write(self.path, self.state.settings["method"], waiting, draws)
+        run_files.own_files(self.path).refuse_to_lose(patterns)
 
     @property
     def model(self) -> Path:
@@ -101,7 +114,14 @@ class RunFolder:
         return self.checkpoints / stage
 
     def write_config(self, config: Mapping[str, Any]) -> None:
-        write_text(self.path / "config.yaml", yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
+        """Editing it is one way to name data that has moved, so an edited one does not stop the run."""
+        path, own = self.path / "config.yaml", run_files.own_files(self.path)
+        with suppress(OSError, yaml.YAMLError):
+            if yaml.safe_load(path.read_bytes()) == config:
+                return
+        if own.is_users(path):
+            own.adopt([path])
+        write_text(path, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
 
     def record_precision(self, precision: str) -> None:
         if self.state.precision not in (None, precision):

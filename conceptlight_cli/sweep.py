@@ -16,14 +16,16 @@ from lightning.pytorch.plugins.environments import SLURMEnvironment
 from callbacks.wandb_logging import WandbSettings
 from conceptlight.errors import InputError, require_at_least, some_of
 from conceptlight.files import write_text
-from conceptlight_cli import console
+from conceptlight.own_files import OwnFiles
+from conceptlight_cli import console, run_files
 from conceptlight_cli.backbones import BackboneKind
 from conceptlight_cli.compare import render
 from conceptlight_cli.comparison import Comparison
 from conceptlight_cli.comparison_formats import SUFFIXES
 from conceptlight_cli.config import Config, flatten
+from conceptlight_cli.data_folders import refuse_inside_data
 from conceptlight_cli.finished_runs import is_finished, read_runs, runs_in
-from conceptlight_cli.grids import grids_of, write_heatmaps
+from conceptlight_cli.grids import grids_of, place_for_heatmaps, write_heatmaps
 from conceptlight_cli.run_folder import RunFolder, default_path, id_from_sweep_agent
 from conceptlight_cli.run_state import DATASET, RunState, settings_that_matter
 from conceptlight_cli.signals import Signals
@@ -99,14 +101,27 @@ def _plan(args: Sequence[str]) -> _Plan:
     identity = settings_that_matter(flat, pipeline.fingerprints())
     shared = shared_settings(identity) | {"images": identity[DATASET], "dense.from_run": flat.get("dense.from_run")}
     path = (options.out or default_path(f"{config.name}-sweep", shared)).expanduser()
-    for key, root in flat.items():
-        if key.endswith(".root") and root and path.resolve().is_relative_to(Path(root).resolve()):
-            raise InputError(f"{path} would lie inside {key}, which is only read. Pass an --out outside it.")
+    refuse_inside_data(config.resolved(), [path, path / "figures"], str(path), "an --out")
     if (path / "state.json").exists():
         raise InputError(f"--out: {path} is one run's folder, and a sweep makes a folder of runs. Name another.")
     folder = SweepFolder(path, fit_args, borrows_dense_model=bool(flat.get("dense.from_run")))
     folder.refuse_other_settings(identity)
-    return _Plan(folder, [Cell(seed, each) for seed in seeds for each in sizes], skipped, settings.wandb)
+    cells = [Cell(seed, each) for seed in seeds for each in sizes]
+    for cell in cells:
+        if not (folder.folder_of(cell) / "state.json").exists():
+            run_files.refuse_occupied(folder.folder_of(cell), "--out")
+    _place_for_tables(path)
+    if flat["method"] == "qpm":
+        place_for_heatmaps(path / "figures", "--out")
+    return _Plan(folder, cells, skipped, settings.wandb)
+
+
+def _place_for_tables(folder: Path) -> OwnFiles:
+    own = OwnFiles(folder, "comparison", [f"comparison{suffix}" for suffix in SUFFIXES], "or pass another --out")
+    if not own.has_record and runs_in(folder):  # Version 0.1 kept no record.
+        own.adopt(own.present())
+    own.refuse_to_lose()
+    return own
 
 
 def _check_options(options: Namespace, fit_args: Sequence[str], flat: Mapping[str, Any]) -> None:
@@ -175,10 +190,11 @@ def _write_comparison(folder: SweepFolder) -> None:
         return
     with folder.lock("comparison", "another job is writing the comparison"):
         comparison = Comparison.of(read_runs(list(filter(is_finished, runs_in(folder.path)))))
-        for suffix, form in SUFFIXES.items():
-            write_text(folder.path / f"comparison{suffix}", render(comparison, form))
+        with _place_for_tables(folder.path).guarding():
+            for suffix, form in SUFFIXES.items():
+                write_text(folder.path / f"comparison{suffix}", render(comparison, form))
         if grids := grids_of(comparison.groups):
-            write_heatmaps(grids, folder.path / "figures")
+            write_heatmaps(grids, place_for_heatmaps(folder.path / "figures", "--out"))
     log.info("\n%s\nTables%s: %s", render(comparison, "text"), " and heatmaps" * bool(grids), folder.path)
 
 

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from callbacks import wandb_parts
@@ -23,7 +22,7 @@ def tracking(
 ) -> Iterator[StagedWandbLogger | None]:
     """Every rank gets a logger, as Lightning expects, even if W&B does not start. Only rank 0's is connected."""
     if mode == "disabled":
-        distributed.on_first_rank(lambda: _check_earlier_parts(run.path))
+        distributed.on_first_rank(lambda: _check_earlier_parts(run))
         try:
             yield None
         finally:
@@ -33,7 +32,7 @@ def tracking(
     logger = StagedWandbLogger(settings, run.path, run.state.wandb_id)
     exit_code, seconds = 1, _ABORT_SECONDS
     try:
-        distributed.on_first_rank(lambda: _connect(logger, mode, run.path))
+        distributed.on_first_rank(lambda: _connect(logger, mode, run))
         logger.log_hyperparams(dict(config))
         yield logger
         exit_code, seconds = 0, _FINISH_SECONDS
@@ -41,16 +40,17 @@ def tracking(
         logger.close(exit_code, seconds)
 
 
-def _check_earlier_parts(folder: Path) -> None:
-    for part in wandb_parts.waiting_logs(folder):
-        wandb_parts.refuse_settings_file(folder)  # The sync command may be run from inside the folder.
-        wandb_parts.mend(part)
+def _check_earlier_parts(run: RunFolder) -> None:
+    for part in wandb_parts.waiting_logs(run.path):
+        wandb_parts.refuse_settings_file(run.path)  # The sync command may be run from inside the folder.
+        if part.stem == f"run-{run.state.wandb_id}":  # Another program may log to the same folder.
+            wandb_parts.mend(part)
 
 
-def _connect(logger: StagedWandbLogger, mode: str, folder: Path) -> None:
-    wandb_parts.refuse_settings_file(folder)
-    _check_earlier_parts(folder)
-    if mode == "online" and wandb_parts.waiting_logs(folder):
+def _connect(logger: StagedWandbLogger, mode: str, run: RunFolder) -> None:
+    wandb_parts.refuse_settings_file(run.path)
+    _check_earlier_parts(run)
+    if mode == "online" and wandb_parts.waiting_logs(run.path):
         # The server only appends, so old rows would land after new ones, and old values would become the summary.
         log.warning("W&B stays offline, since an earlier part of this run has to be uploaded first.")
         mode = "offline"

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 from filelock import FileLock
 
-from conceptlight.files import cache_folder
+from conceptlight.files import default_cache
 
 _VERSION = 1
 _COARSEST_CLOCK_NS = 2 * 10**9
@@ -41,7 +41,7 @@ def cache_of(paths: Sequence[str]) -> Iterator[ScanCache]:
         folder = os.path.commonpath([min(paths), max(paths)])
     except ValueError:  # There are no files, or they lie on two drives.
         folder = ""
-    file = cache_folder() / "images" / f"{hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]}-{_VERSION}.sqlite"
+    file = default_cache() / "images" / f"{hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]}-{_VERSION}.sqlite"
     with ExitStack() as stack:
         try:
             file.parent.mkdir(parents=True, exist_ok=True)

@@ -123,12 +123,15 @@ def test_a_damaged_shard_is_named_and_made_again_and_old_litter_goes(root, caplo
     filled(root)
     (shard,) = (root.parent / "cache").glob("*float16/*.safetensors")
     shard.write_bytes(shard.read_bytes()[:-100])
-    old, being_written = shard.with_name(".old.1.tmp"), shard.with_name(".new.2.tmp")
-    old.touch(), being_written.touch()
-    os.utime(old, (0, 0))
+    old, being_written = (shard.with_name(f".{shard.name}.{digit * 8}.tmp") for digit in "12")
+    users = [shard.with_name(name) for name in ("mine.safetensors", ".mine.20240101.tmp")]
+    being_written.touch()
+    for path in (old, *users):
+        path.write_text("long ago")
+        os.utime(path, (0, 0))
     assert_serves_what_the_encoder_gives(filled(root))
     assert f"{shard} is damaged" in caplog.text
-    assert (old.exists(), being_written.exists()) == (False, True)
+    assert [path.exists() for path in (old, being_written, *users)] == [False, True, True, True]
 
 
 def test_it_says_how_much_disk_it_takes_and_stops_before_a_disk_is_full(root, monkeypatch, caplog, encoded_counts):

@@ -9,11 +9,13 @@ from matplotlib.text import Text
 from PIL import Image
 
 from conceptlight.concepts import ConceptSplit
+from conceptlight.files import write_text
 from conceptlight.report import class_figures, concept_figures, curve_figures, drawing, feature_figures, style
 from conceptlight.report.confusions import hardest_pair, most_confused
 from conceptlight.report.feature_examples import choose, outcome
 from conceptlight.report.findings import ClassResults, Example
 from conceptlight.report.lettering import fitted, fonts_for
+from conceptlight_cli import run_files
 from tests.report_data import HOSTILE, dotcbm_findings, qpm_findings, rate
 
 
@@ -65,15 +67,19 @@ def summaries(findings):
 def test_a_report_writes_its_files_and_removes_only_its_own_stale_ones(tmp_path, caplog):
     folder = tmp_path / "figures"
     (folder / "features").mkdir(parents=True)
-    for name in ("feature_origin.png", "feature_origin.pdf", "features/7.png", "heatmaps.png", "features/mine.png"):
-        (folder / name).write_text("earlier")
+    with run_files.own_files(tmp_path).guarding():
+        for name in ("feature_origin.png", "feature_origin.pdf", "features/7.png", "features/8.png", "heatmaps.png"):
+            write_text(folder / name, "earlier")
+    for name in ("features/8.png", "features/2024.png", "features/mine.png"):
+        (folder / name).write_text("the user's")
     findings = replace(qpm_findings(2, 3, 1), origins=None, class_names=["a/b", "\N{EGYPTIAN HIEROGLYPH A001}"])
-    drawn = drawing.draw_report(findings, tmp_path)
+    with run_files.own_files(tmp_path).guarding():
+        drawn = drawing.draw_report(findings, tmp_path)
 
     names = {"set_sizes", "ward_sweep", "temperature", "confusion", "classes", "class_concepts", "confused_pair"}
     assert drawn.figures == {name: folder / f"{name}.png" for name in names}
     expected = {f"{name}.{kind}" for name in names for kind in ("png", "pdf")}
-    expected |= {"heatmaps.png", "features/mine.png", *(f"features/{feature}.png" for feature in range(3))}
+    expected |= {"heatmaps.png", *(f"features/{name}.png" for name in (0, 1, 2, 8, 2024, "mine"))}
     assert {path.relative_to(folder).as_posix() for path in folder.rglob("*.*")} == expected
     assert (folder / "heatmaps.png").read_text() == "earlier"
     assert b"/Type3" not in (folder / "classes.pdf").read_bytes()

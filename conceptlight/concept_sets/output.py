@@ -6,7 +6,7 @@ import io
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from conceptlight.concept_sets.ranking import checked_answers
 from conceptlight.dotcbm.concept_set import PRESENT
 from conceptlight.errors import InputError
 from conceptlight.files import replacing, write_json
+from conceptlight.own_files import OwnFiles
 from conceptlight.text import no_formula
 
 FORMAT_VERSION = 1
@@ -45,12 +46,14 @@ def _write(path: Path, content: bytes) -> None:
 
 
 class OutFolder:
-    """A table here is replaced only while it is as this program wrote it."""
+    """A table or record here is replaced only while it is as this program wrote it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.table, self.draft = path / "concepts.csv", path / "concepts-draft.csv"
         self.cache = path / "concepts.answers.jsonl"
+        names = [self.record_of(table).name for table in (self.table, self.draft)]
+        self._records = OwnFiles(path, "concepts", names, "or change --out")
 
     @staticmethod
     def record_of(table: Path) -> Path:
@@ -77,6 +80,9 @@ class OutFolder:
                     f"{table} was edited, or not written by this command, so it is not replaced. "
                     "Rename it and repeat the command, or change --out."
                 )
+        if not self._records.has_record:  # Version 0.1 noted only the table's digest.
+            self._records.adopt(filter(_is_a_record, self._records.present()), is_certain=True)
+        self._records.refuse_to_lose()
 
     def write(
         self, classes: Sequence[str], concepts: Sequence[str], answers: ArrayOrTensor, record: Mapping[str, Any]
@@ -88,7 +94,8 @@ class OutFolder:
         for old in (table, self.draft, self.record_of(self.draft)):
             old.unlink(missing_ok=True)
         head = {"format_version": FORMAT_VERSION, "labels": "model-labelled", "table_sha256": _digest(content)}
-        write_json(self.record_of(table), head | dict(record))
+        with self._records.guarding():
+            write_json(self.record_of(table), head | dict(record))
         _write(table, content)
         return table
 
@@ -97,6 +104,12 @@ class OutFolder:
             return json.loads(self.record_of(table).read_bytes())["table_sha256"] == _digest(table.read_bytes())
         except (OSError, ValueError, KeyError, TypeError):
             return False
+
+
+def _is_a_record(path: Path) -> bool:
+    with suppress(OSError, ValueError, TypeError):
+        return "table_sha256" in json.loads(path.read_bytes())
+    return False
 
 
 def _digest(content: bytes) -> str:

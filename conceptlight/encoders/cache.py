@@ -19,7 +19,7 @@ from torch import Tensor
 
 from conceptlight.encoders.base import ImageEncoder, Tokens
 from conceptlight.errors import InputError
-from conceptlight.files import write_tensors
+from conceptlight.files import leftovers, write_tensors
 
 log = logging.getLogger("conceptlight")
 
@@ -27,6 +27,7 @@ FORMAT_VERSION = 1
 _SHARD_BYTES = 128 << 20
 _SHARD_IMAGES = 256
 _ABANDONED_AFTER_SECONDS = 3600
+_SHARD_NAME = "[0-9a-f]" * 16 + ".safetensors"
 
 
 class FeatureCache:
@@ -49,11 +50,11 @@ class FeatureCache:
 
     def refresh(self) -> None:
         """Take note of the shards that are there now."""
-        for leftover in self.folder.glob(".*.tmp"):
+        for leftover, shard in leftovers(self.folder):
             with suppress(OSError):
-                if leftover.stat().st_mtime < time.time() - _ABANDONED_AFTER_SECONDS:
+                if shard.match(_SHARD_NAME) and leftover.stat().st_mtime < time.time() - _ABANDONED_AFTER_SECONDS:
                     leftover.unlink()
-        for path in sorted(set(self.folder.glob("*.safetensors")) - self._shards.keys()):
+        for path in sorted(set(self.folder.glob(_SHARD_NAME)) - self._shards.keys()):
             try:
                 keys = self._shard(path).get_tensor("keys").numpy()
             except SafetensorError:

@@ -10,24 +10,16 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from conceptlight.files import write_text
+from conceptlight.own_files import guard_of
 from conceptlight.progress import progress_bar
 from conceptlight.report import class_figures, concept_figures, curve_figures, feature_figures, page
 from conceptlight.report.findings import DOTCBMFindings, Findings, QPMFindings
 from conceptlight.report.lettering import fonts_for
+from conceptlight.report.names import SUMMARY_FIGURES
 from conceptlight.report.style import compressed, rendered, styled, write_pdf, write_png
 
 log = logging.getLogger("conceptlight")
 
-_SUMMARIES = (
-    "set_sizes",
-    "ward_sweep",
-    "temperature",
-    "feature_origin",
-    "confusion",
-    "classes",
-    "class_concepts",
-    "confused_pair",
-)
 _EXAMPLES = 800  # In all, since each costs a pass of the network.
 _MOST_ROWS = 3
 _TABLE_PICTURE_BYTES = 150_000
@@ -118,8 +110,10 @@ def _feature_pictures(findings: QPMFindings, names: Sequence[str], n_features: i
 
 
 def _remove_stale(folder: Path, drawn: Drawn) -> None:
-    """Only files that a report writes: the folder also holds DOT-CBM's own, and perhaps the user's."""
-    stale = [folder / f"{name}.{kind}" for name in _SUMMARIES if name not in drawn.figures for kind in ("png", "pdf")]
+    """Only those that the run's record shows to be an earlier report's."""
+    lacking = [name for name in SUMMARY_FIGURES if name not in drawn.figures]
+    stale = [folder / f"{name}.{kind}" for name in lacking for kind in ("png", "pdf")]
     numbered = (path for path in folder.glob("features/*.png") if path.stem.isdecimal())
     for path in [*stale, *(path for path in numbered if int(path.stem) not in drawn.features)]:
-        path.unlink(missing_ok=True)
+        if guard := guard_of(path):
+            guard.remove(path)

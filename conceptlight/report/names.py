@@ -7,6 +7,16 @@ import numpy as np
 
 from conceptlight.concepts import ConceptSplit
 
+SUMMARY_FIGURES = (
+    "set_sizes",
+    "ward_sweep",
+    "temperature",
+    "feature_origin",
+    "confusion",
+    "classes",
+    "class_concepts",
+    "confused_pair",
+)
 _TITLES = {"dense": "Dense", "qpm": "QPM", "monoqpm": "MonoQPM", "probe": "Probe", "dotcbm": "DOT-CBM"}
 
 

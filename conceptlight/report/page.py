@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
+import yaml
 from PIL import Image
 
 from conceptlight import __version__
 from conceptlight.arrays import Array
 from conceptlight.dotcbm.concept_set import PRESENT
+from conceptlight.private_paths import without_paths
 from conceptlight.report.confusions import hardest_pair
 from conceptlight.report.feature_examples import outcome
 from conceptlight.report.findings import DOTCBMFindings, Findings, QPMFindings, Rate
@@ -77,6 +79,7 @@ def html(findings: Findings, figures: Mapping[str, Embedded], features: Mapping[
     text = environment.get_template("report.html").render(
         own,
         findings=findings,
+        settings=_settings_to_send_on(findings.config),
         model=model_title(stored_model(findings)),
         verdict=verdict(findings),
         tables=metric_tables(findings),
@@ -91,6 +94,13 @@ def html(findings: Findings, figures: Mapping[str, Embedded], features: Mapping[
     )
     # A class is named by its folder, whose name need not be valid UTF-8.
     return text.encode(errors="replace").decode()
+
+
+def _settings_to_send_on(config: str) -> str:
+    """Without paths, comments and the name of the W&B account."""
+    settings = without_paths(yaml.safe_load(config))
+    (settings.get("wandb") or {}).pop("entity", None)
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
 
 
 def _of_qpm(findings: QPMFindings) -> dict[str, Any]:
