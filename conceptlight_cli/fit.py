@@ -16,6 +16,7 @@ from conceptlight.conformal.calibration import TooFewImagesWarning
 from conceptlight.errors import InputError, some_of
 from conceptlight_cli import console, run_folder, run_split
 from conceptlight_cli.config import Config, flatten
+from conceptlight_cli.encoding import cache_folder
 from conceptlight_cli.run_folder import RunFolder
 from conceptlight_cli.run_state import differences, read_state, settings_that_matter
 from conceptlight_cli.signals import Signals
@@ -139,13 +140,13 @@ class Fit:
             path = self.settings.run_dir.expanduser()
         else:
             path = found or run_folder.default_path(self.config.name, identity)
-            for key, root in flat.items():
-                if key.endswith(".root") and root and path.resolve().is_relative_to(Path(root).resolve()):
-                    raise InputError(f"runs/ would lie inside {key}, which is only read. Pass a --run_dir outside it.")
+        if not trainers.is_trial:
+            run_folder.refuse_places_inside_data(path, self.resolved, cache_folder(self.settings))
         if not (path / "checkpoints").exists():  # A run that goes on has checked these same files.
             problems.stop_or_warn(file_checks.of_the_files(catalog.samples, self.data.listing.scan))
             self.pipeline.check_new_run(identity)
         run = stack.enter_context(RunFolder.claim(path, identity))
+        run.refuse_to_lose_edits([stage.name for stage in self.pipeline.stages], self.again, self.settings.report.draw)
         run_split.store(run, self.data)
         self.signals.advice = (
             "This was a trial."

@@ -17,6 +17,7 @@ from conceptlight.arrays import Array
 from conceptlight.conformal.calibration import TooFewImagesWarning
 from conceptlight.errors import InputError
 from conceptlight.models.classifiers import QPM
+from conceptlight.own_files import OwnFiles
 from conceptlight.report.analysis import Analysis
 from conceptlight.study import Study
 from conceptlight.trials import Trial, read_trials
@@ -66,16 +67,20 @@ def run(args: Sequence[str], signals: Signals) -> None:
 
 
 def _try_and_keep(bench: trying.Bench, splitter: Splitter, name: str, spec: dict[str, Any], folder: Path) -> Trial:
-    """A result is replaced only by one of the same settings. Any other takes the next free name."""
+    """A result is replaced only while unedited, by one of the same settings. Any other takes the next free name."""
     try:
         folder.mkdir(exist_ok=True)
         (folder / ".lock").touch()
     except OSError as error:
         raise InputError(f"Cannot write to {folder} ({error.strerror}). Work on a copy of the run.") from error
     split = bench.split(splitter)
-    with FileLock(folder / ".lock"):
+    own = OwnFiles(folder, "split", ["[!.]*.json"], "or pass another --name")
+    with FileLock(folder / ".lock"), own.guarding():
+        if not own.has_record:  # Version 0.1 kept none.
+            own.adopt(own.present())
         others = [each.name for each in read_trials(folder) if not each.repeats(spec, bench.similarity_settings)]
         taken = {*trying.TAKEN_NAMES, *others, *(each.name for each in read_trials(bench.study.others))}
+        taken |= {path.stem for path in own.present() if own.is_users(path)}
         candidates = (f"{name}_{number}" if number > 1 else name for number in count(1))
         trial = bench.trial(split, next(each for each in candidates if each not in taken), spec)
         trial.write(folder)
