@@ -1,6 +1,6 @@
 """What users can add to a folder of their own images: masks, and keypoints on a few of them."""
 
-import math
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -12,9 +12,12 @@ from conceptlight.errors import InputError, did_you_mean
 from conceptlight.images import open_image
 from conceptlight.parts import Part, Point, box_around
 from conceptlight.text import tidy_name
+from conceptlight.typed_numbers import Notation
 from datamodules.tables import Table
 
 Keypoint = tuple[str, Point]
+
+_LONGEST_SIDE = 65_535  # JPEG's limit, in pixels.
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,17 +54,14 @@ def read_keypoints(path: Path, images: Collection[str]) -> dict[str, list[Keypoi
     """A CSV file's keypoints under each of `images`, which are paths from the data's root with forward slashes."""
     table = Table(path, "data.keypoints", dict.fromkeys(("image", "part", "x", "y"), ()))
     known = {_spelling(image): image for image in images}
-    keypoints = defaultdict(list)
-    for line, cells in table.rows():
-        try:
-            image, part, *numbers = (cells[column] for column in table.columns)
-            x, y = (float(number.replace(",", ".")) for number in numbers)
-            if not part or not math.isfinite(x + y):
-                raise ValueError
-        except ValueError as error:
-            raise InputError(
-                f"{path}, line {line}: give an image, a part's name, and its x and y in pixels."
-            ) from error
+    rows, keypoints = list(table.rows()), defaultdict(list)
+    _refuse_split_numbers(table, rows)
+    notation = Notation.of([cells[column] for _, cells in rows for column in table.columns[2:]], _LONGEST_SIDE)
+    for line, cells in rows:
+        image, part, *numbers = (cells[column] for column in table.columns)
+        if not part or not all(numbers):
+            raise InputError(f"{path}, line {line}: give an image, a part's name, and its x and y in pixels.")
+        x, y = (notation.read(number, f"{path}, line {line}") for number in numbers)
         if _spelling(image) not in known:
             hint = did_you_mean(image, images) or " Give its path from data.root."
             raise InputError(f"{path}, line {line}: there is no image {image!r}.{hint}")
@@ -69,6 +69,20 @@ def read_keypoints(path: Path, images: Collection[str]) -> dict[str, list[Keypoi
     if keypoints and all(max(point) <= 1 for own in keypoints.values() for _, point in own):
         raise InputError(f"{path} has no x or y above 1. Give them in pixels, not as shares of the image.")
     return dict(keypoints)
+
+
+def _refuse_split_numbers(table: Table, rows: Sequence[tuple[int, list[str]]]) -> None:
+    """Without quotes, 1,355 is two cells. The row is then too long, unless it has an empty column to spill into."""
+    first, after = min(table.columns[2:]), max(table.columns[2:]) + 1
+    spilt = [(line, cells) for line, cells in rows if after < len(cells) and re.fullmatch(r"\d[\d.]*", cells[after])]
+    split = [(line, re.search(r"(?<![\d.])[1-9],\d{3}\b", ",".join(cells[first : after + 1]))) for line, cells in spilt]
+    if split and all(number for _, number in split):  # Otherwise that column is one of numbers.
+        line, number = split[0]
+        assert number
+        raise InputError(
+            f"{table.path}, line {line}: {number[0]!r} may be one number or two. If it is one, write "
+            f"{number[0].replace(',', '')}. If it is two, remove the column {table.header[after]!r}, which is not read."
+        )
 
 
 def _spelling(path: str) -> str:
