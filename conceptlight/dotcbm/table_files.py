@@ -123,8 +123,19 @@ def _from_rows(path: Path, rows: Sequence[Row], known: set[str]) -> Table:
     if not of_classes and known & set(map(loosely, concepts)):
         raise InputError(f"{path} has the classes as columns. Transpose it: a row for each class.")
     if "" in concepts:
-        column = used[1 + concepts.index("")] + 1
-        raise InputError(f"{path}, line {header_line}: column {column} has values but no concept's name. Name it.")
+        place = 1 + concepts.index("")
+        line, cell = next((line, cells[place]) for line, cells in body if cells[place])
+        raise InputError(
+            f"{path}, line {header_line}: column {used[place] + 1} has values but no concept's name. Name it. "
+            f"Or, if a decimal comma pushed {cell[:40]!r} there in line {line}, write a point for the comma."
+        )
+    for place, name in enumerate(concepts, start=1):
+        texts = [cells[place] for _, cells in body if cells[place]]
+        if texts and all(_value(text) is None for text in texts):
+            raise InputError(
+                f"{path}: the column {name!r} holds text, such as {texts[0][:40]!r}. "
+                "Remove it, or write a number from 0 to 1, yes or no for each class."
+            )
     values = [
         [_checked_value(cell, f"{path}, line {line}, {name!r}") for name, cell in zip(concepts, cells[1:], strict=True)]
         for line, cells in body
