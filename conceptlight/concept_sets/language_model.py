@@ -22,7 +22,9 @@ T = TypeVar("T")
 
 ATTEMPTS = 3
 _MORE_ROOM = 3
+_ROOM_TO_REASON = 2000
 _TRIAL = 8
+_CUT_OFF = " (cut off)"
 
 
 @dataclass(frozen=True)
@@ -96,8 +98,9 @@ class LanguageModel:
         if report and (new := [about for about in failed if about not in self.unanswered]):
             self.unanswered |= failed
             log.warning(
-                "%d of %d questions got no usable reply in %d attempts. To %s, the last was %r.",
+                "%d of %d questions got no usable reply in %d attempts. To %s, the last was %r.%s",
                 *(len(new), len(questions), ATTEMPTS, new[0], failed[new[0]]),
+                f" {self._more_room()}" * failed[new[0]].endswith(_CUT_OFF),
             )
         return [self._cached(key, question) for key, question in zip(keys, questions, strict=True)]
 
@@ -132,7 +135,7 @@ class LanguageModel:
             with self._lock:
                 self._n_replies += 1
                 if question.read(reply) is None:
-                    last_replies[key] = reply.text[:200] + " (cut off)" * reply.is_cut_off
+                    last_replies[key] = reply.text[:200] + _CUT_OFF * reply.is_cut_off
                 else:
                     self._cache.add(key, question.about, reply)
                     bar.update()
@@ -161,8 +164,14 @@ class LanguageModel:
         return self._backend
 
     def _hopeless(self, key: str, question: Question[T]) -> InputError:
+        last = self._given_up[key]
+        # A model that was cut off before its first word has not shown that it cannot answer.
+        otherwise = " Otherwise choose another llm.model, or ask one question a request." * (last != _CUT_OFF)
         return InputError(
             f"{self._settings.model} gave no usable reply to any of the first {_TRIAL} questions, in {ATTEMPTS} "
-            f"attempts each. To {question.about}, the last was {self._given_up[key]!r}. If it reasons before it "
-            "answers, pass --llm.max_tokens 2000. Otherwise choose another llm.model, or ask one question a request."
+            f"attempts each. To {question.about}, the last was {last!r}. {self._more_room()}{otherwise}"
         )
+
+    def _more_room(self) -> str:
+        room = max(_ROOM_TO_REASON, _MORE_ROOM * (self._settings.max_tokens or 0))
+        return f"If it reasons before it answers, pass --llm.max_tokens {room}."

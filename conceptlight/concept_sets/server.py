@@ -8,6 +8,7 @@ import logging
 import math
 import os
 import random
+import re
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -30,6 +31,7 @@ _PAUSE_WORTH_A_LINE = 8.0
 _SECONDS_FOR_LAST_REPLIES = 3.0
 _SHORTEST_REAL_KEY = 8  # A placeholder such as "x" would be found in every reply.
 _PASSING = (408, 409, 429)
+_OUT_OF_ROOM = re.compile(r"max_\w*tokens (?:or model output limit )?was reached")
 _GO_ON = "The answers so far are kept: repeat the command to go on."
 
 
@@ -192,6 +194,9 @@ class Server:
             raise _SetbackError(reason, _demanded_pause(error.response.headers), is_rate_limit=status == 429) from None
         if error.code == "content_filter":  # It concerns this question alone.
             return Reply(f"(refused: {reason})")
+        if status == 400 and _OUT_OF_ROOM.search(said):  # OpenAI's word for a budget that went on reasoning alone.
+            self._has_answered = True
+            return Reply("", is_cut_off=True)
         if status == 400 and "max_completion_tokens" in said and "max_tokens" in sent:
             self._limit_name = "max_completion_tokens"
             return None
