@@ -34,11 +34,9 @@ def write_hugging_face_vit(folder, kind, seed=0):
 def write_sentence_encoder(folder, pooling):
     import transformers
 
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *string.ascii_lowercase]
-    words += [f"##{letter}" for letter in string.ascii_lowercase]
+    config = transformers.BertConfig(vocab_size=_write_tokenizer(folder), **SMALL)
     torch.manual_seed(0)
-    transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **SMALL)).save_pretrained(folder)
-    transformers.BertTokenizer(vocab={word: number for number, word in enumerate(words)}).save_pretrained(folder)
+    transformers.BertModel(config).save_pretrained(folder)
     (folder / "1_Pooling").mkdir()
     (folder / "1_Pooling/config.json").write_text(json.dumps({f"pooling_mode_{pooling}": True}))
     return str(folder)
@@ -54,3 +52,23 @@ def write_open_clip(folder):
     config = {"model_cfg": OPEN_CLIP, "preprocess_cfg": {"mean": MEAN, "std": STD}}
     (folder / "open_clip_config.json").write_text(json.dumps(config))
     return f"local-dir:{folder}"
+
+
+def write_open_clip_with_few_letters(folder):
+    """Like SigLIP, it has a tokenizer from transformers, which does not know every character."""
+    name = write_open_clip(folder)
+    _write_tokenizer(folder)
+    config = json.loads((folder / "open_clip_config.json").read_text())
+    config["model_cfg"]["text_cfg"] |= {"hf_tokenizer_name": str(folder), "pool_type": "last", "no_causal_mask": True}
+    (folder / "open_clip_config.json").write_text(json.dumps(config))
+    return name
+
+
+def _write_tokenizer(folder):
+    """Returns the size of its vocabulary, which is the English letters."""
+    import transformers
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *string.ascii_lowercase]
+    words += [f"##{letter}" for letter in string.ascii_lowercase]
+    transformers.BertTokenizer(vocab={word: number for number, word in enumerate(words)}).save_pretrained(folder)
+    return len(words)

@@ -43,6 +43,6 @@ def check_similarity(above: float) -> None:
 
 
 def _named(name: str | None) -> Embed:
-    from conceptlight.encoders.choice import TextEncoderSettings, embed_concepts
+    from conceptlight.encoders.choice import TextEncoderSettings, embed_legible
 
-    return partial(embed_concepts, TextEncoderSettings(name or TextEncoderSettings.name))
+    return partial(embed_legible, TextEncoderSettings(name or TextEncoderSettings.name))

@@ -15,6 +15,7 @@ from conceptlight.concept_sets.messages import Deliver, Reply, Request
 from conceptlight.concept_sets.settings import ModelSettings
 from conceptlight.encoders.hugging_face import quietly
 from conceptlight.errors import InputError, first_line
+from conceptlight.loading_errors import remedy_for
 
 _LEAST_SHARE = 0.1
 """Of the next token's probability. If yes and no together have less, the model is about to say something else."""
@@ -29,8 +30,8 @@ class LocalModel:
                 self._load()
         except Exception as error:  # transformers, the hub client and its HTTP library share no base class.
             raise InputError(
-                f"Cannot load the language model {self._name!r}: {first_line(error)}\nCheck llm.model and the "
-                "connection to huggingface.co. For a model on a server, pass llm.base_url too."
+                f"Cannot load the language model {self._name!r}: {first_line(error)}\n"
+                f"{remedy_for(error, 'llm.model')} For a model on a server, pass llm.base_url too."
             ) from error
         self._yes, self._no = self._tokens_of("yes"), self._tokens_of("no")
         if not self._yes or not self._no:

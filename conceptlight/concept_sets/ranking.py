@@ -12,6 +12,7 @@ from conceptlight.arrays import Array, ArrayOrTensor, checked, to_numpy
 from conceptlight.dotcbm.concept_set import PRESENT
 from conceptlight.errors import InputError, first_line
 from conceptlight.images import open_image, upright_rgb
+from conceptlight.loading_errors import remedy_for
 from conceptlight.progress import progress_bar
 
 Scorer = Callable[[Sequence[Image.Image], Sequence[str]], ArrayOrTensor]
@@ -30,8 +31,8 @@ def clip_scorer(name: str = DEFAULT_SCORER) -> Scorer:
         return Similarity(name)
     except Exception as error:  # open_clip, the hub client and its HTTP library share no base class.
         raise InputError(
-            f"Cannot load the scorer {name!r}: {first_line(error)}\nCheck --scorer and the connection to "
-            "huggingface.co. To rank the concepts without images, pass --scorer none."
+            f"Cannot load the scorer {name!r}: {first_line(error)}\n{remedy_for(error, '--scorer')} "
+            "To rank the concepts without images, pass --scorer none."
         ) from error
 
 
@@ -59,7 +60,7 @@ def mutual_information(
     similarity = np.zeros(values.shape, np.float32)
     for start in progress_bar("scoring images", range(0, len(needed), _IMAGES_AT_ONCE), unit="batch"):
         batch = needed[start : start + _IMAGES_AT_ONCE]
-        scored = scorer([_opened(images[row]) for row in batch], concepts)
+        scored = scorer([opened(images[row]) for row in batch], concepts)
         similarity[batch] = checked("The scorer's output", scored, (len(batch), len(concepts)))
     scores = np.zeros(len(concepts))
     for column, rows in drawn.items():
@@ -90,7 +91,7 @@ def checked_answers(answers: ArrayOrTensor, n_rows: int | None, n_concepts: int 
     return values
 
 
-def _opened(image: Any) -> Image.Image:
+def opened(image: Any) -> Image.Image:
     if isinstance(image, str | os.PathLike):
         return open_image(image)
     return upright_rgb(image) if isinstance(image, Image.Image) else image.open()  # A dataset's picture.

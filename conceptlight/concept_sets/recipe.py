@@ -17,7 +17,7 @@ from conceptlight.concept_sets.class_names import spoken
 from conceptlight.concept_sets.duplicates import Embed, check_similarity, merge_duplicates
 from conceptlight.concept_sets.language_model import LanguageModel
 from conceptlight.concept_sets.questions import Grid, caption_grid, class_grid, relative_answers
-from conceptlight.concept_sets.ranking import IMAGES_A_SIDE, Scorer, division_scores, mutual_information
+from conceptlight.concept_sets.ranking import IMAGES_A_SIDE, Scorer, division_scores, mutual_information, opened
 from conceptlight.concept_sets.selection import identical_classes, select_concepts
 from conceptlight.dotcbm.concept_set import PRESENT
 from conceptlight.dotcbm.table_files import loosely
@@ -127,6 +127,11 @@ class Recipe:
         found = self._candidates(objects)
         names = found.names
         log.info("%d objects gave %d candidates. Duplicates left out: %d.", len(objects), len(names), len(found.merged))
+        if self.ranking != "division of the classes":
+            assert scorer is not None
+            # If it cannot tell two candidates apart, it says so before the many questions about them.
+            images = [self.captions[row].image for row in self._pictured()] or self.drawn_images()[0]
+            scorer([opened(images[0])], names)
         if self.ranking == "captioned images":
             assert scorer is not None
             relevance = self._caption_grid(found, mentions).ask(self.model)
@@ -214,7 +219,7 @@ class Recipe:
         # Each object's first concept, then each one's second: so a tie does not favour the first objects.
         in_turn = [concept for turn in zip_longest(*proposed.values()) for concept in turn if concept]
         if not in_turn:
-            raise InputError("The model proposed no concept. Choose another llm.model, or raise llm.max_tokens.")
+            raise InputError("The model proposed no concept. Raise llm.max_tokens, or choose another llm.model.")
         counts = Counter(in_turn)
         in_turn.sort(key=lambda concept: -counts[concept])  # Of near-duplicates, the usual wording stays.
         stands_for = merge_duplicates(in_turn, self.embed, self.settings.duplicates_above)

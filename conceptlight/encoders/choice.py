@@ -10,10 +10,11 @@ from typing import Any
 import timm
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from conceptlight.encoders.base import Blueprint, ImageEncoder
-from conceptlight.errors import InputError, did_you_mean
+from conceptlight.encoders.text import TextEncoder, cannot_tell_apart
+from conceptlight.errors import InputError, did_you_mean, first_line
+from conceptlight.loading_errors import remedy_for
 
 _IMAGE_ENCODERS = {
     "timm": "conceptlight.encoders.timm_vit:TimmEncoder",
@@ -21,9 +22,9 @@ _IMAGE_ENCODERS = {
     "transformers": "conceptlight.encoders.hugging_face:HuggingFaceEncoder",
 }
 _TEXT_ENCODERS = {
-    "words": "conceptlight.encoders.words:embed",
-    "open_clip": "conceptlight.encoders.clip:embed",
-    "transformers": "conceptlight.encoders.hugging_face:embed",
+    "words": "conceptlight.encoders.words:HashedWords",
+    "open_clip": "conceptlight.encoders.clip:OpenClipTextEncoder",
+    "transformers": "conceptlight.encoders.hugging_face:HuggingFaceTextEncoder",
 }
 
 
@@ -87,9 +88,36 @@ def untrained_image_encoder(blueprint: Blueprint) -> ImageEncoder:
 
 def embed_concepts(settings: TextEncoderSettings, concepts: Sequence[str]) -> Tensor:
     """[M, T], each of length 1."""
-    with _building("text_encoder", settings.name), torch.no_grad():
-        embed = resolve_name(_TEXT_ENCODERS["words" if settings.name == "words" else _library_of(settings.name)])
-        return normalize(embed(concepts, settings.name, settings.pretrained, settings.options).float(), dim=1)
+    with _text_encoder(settings) as encoder:
+        return encoder.embed(concepts)
+
+
+def embed_legible(settings: TextEncoderSettings, concepts: Sequence[str]) -> Tensor:
+    """`embed_concepts`, but 0 for a concept that the encoder misreads, so that it resembles no other."""
+    with _text_encoder(settings) as encoder:
+        confused = {concept for group in encoder.confused(concepts) for concept in group}
+        is_legible = [each not in confused and encoder.unknown not in encoder.tokens(each) for each in concepts]
+        return encoder.embed(concepts) * torch.tensor(is_legible)[:, None]
+
+
+def check_text_encoder(settings: TextEncoderSettings, concepts: Sequence[str]) -> None:
+    """Refuse one that does not run, or that gives two concepts one embedding and so one heatmap."""
+    with _text_encoder(settings) as encoder:
+        encoder.embed(concepts[:1])
+        groups = encoder.confused(concepts)
+    if groups:
+        others = (
+            "" if settings.name == "words" else ', or set text_encoder.name to one that reads them, such as "words"'
+        )
+        raise InputError(f"The text encoder {settings.name!r} {cannot_tell_apart(groups)}\nReword them{others}.")
+
+
+@contextmanager
+def _text_encoder(settings: TextEncoderSettings) -> Iterator[TextEncoder]:
+    """A model of the wrong kind loads, and fails only in use."""
+    with _building("text_encoder", settings.name):
+        kind = resolve_name(_TEXT_ENCODERS["words" if settings.name == "words" else _library_of(settings.name)])
+        yield kind(settings.name, settings.pretrained, settings.options)
 
 
 def _library_of(name: str) -> str:
@@ -115,8 +143,6 @@ def _building(key: str, name: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # Three libraries, the hub client and its HTTP library share no base class.
-        reason = str(error).strip().partition("\n")[0]
-        raise EncoderUnavailableError(
-            f"Cannot build {name!r}: {reason}\nCheck {key}.name, {key}.options and the connection to huggingface.co. "
-            "For a node with no network, first run `prepare` with this config on one that has."
-        ) from error
+        prepare = "For a node with no network, first run `prepare` with this config on one that has."
+        remedy = remedy_for(error, f"{key}.name, {key}.options", prepare)
+        raise EncoderUnavailableError(f"Cannot build {name!r}: {first_line(error)}\n{remedy}") from error

@@ -12,9 +12,10 @@ from PIL import Image
 from torch import Tensor
 
 from conceptlight.encoders.base import Blueprint, ImageEncoder, check_size, recording_attention
+from conceptlight.encoders.text import TextEncoder, cannot_tell_apart
+from conceptlight.errors import InputError
 
 _NO_TEXT_TOWER = {"vocab_size": 1, "context_length": 1, "width": 1, "heads": 1, "layers": 1}
-_TEXTS_AT_ONCE = 64
 
 
 class OpenClipEncoder(ImageEncoder):
@@ -56,9 +57,19 @@ class OpenClipEncoder(ImageEncoder):
         return torch.cat([*last["image_intermediates_prefix"], *last["image_intermediates"]], dim=1), attentions
 
 
-def embed(texts: Sequence[str], name: str, pretrained: bool, options: dict[str, Any]) -> Tensor:
-    model, tokenize = _create(name, pretrained, **options).eval(), open_clip.get_tokenizer(_model_and_tag(name)[0])
-    return torch.cat([model.encode_text(some) for some in tokenize(list(texts)).split(_TEXTS_AT_ONCE)])
+class OpenClipTextEncoder(TextEncoder):
+    def __init__(self, name: str, pretrained: bool, options: dict[str, Any]) -> None:
+        self.model = _create(name, pretrained, **options).eval()
+        self._tokenizer = open_clip.get_tokenizer(_model_and_tag(name)[0])
+        self.room = self._tokenizer.context_length - len(self._tokenizer.encode("", add_special_tokens=True))
+        # CLIP's own tokenizer knows every byte. Other models wrap one from transformers.
+        self.unknown = getattr(getattr(self._tokenizer, "tokenizer", None), "unk_token_id", None)
+
+    def tokens(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text, add_special_tokens=False)
+
+    def _run(self, texts: list[str]) -> Tensor:
+        return self.model.encode_text(self._tokenizer(texts).to(next(self.model.parameters()).device))
 
 
 class Similarity:
@@ -66,17 +77,20 @@ class Similarity:
 
     def __init__(self, name: str) -> None:
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self._model = _create(name, pretrained=True).to(self._device).eval()
-        self._tokenize = open_clip.get_tokenizer(_model_and_tag(name)[0])
+        self._name, self._text_encoder = name, OpenClipTextEncoder(name, pretrained=True, options={})
+        self._model = self._text_encoder.model.to(self._device)
         self._transform = image_transform_v2(PreprocessCfg(**self._model.visual.preprocess_cfg), is_train=False)
         self._texts, self._embeddings = list[str](), torch.empty(0)
 
     @torch.no_grad()
     def __call__(self, images: Sequence[Image.Image], texts: Sequence[str]) -> Tensor:
         if list(texts) != self._texts:  # They stay the same from batch to batch.
-            batches = self._tokenize(list(texts)).to(self._device).split(_TEXTS_AT_ONCE)
-            self._embeddings = torch.cat([self._model.encode_text(some, normalize=True) for some in batches])
-            self._texts = list(texts)
+            if groups := self._text_encoder.confused(texts):
+                raise InputError(
+                    f"The scorer {self._name!r} {cannot_tell_apart(groups)}\n"
+                    "Choose a --scorer that reads them, or pass --scorer none to rank the concepts without images."
+                )
+            self._texts, self._embeddings = list(texts), self._text_encoder.embed(texts)
         pixels = torch.stack([self._transform(image) for image in images]).to(self._device)
         return (self._model.encode_image(pixels, normalize=True) @ self._embeddings.T).cpu()
 

@@ -14,6 +14,7 @@ from transformers import AutoConfig, AutoImageProcessor, AutoModel, AutoTokenize
 from transformers.utils import cached_file
 
 from conceptlight.encoders.base import Blueprint, ImageEncoder, check_size
+from conceptlight.encoders.text import TextEncoder
 
 _WITH_CLS_TOKEN = (
     "vit",
@@ -27,7 +28,6 @@ _WITH_CLS_TOKEN = (
 )
 _NEED_TELLING_OF_THE_SIZE = ("vit", "deit", "vit_mae", "vit_msn", "clip_vision_model")
 _NOT_ARCHITECTURE = ("_name_or_path", "transformers_version", "id2label", "label2id", "architectures", "dtype")
-_TEXTS_AT_ONCE = 64
 
 
 class HuggingFaceEncoder(ImageEncoder):
@@ -69,23 +69,29 @@ class HuggingFaceEncoder(ImageEncoder):
         return tokens, [attention.mean(dim=1) for attention in output.attentions]
 
 
-def embed(texts: Sequence[str], name: str, pretrained: bool, options: dict[str, Any]) -> Tensor:
-    with quietly():
-        config = AutoConfig.from_pretrained(name, trust_remote_code=False, **options).get_text_config()
-        tokenize = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **_where(options))
-        network = _load(name, config, pretrained, **_where(options)).eval()
-    by_cls, embeddings = _pools_by_cls(name, **_where(options)), []
-    for start in range(0, len(texts), _TEXTS_AT_ONCE):
-        inputs = tokenize(
-            list(texts[start : start + _TEXTS_AT_ONCE]), padding=True, truncation=True, return_tensors="pt"
-        )
-        output, is_word = network(**inputs), inputs["attention_mask"][:, :, None]
-        if config.model_type == "clip_text_model":
-            embeddings.append(output.pooler_output)
-        else:
-            tokens = output.last_hidden_state
-            embeddings.append(tokens[:, 0] if by_cls else (tokens * is_word).sum(dim=1) / is_word.sum(dim=1))
-    return torch.cat(embeddings)
+class HuggingFaceTextEncoder(TextEncoder):
+    def __init__(self, name: str, pretrained: bool, options: dict[str, Any]) -> None:
+        with quietly():
+            config = AutoConfig.from_pretrained(name, trust_remote_code=False, **options).get_text_config()
+            self._tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **_where(options))
+            self._network = _load(name, config, pretrained, **_where(options)).eval()
+        self._by_cls = _pools_by_cls(name, **_where(options))
+        limit = self._tokenizer.model_max_length
+        if 0 < getattr(config, "max_position_embeddings", 0) < limit:  # The tokenizer need not know the limit.
+            limit = config.max_position_embeddings - 2  # RoBERTa and MPNet count positions from 2.
+        self.room = limit - self._tokenizer.num_special_tokens_to_add()
+        self.unknown = self._tokenizer.unk_token_id
+
+    def tokens(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
+
+    def _run(self, texts: list[str]) -> Tensor:
+        inputs = self._tokenizer(texts, padding=True, return_tensors="pt")
+        output, is_word = self._network(**inputs), inputs["attention_mask"][:, :, None]
+        if self._network.config.model_type == "clip_text_model":
+            return output.pooler_output
+        tokens = output.last_hidden_state
+        return tokens[:, 0] if self._by_cls else (tokens * is_word).sum(dim=1) / is_word.sum(dim=1)
 
 
 def _where(options: dict[str, Any]) -> dict[str, Any]:
