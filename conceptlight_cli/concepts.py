@@ -16,9 +16,10 @@ from conceptlight.concept_sets.output import OutFolder
 from conceptlight.concept_sets.ranking import Scorer
 from conceptlight.concept_sets.recipe import Outcome, Recipe
 from conceptlight.concept_sets.selection import identical_classes
-from conceptlight.encoders.choice import embed_concepts
+from conceptlight.encoders.choice import embed_legible
 from conceptlight.errors import InputError, first_line, some_of
 from conceptlight.images import glance_at
+from conceptlight.loading_errors import remedy_for
 from conceptlight.progress import progress_bar
 from conceptlight_cli.concepts_options import ConceptsOptions
 from conceptlight_cli.signals import Signals
@@ -67,7 +68,7 @@ def _recipe(options: ConceptsOptions, folder: OutFolder) -> tuple[Recipe, int | 
         LanguageModel(cache=folder.cache, **asdict(options.llm)),
         data.classes if data else classes or [],
         options.recipe,
-        partial(embed_concepts, options.text_encoder),
+        partial(embed_legible, options.text_encoder),
         examples,
         read_captions(file, limit, options.recipe.seed, leave_out=held_out) if file else (),
         options.captions.objects,
@@ -110,7 +111,7 @@ def _load_what_could_fail_later(recipe: Recipe, options: ConceptsOptions) -> Sco
     try:
         recipe.embed(["a test"])
     except InputError as error:  # Its remedy is meant for fit.
-        remedy = "Check --text_encoder.name and the connection to huggingface.co. The encoder words needs no download."
+        remedy = remedy_for(error, "--text_encoder.name", "The encoder words needs no download.")
         raise InputError(f"{first_line(error)}\n{remedy}") from error
     if options.scorer is None or recipe.ranking == "division of the classes":
         return None

@@ -24,7 +24,7 @@ from conceptlight.dotcbm.localization import LocalizationSettings
 from conceptlight.dotcbm.model import DOTCBM, BottleneckSettings
 from conceptlight.dotcbm.stored import StoredDOTCBM
 from conceptlight.encoders.base import ImageEncoder
-from conceptlight.encoders.choice import ImageEncoderSettings, TextEncoderSettings, embed_concepts
+from conceptlight.encoders.choice import ImageEncoderSettings, TextEncoderSettings, check_text_encoder, embed_concepts
 from conceptlight.report.findings import DOTCBMFindings
 from conceptlight.transport.solver import NotConvergedWarning
 from conceptlight_cli import concept_inputs, reporting, summary
@@ -93,6 +93,9 @@ class DOTCBMPipeline(Pipeline):
         keypoints = hashlib.sha256(json.dumps([self.keypoints, self.test_parts]).encode()).hexdigest()
         own = {"concepts": self.concepts.fingerprint(), "keypoints": keypoints, "encoder": self._encoder.weights_digest}
         return super().fingerprints() | own
+
+    def check_new_run(self, settings: Mapping[str, Any]) -> None:
+        check_text_encoder(self.settings.text_encoder, self.concepts.names)
 
     def fetch_weights(self) -> None:
         _ = self._encoder

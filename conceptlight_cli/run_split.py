@@ -63,14 +63,14 @@ def split_of(run: Path, state: RunState, data: ImageDataModule) -> StoredSplit |
 
 def store(run: RunFolder, data: ImageDataModule) -> None:
     """With the list of its copies. A run of format 1 thereby becomes one of today's."""
-    if not (run.path / SPLIT_FILE).exists():
+    if not ((file := run.path / SPLIT_FILE).exists() and StoredSplit.read(file).fits(data.listing)):
         if copies := data.catalog.copies:
             rows = csv.writer(text := io.StringIO(), lineterminator="\n")
             rows.writerow(["path", "split", "copy_of", "split_of_that"])
             for pair in copies:
                 rows.writerow(cell for each in pair[:2] for cell in (no_formula(printable(name_of(each))), each.split))
             write_text(run.path / COPIES_FILE, text.getvalue())
-        data.split.write(run.path / SPLIT_FILE)
+        data.split.write(file)
     run.record_split(sum(each.sample.split == "left_out" for each in data.catalog.copies))
 
 

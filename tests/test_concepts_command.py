@@ -24,7 +24,7 @@ from conceptlight_cli.concept_inputs import concepts_for
 from datamodules import ImageFolderDataModule
 from tests.helpers import TINY_DOTCBM, command, fit, read_metrics, write_class_folders
 from tests.llm_server import ANIMALS, CLASSES, Response, has, serving
-from tests.tiny_encoders import write_open_clip
+from tests.tiny_encoders import write_open_clip, write_open_clip_with_few_letters, write_sentence_encoder
 
 KEY = "sk-not-a-real-key-123"
 N_CANDIDATES = 9
@@ -216,6 +216,35 @@ def test_a_reasoning_models_parameters_are_found_out(capsys):
     assert "answers may vary" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("limit", ["max_tokens or model output limit", "max_tokens"])
+def test_a_400_for_want_of_room_is_a_cut_off_answer(limit, capsys):
+    def fault(question, before, right):
+        said = f"Could not finish the message because {limit} was reached. Please try again with higher max_tokens."
+        return Response(said, 400) if server.seen[-1].body["max_tokens"] < needed else None
+
+    with serving(fault) as server:
+        needed = 100
+        assert concepts(server) == 0
+        assert_is_true_table()
+        assert [seen.body["max_tokens"] for seen in server.seen if seen.question == server.seen[-1].question] == [
+            16,
+            48,
+            144,
+        ]
+
+        needed = 150
+        assert concepts(server, out="second") == 2
+        error = capsys.readouterr().err
+        assert error.endswith("(cut off)'. If it reasons before it answers, pass --llm.max_tokens 2000.\n")
+        assert "llm.model" not in error
+
+        needed = 3000
+        assert concepts(server, "--llm.max_tokens", 2000, out="third") == 2
+        assert "pass --llm.max_tokens 6000" in capsys.readouterr().err
+        assert concepts(server, "--llm.max_tokens", 6000, out="third") == 0
+    assert_is_true_table("third/concepts.csv")
+
+
 def test_batches_that_never_fit_are_asked_one_by_one(capsys):
     with serving(lambda question, before, right: right.startswith("1.") and Response("1. yes\n1. no")) as server:
         assert concepts(server, "--questions_per_request", 2) == 2  # Many, so it stops before the cost multiplies.
@@ -401,6 +430,18 @@ def test_web_addresses_give_objects_only_and_the_command_says_so(capsys):
         assert concepts(server, "--captions.file", "cc3m.tsv") == 0
     assert "2 captions name no image on this disk" in capsys.readouterr().out
     assert (record_of()["ranked_by"], record_of()["objects"][-1]) == ("division of the classes", "fence")
+
+
+def test_concepts_in_a_script_that_an_encoder_lacks_are_neither_merged_nor_scored_alike(tmp_path, capsys):
+    world = dict(zip(ANIMALS, [["翅膀"], ["尾巴"], ["羽毛"], ["爪子"]], strict=True))
+    write_class_folders(Path("data"), CLASSES, 8)
+    with serving(world=world) as server:
+        scorer = write_open_clip_with_few_letters(tmp_path / "clip")
+        assert concepts(server, "--data.root", "data", "--scorer", scorer) == 2
+        assert "'翅膀' = '尾巴' = '羽毛' = '爪子'" in capsys.readouterr().err
+        assert len(server.seen) == len(CLASSES)
+        assert concepts(server, "--text_encoder.name", write_sentence_encoder(tmp_path / "bert", "mean_tokens")) == 0
+    assert sorted(rows_of()[0][1:]) == sorted(concept for (concept,) in world.values())
 
 
 def test_the_scorer_is_open_clip_and_loads_before_any_request(tmp_path, capsys):

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -183,6 +184,18 @@ class TestOwnImages:
         root = write_class_folders(tmp_path / "images", self.NAMES, 20)
         (root / "concepts.csv").write_text(self.TABLE)
         return root
+
+    def test_concepts_with_one_embedding_stop_a_new_run_but_not_one_that_has_begun(self, root, tmp_path, capsys):
+        (root / "concepts.csv").write_text(self.TABLE.replace("$\\red$ wing;long tail", "翅膀;尾巴"), encoding="utf-8")
+        encoder, run = write_sentence_encoder(tmp_path / "text", "mean_tokens"), tmp_path / "run"
+        arguments = ["--config=folder_dotcbm.yaml", *TINY_DOTCBM, *QUIET, "--data.root", root, "--run_dir", run]
+        arguments += ["--text_encoder.name", encoder]
+        assert fit(*arguments) == 2
+        assert "'翅膀' = '尾巴'.\nReword them, or set text_encoder.name" in capsys.readouterr().err
+        assert not run.exists()
+        with mock.patch("conceptlight_cli.dotcbm_pipeline.check_text_encoder"):
+            assert fit(*arguments) == 0
+        assert fit(*arguments) == 0
 
     def arguments(self, root):
         return ["--config=folder_dotcbm.yaml", *TINY_DOTCBM, *QUIET, "--data.root", root, "--conformal.alpha=0.3"]
