@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from conceptlight.encoders.choice import names_an_encoder
 from conceptlight.errors import InputError, did_you_mean, first_line
+from conceptlight.loading_errors import remedy_for
 from conceptlight.models import strides
 from conceptlight.models.own_network import create_own_network, tried_out
 from conceptlight.models.weights import load_exactly, load_weights, read_tensors
@@ -211,12 +212,12 @@ def create_network(settings: BackboneSettings, image_size: tuple[int, int] | Non
             suspects += f", data.image_size (it was made for {_size(given.input_size)})"
         return timm.create_model(settings.name, pretrained=from_hub, **options)
     except Exception as error:  # timm, the hub client and its HTTP library share no base class.
-        hub = (
-            " and the connection to huggingface.co. Or run `prepare` where there is one, name a local file with "
-            "--backbone.weights, or start from random weights with --backbone.pretrained false"
+        offline = (
+            "Or run `prepare` where there is one, name a local file with --backbone.weights, "
+            "or start from random weights with --backbone.pretrained false."
         )
         raise InputError(
-            f"Cannot build the backbone {settings.name!r}: {first_line(error)}\nCheck {suspects}{hub * from_hub}."
+            f"Cannot build the backbone {settings.name!r}: {first_line(error)}\n{remedy_for(error, suspects, offline)}"
         ) from error
 
 
