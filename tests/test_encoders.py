@@ -74,6 +74,21 @@ def test_every_encoder_is_rebuilt_from_json_and_weights(settings):
     assert rebuilt.fingerprint() == encoder.fingerprint() == image_encoder(settings, SIZE).fingerprint()
 
 
+@pytest.mark.parametrize("kind", HUGGING_FACE)
+def test_weights_under_an_older_transformers_names_still_load(tmp_path, kind):
+    """Its checkpoints keep the names that its layers once had."""
+    encoder = image_encoder(ImageEncoderSettings(write_hugging_face_vit(tmp_path, kind)), SIZE)
+    old = load_file(tmp_path / "model.safetensors")
+    if kind == "clip":
+        old = {key: value for key, value in old.items() if key.startswith("vision_model.")}
+    old |= {key: value for key, value in encoder.network.state_dict().items() if key.startswith("pooler.")}
+    rebuilt = torch.nn.Sequential(untrained_image_encoder(encoder.blueprint))
+    rebuilt.load_state_dict({f"0.network.{key}": value for key, value in old.items()})
+    torch.testing.assert_close(rebuilt(IMAGES), encoder(IMAGES))
+    with pytest.raises(InputError, match="stored by a newer transformers"):
+        rebuilt.load_state_dict({f"0.network.{key.replace('layer', 'tier')}": value for key, value in old.items()})
+
+
 def test_hugging_face_tokens_are_the_librarys_own_after_its_own_normalisation(tmp_path):
     name = write_hugging_face_vit(tmp_path, "dinov2_with_registers")
     encoder = image_encoder(ImageEncoderSettings(name), SIZE)

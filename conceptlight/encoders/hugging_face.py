@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from transformers.utils import cached_file
 
 from conceptlight.encoders.base import Blueprint, ImageEncoder, check_size
 from conceptlight.encoders.text import TextEncoder
+from conceptlight.errors import InputError
 
 _WITH_CLS_TOKEN = (
     "vit",
@@ -54,6 +56,25 @@ class HuggingFaceEncoder(ImageEncoder):
     def untrained(cls, blueprint: Blueprint) -> Self:
         config = AutoConfig.for_model(**blueprint.architecture)
         return cls(blueprint, _load("", config, pretrained=False), config.hidden_size)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any, **options: Any) -> None:
+        """transformers renames its layers from version to version, and only `from_pretrained` knows the old names."""
+        start = f"{prefix}network."
+        stored = {key.removeprefix(start): value for key, value in state_dict.items() if key.startswith(start)}
+        if stored.keys() - self.network.state_dict().keys():
+            with quietly():
+                renamed, report = type(self.network).from_pretrained(
+                    None, config=copy(self.network.config), state_dict=dict(stored), output_loading_info=True
+                )
+            if report["missing_keys"]:
+                raise InputError(
+                    f"The encoder was stored by a newer transformers than {transformers.__version__}, which names its "
+                    "layers differently. Run `pip install --upgrade transformers`."
+                )
+            for key in stored:
+                del state_dict[start + key]
+            state_dict.update(renamed.state_dict(prefix=start))
+        super()._load_from_state_dict(state_dict, prefix, *args, **options)
 
     def _run(self, pixels: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
         kind, options = self.network.config.model_type, dict[str, Any]()
