@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow bench lint format
+.PHONY: demo test test-slow test-lowest bench lint format
 
 demo: $(VENV)/.installed
 	$(BIN)/python train.py fit --config demo_qpm.yaml
@@ -12,6 +12,9 @@ test: lint
 
 test-slow: $(VENV)/.installed-dev
 	$(BIN)/pytest -m slow -rs
+
+test-lowest: $(VENV)/.installed-dev
+	$(BIN)/pytest -m slow tests/test_lower_bounds.py
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.speed $(PARTS)
