@@ -1,0 +1,53 @@
+"""Ten classes in which every photo has a resized copy: are the reported figures those of fresh images?
+
+python -m benchmarks.leaks CARS OUT [--seeds 10] [OPTIONS OF fit]
+
+CARS has train/ and test/. The runs split the doubled train/ themselves, and test/ gives the fresh images.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import conceptlight
+from benchmarks.few_classes import metrics_of
+
+_CLASSES = 10
+
+
+def write_with_copies(folders: list[Path], root: Path) -> None:
+    for file in (file for folder in folders for file in sorted(folder.iterdir())):
+        (target := root / file.parent.name / file.name).parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(file.read_bytes())
+        image = Image.open(file).convert("RGB")
+        image.resize((image.width * 3 // 4, image.height * 3 // 4)).save(target.with_name(f"{file.stem}-small.jpg"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(usage=__doc__, allow_abbrev=False)
+    parser.add_argument("cars", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--seeds", type=int, default=10)
+    arguments, options = parser.parse_known_args()
+    folders = sorted((arguments.cars / "train").iterdir())[:_CLASSES]
+    write_with_copies(folders, root := arguments.out / "images")
+    fresh = [file for folder in folders for file in sorted((arguments.cars / "test" / folder.name).iterdir())]
+    print("Seed: reported accuracy, fresh accuracy, reported THR coverage, fresh THR coverage")
+    rows = []
+    for seed in range(arguments.seeds):
+        run = arguments.out / str(seed)
+        metrics = metrics_of(root, run, seed, ["--config=folder_qpm.yaml", "--report.draw=false", *options])
+        answers = conceptlight.load(run).predict(fresh, score="thr", allow_empty=True)
+        pairs = list(zip((file.parent.name for file in fresh), answers, strict=True))
+        right = np.mean([name == each.label for name, each in pairs])
+        covered = np.mean([name in each.prediction_set for name, each in pairs])
+        rows.append([metrics["monoqpm/accuracy"], right, metrics["monoqpm/thr_coverage"], covered])
+        print(f"{seed}:", *(f"{each:.1%}" for each in rows[-1]), flush=True)
+    errors = np.std(rows, axis=0, ddof=1) / np.sqrt(len(rows))
+    print("Mean:", *(f"{mean:.1%} ± {error:.1%}" for mean, error in zip(np.mean(rows, axis=0), errors, strict=True)))
+
+
+if __name__ == "__main__":
+    main()
