@@ -43,9 +43,9 @@ def run(args: Sequence[str], signals: Signals) -> int:
     # Listings pass over recorded pictures, so the next `explain` of a folder does not explain these.
     own = OwnFiles(folder, "explanation", ["*.png"], "or pass another --out")
     chosen = {key: vars(options)[key] for key in ("alpha", "score", "class_conditional", "versus", "unfamiliar_rate")}
-    status = 0
+    status, paths = 0, model_options.image_files(options.paths)
     with own.guarding(), model_options.telling_of_too_few_images():
-        for path in model_options.image_files(options.paths):
+        for path, short_path in zip(paths, shortened([*map(Path, paths)]), strict=True):
             try:
                 explanation = model.explain(path, corrections=corrections, **chosen)
             except UnreadableImageError as error:
@@ -54,7 +54,7 @@ def run(args: Sequence[str], signals: Signals) -> int:
                 continue
             explanation.save(picture := _free_name(folder, path))
             content = {"path": path, "picture": str(picture), **explanation.to_dict()}
-            write_json(picture.with_suffix(".json"), _to_send_on(content))
+            write_json(picture.with_suffix(".json"), _to_send_on(content, short_path))
             lines = [json.dumps(content)] if options.json else map(printable, _gist(path, explanation, picture))
             print(*lines, sep="\n", flush=True)
     return status
@@ -67,7 +67,7 @@ def _free_name(folder: Path, image: str) -> Path:
     return next(name for name in names if not any(map(os.path.lexists, (name, name.with_suffix(".json")))))
 
 
-def _to_send_on(content: dict[str, Any]) -> dict[str, Any]:
+def _to_send_on(content: dict[str, Any], image: Path) -> dict[str, Any]:
     """With no path of this machine. What is printed keeps them, for the program that reads it."""
 
     def short(path: str, least: int = 1) -> str:
@@ -77,7 +77,7 @@ def _to_send_on(content: dict[str, Any]) -> dict[str, Any]:
         concept | {"examples": [each | {"file": short(each["file"], least=2)} for each in concept["examples"]]}
         for concept in content["concepts"]
     ]
-    return content | {"path": short(content["path"]), "picture": short(content["picture"]), "concepts": concepts}
+    return content | {"path": str(image), "picture": short(content["picture"]), "concepts": concepts}
 
 
 def _gist(path: str, explanation: "Explanation", picture: Path) -> list[str]:

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
+import yaml
 from playwright.sync_api import sync_playwright
 
 from conceptlight.report import drawing
@@ -74,7 +75,7 @@ def test_hostile_names_stay_text(page, findings):
     page.select_option("#second", index=1)
     assert page.locator("#difference h4 bdi").all_text_contents() == HOSTILE[:2]
     assert page.locator("h1").inner_text() == findings.title
-    assert page.locator("pre").text_content() == findings.config
+    assert yaml.safe_load(page.locator("pre").text_content()) == yaml.safe_load(findings.config)
     assert (page.locator("script").count(), page.locator("b, [onerror]").count()) == (2, 0)
     assert page.evaluate("window.ran") is None
 

@@ -302,7 +302,13 @@ class TestExplain:
         twins = [file for file in case.files if file.name == "12.png"][:2]
         rows = json_lines(command(capsys, "explain", *case.options, *twins, "missing.png", "--json", status=1).out)
         assert [row.get("picture") for row in rows] == ["explanations/12.png", "explanations/12-2.png", None]
-        assert json.loads(Path("explanations/12-2.json").read_text()) == rows[1]
+        stored = json.loads(Path("explanations/12-2.json").read_text())
+        assert Path(rows[1]["path"]).match(stored["path"])
+        for each in (stored, rows[1]):
+            del each["path"]
+            for example in (example for concept in each["concepts"] for example in concept["examples"]):
+                example["file"] = Path(example["file"]).name
+        assert stored == rows[1]
         assert Image.open(rows[0]["picture"]).width > 1000
 
     def test_a_correction_changes_the_answer_to_the_class_that_it_describes(self, runs, capsys):
