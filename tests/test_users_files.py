@@ -203,7 +203,7 @@ class TestRuns:
 class TestExport:
     @pytest.fixture(autouse=True)
     def _without_tracing(self, monkeypatch):
-        def write(model, folder, alphas):
+        def write(model, folder, alphas, unfamiliar_rate):
             for name in ("model.onnx", "export.json", "predict.py"):
                 write_text(folder / name, f"{name} for {alphas}")
             return 0
