@@ -35,7 +35,11 @@ def main() -> None:
         runs = [metrics_of(folder / "images", folder / str(seed), seed, options) for seed in arguments.seeds]
         for model in ("probe", "qpm"):
             accuracies = [run[f"{model}/accuracy"] for run in runs]
-            print(f"{bits} bits, {model}: {np.mean(accuracies):.1%}", *(f"({each:.1%})" for each in accuracies), flush=True)
+            print(
+                f"{bits} bits, {model}: {np.mean(accuracies):.1%}",
+                *(f"({each:.1%})" for each in accuracies),
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

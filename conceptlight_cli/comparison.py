@@ -12,6 +12,7 @@ from conceptlight.errors import some_of
 from conceptlight.private_paths import is_path, last_name, without_paths
 from conceptlight_cli.finished_runs import MODEL_NAMES, FinishedRun, Metrics
 from conceptlight_cli.run_state import (
+    CONTENTS,
     DATASET,
     FINGERPRINTS,
     SEEDED_FINGERPRINTS,
@@ -144,7 +145,8 @@ def labels(all_settings: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
         if any(key == "method" or key.endswith("class_path") for key in keys):
             keys &= one.keys() & other.keys()  # That the one lacks the other's options goes without saying.
         if any(key.startswith("data.") for key in keys):
-            keys -= {DATASET, *SEEDED_FINGERPRINTS}
+            keys -= {DATASET, CONTENTS, *SEEDED_FINGERPRINTS}
+        keys -= {CONTENTS} if DATASET in keys else set()
         telling[i] |= keys
         telling[j] |= keys
     return [
@@ -167,7 +169,11 @@ def _as_text(key: str, value: Any) -> str:
 
 def _experiments(runs: Sequence[FinishedRun]) -> Iterable[tuple[dict[str, Any], list[FinishedRun]]]:
     def shared(run: FinishedRun) -> dict[str, Any]:
-        return {DATASET: run.settings.get("images")} | settings_across_seeds(run.settings)
+        # Format 1 has no digest of the contents. It is taken to be that of the later runs on these files, if they agree.
+        alike = (each.settings for each in runs if each.settings.get(DATASET) == run.settings.get(DATASET))
+        known = {each[CONTENTS] for each in alike if CONTENTS in each}
+        assumed = {DATASET: run.settings.get("images")} | ({CONTENTS: known.pop()} if len(known) == 1 else {})
+        return assumed | settings_across_seeds(run.settings)
 
     def seeded(run: FinishedRun) -> dict[str, Any]:
         return {key: run.settings.get(key) for key in SEEDED_FINGERPRINTS}

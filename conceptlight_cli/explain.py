@@ -87,11 +87,11 @@ def _gist(path: str, explanation: "Explanation", picture: Path) -> list[str]:
     return [
         f"{path}: {explanation.label}",
         *([f"  {model_options.UNFAMILIAR}"] if explanation.unfamiliar else []),
-        *([f"  not checked for being unfamiliar. {why}"] if (why := explanation.unfamiliar_reason) else []),
         *before,
         f"  prediction set: {', '.join(explanation.prediction_set)}",
         f"  logit {explanation.logit:.2f}: " + "; ".join(f"{each.name} {each.share:+.2f}" for each in strongest),
         f"  {lead:.2f} ahead of {explanation.runner_up}: "
         + "; ".join(f"{name} {gap:+.2f}" for name, gap in gaps[:_MOST_DIFFERENCES]),
+        *([f"  not checked for being unfamiliar. {why}"] if (why := explanation.unfamiliar_reason) else []),
         f"  picture: {picture}",
     ]

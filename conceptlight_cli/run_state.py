@@ -29,7 +29,7 @@ FINGERPRINTS = {
     "encoder": "the image encoder's weights differ",
     "backbone.weights": "the contents of backbone.weights differ",
 }
-SEEDED_FINGERPRINTS = ("images", "training_images", "training_contents", "keypoints")
+SEEDED_FINGERPRINTS = ("images", "training_images", "keypoints")
 _SINCE_FORMAT_2 = (CONTENTS, "training_contents")
 
 # A root or a table may move, because what it holds is recognised by its fingerprint.
@@ -47,7 +47,7 @@ _NEUTRAL: dict[str, Any] = {"assign.growth": 3, "assign.bias": True, "probe.temp
     for stage in ("dense", "finetune")
     for name, value in {"map_sparsity": 0, "feature_sparsity": 0, "label_smoothing": 0, "temperature": 1}.items()
 }
-_OF_ONE_REPEAT = ("seed_everything", "data.seed", "dense.from_run", *SEEDED_FINGERPRINTS)
+_OF_ONE_REPEAT = ("seed_everything", "data.seed", "dense.from_run", "training_contents", *SEEDED_FINGERPRINTS)
 
 
 @dataclass

@@ -27,7 +27,7 @@ from conceptlight_cli.data_folders import refuse_inside_data
 from conceptlight_cli.finished_runs import is_finished, read_runs, runs_in
 from conceptlight_cli.grids import grids_of, place_for_heatmaps, write_heatmaps
 from conceptlight_cli.run_folder import RunFolder, default_path, id_from_sweep_agent
-from conceptlight_cli.run_state import DATASET, RunState, settings_that_matter
+from conceptlight_cli.run_state import CONTENTS, DATASET, RunState, settings_that_matter
 from conceptlight_cli.signals import Signals
 from conceptlight_cli.sweep_folder import Cell, FitFailedError, SweepFolder, shared_settings
 from conceptlight_cli.tracking import tracking
@@ -100,7 +100,8 @@ def _plan(args: Sequence[str]) -> _Plan:
 
     identity = settings_that_matter(flat, pipeline.fingerprints())
     shared = shared_settings(identity) | {"images": identity[DATASET], "dense.from_run": flat.get("dense.from_run")}
-    path = (options.out or default_path(f"{config.name}-sweep", shared)).expanduser()
+    of_format_1, usual = (default_path(f"{config.name}-sweep", shared | each) for each in ({CONTENTS: None}, {}))
+    path = (options.out or (of_format_1 if of_format_1.exists() else usual)).expanduser()
     refuse_inside_data(config.resolved(), [path, path / "figures"], str(path), "an --out")
     if (path / "state.json").exists():
         raise InputError(f"--out: {path} is one run's folder, and a sweep makes a folder of runs. Name another.")

@@ -113,7 +113,7 @@ def _are_copies(copies: Sequence[Copy]) -> str:
 
 
 def _pairs(copies: Sequence[Copy]) -> list[str]:
-    return [" = ".join(f"{name_of(one)} ({one.split.replace('_', ' ')})" for one in each[:2]) for each in copies]
+    return [" = ".join(f"{name_of(one)} ({one.split.replace('_', ' ')})" for one in each[1::-1]) for each in copies]
 
 
 def of_alpha(catalog: Catalog, alpha: float) -> Iterator[Problem]:

@@ -75,9 +75,11 @@ def write_image(path, label=0, number=0, size=(24, 20)):
 
 
 def write_class_folders(root, names, n_images):
+    """The splits' folders get other images, so that none is a copy."""
+    first = {"val": 1000, "valid": 1000, "test": 2000}.get(root.name.lower(), 0)
     for label, name in enumerate(names):
         for number in range(n_images):
-            write_image(root / name / f"{root.name}{number}.png", label, number)
+            write_image(root / name / f"{root.name}{number}.png", label, first + number)
     return root
 
 

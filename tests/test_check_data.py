@@ -70,7 +70,7 @@ def test_every_problem_is_reported_although_fit_could_not_run(check, capsys):
     (copies,) = found.pop("image_in_two_splits")
     assert copies.startswith("images/train/a/train0.png (train) = images/test/b/copy.bmp")
     assert found == {
-        "image_in_two_classes": ["images/train/a/train0.png = images/test/b/copy.bmp"],
+        "image_in_two_classes": ["images/train/a/train0.png (train) = images/test/b/copy.bmp (left out)"],
         "class_missing_from_train": ["only-held-out"],
         "class_missing_from_test": ["A"],
         "class_too_small": ["only-held-out"],

@@ -233,7 +233,7 @@ def test_every_unfinished_run_is_refused_by_name(write_run, compare, tmp_path):
         ("metrics.json", '{"qpm/nll": NaN}', "a/metrics.json is damaged"),
         ("metrics.json", '{"qpm/nll": "1"}', "a/metrics.json is damaged"),
         ("state.json", "[]", "a/state.json is damaged"),
-        ("state.json", '{"format_version": 2}', "newer conceptlight"),
+        ("state.json", '{"format_version": 99}', "newer conceptlight"),
         ("splits/x.json", '{"format_version": 1}', "a/splits/x.json is damaged"),
         ("splits/x.json", '{"format_version": 2}', "newer conceptlight"),
     ],

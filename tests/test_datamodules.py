@@ -88,7 +88,7 @@ class TestImageFolder:
         (tmp_path / "a" / "text.png").write_text("no picture")
         write_image(cut := tmp_path / "b" / "cut.jpg", size=(200, 200))
         cut.write_bytes(cut.read_bytes()[:2000])
-        Image.new("F", (2, 2), -1000).save(tmp_path / "b" / "scan.tif")
+        Image.new("F", (2, 2), float("nan")).save(tmp_path / "b" / "scan.tif")
         with pytest.raises(InputError, match=r"text\.png .*cut\.jpg .*scan\.tif"):
             check_readable(ImageFolderDataModule(root=tmp_path).catalog)
 
@@ -190,7 +190,7 @@ class TestGenerated:
 
     def test_each_parts_box_holds_its_colour(self):
         catalog = generated().catalog
-        for picture, label, _, annotation, _ in catalog.samples[::5]:
+        for picture, label, _, annotation, *_ in catalog.samples[::5]:
             colours = dict(zip(OUTLINES[catalog.origins[label]], picture.colours, strict=True))
             assert {part.name for part in annotation.parts()} == colours.keys() < catalog.parts.keys()
             for part, box, _ in annotation.parts():

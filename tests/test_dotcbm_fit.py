@@ -239,7 +239,8 @@ class TestOwnImages:
         monkeypatch.chdir(tmp_path)
         monkeypatch.setenv("CONCEPTLIGHT_CACHE", str(tmp_path / "cache"))
         assert fit(*self.arguments(root), "--trainer.fast_dev_run=true") == 0
-        assert list(tmp_path.iterdir()) == [root]
+        assert {each.name for each in tmp_path.iterdir()} == {root.name, "cache"}
+        assert [each.name for each in (tmp_path / "cache").iterdir()] == ["images"]  # Their digests, and no features.
 
     @pytest.mark.parametrize(
         ("changes", "message"),

@@ -143,7 +143,7 @@ def test_fine_tuning_moves_the_backbone_and_not_the_head(first_run):
 
 def test_a_newer_model_format_is_refused(first_run, tmp_path):
     description = json.loads((first_run.path / "model" / "model.json").read_text())
-    (tmp_path / "model.json").write_text(json.dumps(description | {"format_version": 2}))
+    (tmp_path / "model.json").write_text(json.dumps(description | {"format_version": 99}))
     with pytest.raises(InputError, match="newer conceptlight"):
         read_model(tmp_path)
 
@@ -230,7 +230,7 @@ def test_changed_images_never_get_the_old_results(tmp_path, capsys):
     ]
     assert fit(*arguments) == 0
     assert "needs 9 calibration images and there are 1" in capsys.readouterr().err
-    write_image(tmp_path / "images" / "a" / "new.png")
+    write_image(tmp_path / "images" / "a" / "new.png", 0, 99)
     assert fit(*arguments) == 2
     assert "the images or their labels differ" in capsys.readouterr().err
 

@@ -72,7 +72,7 @@ def test_with_a_warm_cache_another_seed_and_k_encode_no_image(run, monkeypatch):
     other = ["--seed_everything=1", "--assign.n_features=5", "--data.validation_share=0.2", "--report.draw=true"]
     assert fit(*options(run.parent), *other, QUIET, "--run_dir=other") == 0
     assert sizes == [1, 2]  # The made-up images on which `check_codes` tries the encoder.
-    assert set(Study(Path("other/study")).seen()["trained"]) != set(Study(run / "study").seen()["trained"])
+    assert len({(each / "model/trained.safetensors").read_bytes() for each in (Path("other"), run)}) == 2
 
 
 def test_the_commands_work_with_the_cache_gone(run, capsys, monkeypatch):

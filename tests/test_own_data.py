@@ -27,6 +27,12 @@ def contents(root, **settings):
     return catalog.class_names, samples
 
 
+def listed(root):
+    """Before copies are left out."""
+    catalog = ImageFolderDataModule(root=root).listing.catalog
+    return catalog.class_names, [(each.split, each.label, each.picture.open().tobytes()) for each in catalog.samples]
+
+
 def picture(seed, channels=3):
     return np.random.default_rng(seed).integers(256, size=(6, 10, channels), dtype=np.uint8)
 
@@ -77,8 +83,8 @@ def test_a_folder_with_every_oddity_is_its_clean_twin(tmp_path, caplog):
             write_image(folder / litter)
         for litter in (".DS_Store", "Thumbs.db", "Desktop.ini", "Icon\r"):
             (folder / litter).write_text("litter")
-    assert contents(odd) == contents(clean)
-    assert len(contents(odd)[1]) == 8 * len(list(odd_images()))
+    assert listed(odd) == listed(clean)
+    assert len(listed(odd)[1]) == 8 * len(list(odd_images()))
     assert caplog.text == ""
 
 

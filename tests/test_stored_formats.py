@@ -16,4 +16,5 @@ def test_stored_models_answer_as_they_did(version):
     assert found.keys() == expected.keys()
     for question, answers in expected.items():
         for now, then in zip(found[question], answers, strict=True):
-            assert now == then | {"concepts": pytest.approx(then["concepts"], abs=1e-3)}, question
+            close = {key: pytest.approx(value, abs=1e-3) for key, value in then.items() if isinstance(value, dict)}
+            assert {key: now[key] for key in then} == then | close, question

@@ -227,7 +227,7 @@ class TestPredict:
             save_file(tensors, file)
 
         harms = [
-            ("model.json", edited(format_version=2), "newer conceptlight"),
+            ("model.json", edited(format_version=99), "newer conceptlight"),
             ("model.json", edited(class_names=NAMES[:3]), "damaged"),
             ("model.json", edited(preprocessing=[]), "damaged"),
             ("model.json", cut, "damaged"),
@@ -235,6 +235,7 @@ class TestPredict:
             ("weights.safetensors", cut, "damaged"),
             ("weights.safetensors", emptied, "damaged"),
             ("calibration.safetensors", Path.unlink, "damaged"),
+            ("distance.safetensors", cut, "damaged"),
         ]
         for number, (name, harm, words) in enumerate(harms):
             harm(shutil.copytree(runs / kind / "model", Path(f"copy{number}")) / name)
@@ -357,14 +358,12 @@ class TestCalibrate:
         assert "calibration 1 holds" in command(capsys, "test", "--run_dir", run, "--data.root", new, status=2).err
         assert "RAPS, class-conditional" in command(capsys, "test", "--run_dir", run, "--calibration=0").out
 
-    def test_a_model_alone_says_what_it_cannot_check(self, runs, capsys):
+    def test_it_says_what_the_new_images_lack(self, runs, capsys):
         model, new = shutil.copytree(runs / "qpm/model", Path("handed")), write_images(Path("new"), [100], range(6))
         Path("study").mkdir()  # Not a run's.
         (new / "crow/broken.jpg").write_bytes(b"no image")
         output = command(capsys, "calibrate", "--run_dir", model, "--data.root", new, "--data.skip_unreadable", "true")
-        assert all(
-            words in output.err for words in ("cannot tell", "at least 9 calibration images", "No image is of dove")
-        )
+        assert all(words in output.err for words in ("at least 9 calibration images", "No image is of dove"))
 
     def test_mistakes_leave_the_calibration_alone(self, runs, capsys):
         run, new = shutil.copytree(runs / "qpm", Path("run")), write_images(Path("new"), range(100, 102))
