@@ -87,6 +87,14 @@ class Study:
     def codes(self) -> Path:
         return self.folder / "codes.npy"
 
+    def write_groups(self, groups: Iterable[str]) -> None:
+        write_json(self.folder / "groups.json", sorted(groups))
+
+    def groups(self) -> set[str]:
+        """Such as patients, whose images the model has trained on. Their names stay out of the shared `model/`."""
+        with self._reading("groups.json") as path:
+            return set(json.loads(path.read_bytes())) if path.exists() else set()
+
     def seen(self) -> dict[str, Array]:
         """In format 1, the `marks_of` the images that the model has "trained" and "calibrated" on."""
         return self._read("seen")

@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from conceptlight import calibrations
 from conceptlight.conformal.calibration import images_needed
 from conceptlight.errors import some_of
-from conceptlight.model_folder import find_model, read_model
+from conceptlight.model_folder import find_model, read_model, run_around
 from conceptlight.predictor import usable_device
 from conceptlight_cli import console, model_options, new_images
 from conceptlight_cli.seen_images import seen_by
@@ -35,13 +36,15 @@ def run(args: Sequence[str], signals: Signals) -> None:
         choices=("true", "false"),
         help="Leave out damaged images.",
     )
+    parser.add_argument("--data.group", dest="group", metavar="COLUMN", help="As for fit.")
     model_options.add_device(parser)
     options = parser.parse_args(args)
     console.quieten_libraries()
     folder, device = find_model(options.run_dir.expanduser()), usable_device(model_options.device(options))
     model, lock = read_model(folder, trust_code=options.trust_config, calibration=0), calibrations.lock(folder)
+    group: Literal[False] | str | None = False if str(options.group).lower() == "false" else options.group
     data = ImageFolderDataModule(
-        root=options.root, labels=options.labels, skip_unreadable=options.skip == "true", group=False, seed=0
+        root=options.root, labels=options.labels, skip_unreadable=options.skip == "true", group=group, seed=0
     )
     catalog = _listed(data)
 
@@ -50,7 +53,7 @@ def run(args: Sequence[str], signals: Signals) -> None:
     )
     trained, _ = seen_by(folder, options.trust_config)
     images = images.without_seen([trained], "the model was trained on", "They would void the guarantee: use others.")
-    images = images.each_once()
+    images = images.without_groups_of(run_around(folder)).each_once()
     _check_enough(np.bincount(images.labels, minlength=len(model.class_names)), model.class_names)
 
     with lock:

@@ -169,7 +169,7 @@ def _as_text(key: str, value: Any) -> str:
 
 def _experiments(runs: Sequence[FinishedRun]) -> Iterable[tuple[dict[str, Any], list[FinishedRun]]]:
     def shared(run: FinishedRun) -> dict[str, Any]:
-        # Format 1 has no digest of the contents. It is taken to be that of the later runs on these files, if they agree.
+        # Format 1 has no digest of the contents. That of the later runs on these files stands in, if they agree.
         alike = (each.settings for each in runs if each.settings.get(DATASET) == run.settings.get(DATASET))
         known = {each[CONTENTS] for each in alike if CONTENTS in each}
         assumed = {DATASET: run.settings.get("images")} | ({CONTENTS: known.pop()} if len(known) == 1 else {})

@@ -62,7 +62,8 @@ def evaluate(command: str, split: Split, args: Sequence[str]) -> None:
         remedy = "Name others with --data.root."
         if not is_own:
             seen = seen_by(path / "model", config.trusts_code)
-            images = images.without_seen(seen, "the run has trained or calibrated on", remedy).each_once()
+            images = images.without_seen(seen, "the run has trained or calibrated on", remedy)
+            images = images.without_groups_of(path).each_once()
         if number:
             log.info("Using calibration %d. For that of fit, pass --calibration 0.", number)
             seen_later = [calibrations.seen(path / "model", number)]

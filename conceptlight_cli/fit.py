@@ -14,7 +14,7 @@ from lightning.pytorch.plugins.environments import SLURMEnvironment
 from conceptlight import distributed
 from conceptlight.conformal.calibration import TooFewImagesWarning
 from conceptlight.errors import InputError, some_of
-from conceptlight_cli import console, run_folder, run_split
+from conceptlight_cli import console, run_files, run_folder, run_split
 from conceptlight_cli.config import Config, flatten
 from conceptlight_cli.encoding import cache_folder
 from conceptlight_cli.run_folder import RunFolder
@@ -30,6 +30,7 @@ from datamodules.stored_split import StoredSplit
 log = logging.getLogger("conceptlight")
 
 _LAST_WORDS_SECONDS = 10
+_QUICKLY_READ_IMAGES = 5000
 
 
 def run(args: Sequence[str], signals: Signals) -> None:
@@ -79,9 +80,10 @@ class Fit:
             trainers.launch()
             if trainers.world_size > 1:
                 self.watchdog.connect()
-            if not (trainers.is_alone_at_first and trainers.is_first_rank):
+            if not trainers.is_alone_at_first:
                 self.data.prepare_data()
-                _ = self.data.listing
+            if not trainers.is_first_rank:
+                _ = self.data.listing.scan  # While rank 0 reads its node's files.
             run, wandb_mode, split, fingerprints = distributed.on_first_rank(
                 lambda: prepared if trainers.is_alone_at_first else self._prepare(stack)
             )
@@ -99,6 +101,15 @@ class Fit:
         self.pipeline.check()
         self._check_sizes()
         return self.pipeline.fingerprints()
+
+    def _refuse_early(self) -> None:
+        """Reading the files and looking for copies is long work, and most mistakes can be told without it."""
+        if (named := self.settings.run_dir) and not self.trainers.is_trial:
+            run_folder.refuse_places_inside_data(named.expanduser(), self.resolved, cache_folder(self.settings))
+            run_files.refuse_occupied(named.expanduser(), "--run_dir")
+        if len(self.data.listing.catalog.samples) > _QUICKLY_READ_IMAGES:
+            with console.silently(), self.data.provisionally():
+                self.pipeline.check()
 
     def _find_run(self) -> tuple[Path | None, dict[str, str]]:
         """The folder of the run that this command goes on with, if there is one, and the data's fingerprints."""
@@ -129,6 +140,7 @@ class Fit:
 
     def _prepare(self, stack: ExitStack) -> _Prepared:
         """Rank 0's work before the stages. The run folder is held until `stack` closes."""
+        self._refuse_early()
         found, fingerprints = self._find_run()
         catalog, trainers = self.data.catalog, self.trainers
         wandb_mode = "disabled" if trainers.is_trial else self.settings.wandb.resolved_mode()

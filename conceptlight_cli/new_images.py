@@ -18,6 +18,7 @@ from conceptlight.errors import InputError, did_you_mean, some_of
 from conceptlight.images import marks_of, pixel_key
 from conceptlight.model_folder import StoredModel
 from conceptlight.progress import progress_bar
+from conceptlight.study import Study
 from datamodules import ImageDataModule, file_checks, problems
 from datamodules.catalog import Catalog, Sample, file_of, on_scale
 from datamodules.loading import EvaluationImages
@@ -54,6 +55,13 @@ class Looked:
         if 0 < (n_left := np.sum(~is_same & ~is_copy)) < _LEAST_LEFT_A_COPY * is_copy.sum():
             raise InputError(f"All but {n_left} of these are images that {why}, or copies of those. {remedy}")
         return self._without(is_same | is_copy, why + ", or copies of those" * bool(is_copy.any()), remedy)
+
+    def without_groups_of(self, run: Path | None) -> Self:
+        """A model knows its training patients, and not only their images."""
+        groups = Study(run / "study").groups() if run else set()
+        is_known = np.array([(sample.group or sample.subject) in groups for sample in self.samples])
+        remedy = "Use other groups' images or, if these only share their numbers, pass --data.group false."
+        return self._without(is_known, "are of groups, such as patients, that the model was trained on", remedy)
 
     def each_once(self) -> Self:
         """Of the files of one photo, the largest."""

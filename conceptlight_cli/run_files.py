@@ -16,6 +16,7 @@ FOLDERS = ("checkpoints", "examples", "figures", "model", "study")
 _OF_THE_START = ("config.yaml", "copies.csv", "split.safetensors", "skipped-images.txt")
 _OF_THE_MODEL = (
     *("model/*.json", "model/*.safetensors", "model/concept_names.csv", "study/*.safetensors", "study/notes.json"),
+    "study/groups.json",
     *("examples/[0-9]*.jpg", "examples/index.safetensors"),
 )
 _OF_OTHER_SPLITTERS = ("study/others/*.json",)

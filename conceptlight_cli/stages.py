@@ -130,6 +130,9 @@ class StageRunner:
         )
 
         def write() -> None:
+            learnt = self.data.catalog.of("train") + self.data.catalog.of("validation")
+            if groups := {group for each in learnt if (group := each.group or each.subject)}:
+                self.study.write_groups(groups)
             samples, labels = self.data.catalog.of("train"), np.array(self.data.catalog.labels("train"))
             with inference.exactly(self.trainers.device):
                 folder, concepts = self.run.path / "examples", model.concept_list()

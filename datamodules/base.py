@@ -5,7 +5,8 @@ import math
 import multiprocessing
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -129,6 +130,18 @@ class ImageDataModule(LightningDataModule, ABC):
         problems.stop_or_warn(found)
         self.use(catalog, split)
 
+    @contextmanager
+    def provisionally(self) -> Iterator[None]:
+        """Within it, `catalog` is a split for which no file was read. That is enough to check settings against."""
+        self._catalog = self._dealer.dealt(self.listing.catalog)
+        try:
+            problems.stop_or_warn(
+                problems.of_the_list(self._catalog, self.calibration_share, self.calibration_per_class)
+            )
+            yield
+        finally:
+            self._catalog = None
+
     def use(self, catalog: Catalog, split: StoredSplit) -> None:
         self._catalog, self._split = catalog, split
 
@@ -144,6 +157,8 @@ class ImageDataModule(LightningDataModule, ABC):
 
     def new_split(self) -> StoredSplit:
         listing = self.listing
+        if listing.catalog.doubts:
+            raise InputError(listing.catalog.doubts[0])
         for note in listing.catalog.notes:
             log.info("%s", note)
         sets = self._sets_of_copies()

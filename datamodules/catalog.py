@@ -148,6 +148,7 @@ class Catalog:
         has_own_splits: False if a seed decided which images are held out.
         drawn_shares: [C], the share of each class that the seed held out, or 0 where the data has its own split.
         notes: How the data was read, in lines that are shown when a new split is made.
+        doubts: Why no new split may be made of it. A run that has one still opens.
         copies: The images that repeat another, also those that are left out of `samples` for it.
     """
 
@@ -165,6 +166,7 @@ class Catalog:
     has_own_splits: bool = True
     drawn_shares: Array | None = None
     notes: Sequence[str] = ()
+    doubts: Sequence[str] = ()
     copies: Sequence[Copy] = ()
 
     def select(self, labels: Sequence[int]) -> Self:

@@ -26,19 +26,19 @@ class Dealer:
 
     def as_listed(self, listing: Listing, sets: Array | None) -> StoredSplit:
         """Copies are noted, and dealt like any image."""
-        return _stored(listing, self._dealt(listing.catalog).samples, originals_in(listing, sets), is_mended=False)
+        return _stored(listing, self.dealt(listing.catalog).samples, originals_in(listing, sets), is_mended=False)
 
     def without_leaks(self, listing: Listing, sets: Array | None) -> StoredSplit:
         """One file stands for each photo in the deal. Its copies join it in training, and are otherwise left out."""
         catalog, originals = listing.catalog, originals_in(listing, sets)
         copies = set(np.flatnonzero(originals != np.arange(len(originals))).tolist())
-        if not copies and not any(sample.subject for sample in catalog.samples):
-            return _stored(listing, self._dealt(catalog).samples, originals, is_mended=True)
+        if not copies and not listing.subjects_repeat:
+            return _stored(listing, self.dealt(catalog).samples, originals, is_mended=True)
         given = [
-            each._replace(split=catalog.given_split(each), group=each.group or each.subject) for each in catalog.samples
+            each._replace(split=catalog.given_split(each), group=listing.group_of(each)) for each in catalog.samples
         ]
         standing = [each._replace(split="left_out") if each.row in copies else each for each in given]
-        samples = self._dealt(self._held_out_anew(replace(catalog, samples=standing))).samples
+        samples = self.dealt(self._held_out_anew(replace(catalog, samples=standing))).samples
         held_out_groups = {each.group for each in samples if each.split not in ("train", "left_out")} - {None}
         for row in copies:
             may_train = given[row].split in ("train", "undealt") and given[row].group not in held_out_groups
@@ -57,7 +57,7 @@ class Dealer:
                 samples[sample.row] = sample
         return replace(catalog, samples=samples)
 
-    def _dealt(self, catalog: Catalog) -> Catalog:
+    def dealt(self, catalog: Catalog) -> Catalog:
         if self.validation_share:
             if catalog.of("validation"):
                 raise InputError("The data has a validation split of its own. Set data.validation_share to 0.")

@@ -16,7 +16,7 @@ from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, ImageFile
 from datamodules.class_folders import read_class_folders
 from datamodules.folder_labels import FolderAnnotation, read_keypoints
-from datamodules.label_table import open_label_table, read_label_table
+from datamodules.label_table import open_label_table, read_label_table, split_column
 from datamodules.subjects import find_subjects
 from datamodules.tables import Table
 
@@ -79,8 +79,8 @@ class ImageFolderDataModule(ImageDataModule):
             raise InputError(f"{lack}. Point --{self._key}.root at a folder with {_LAYOUTS}.")
         if table:
             log.info("Labels: %s", labels)
-        if headings:
-            count, names = len(set(subjects.values())), " and ".join(map(printable, headings))
+        if (count := len(set(subjects.values()))) < len(subjects):
+            names = " and ".join(map(printable, headings))
             note = (
                 f"Images with the same {names} stay in one split: {count:,} groups. For none: --{self._key}.group false"
             )
@@ -93,10 +93,12 @@ class ImageFolderDataModule(ImageDataModule):
         if catalog.of("held_out"):
             return catalog
         tops = {_from_root(file, root).partition("/")[0].lower() for file in catalog.files()} if table else set()
-        if len(tops & splits.SPLIT_NAMES.keys()) > 1:
-            log.warning(
-                "%s has no split column, so the folders that its paths name are not kept apart. Add one.", labels
+        if table and len(tops & splits.SPLIT_NAMES.keys()) > 1 and split_column(table) is None:
+            doubt = (
+                f"{labels} has no split column, but its paths lie in folders named like splits. Add a column split: "
+                "with train, val and test to keep those apart, or with train alone to have all images split anew."
             )
+            catalog = replace(catalog, doubts=[doubt])
         log.info("There is no test split, so %.0f%% of each class is held out, by seed.", 100 * self.held_out_share)
         return splits.hold_out(catalog, self.held_out_share, seed)
 

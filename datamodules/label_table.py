@@ -25,7 +25,7 @@ def open_label_table(path: Path, key: str) -> Table:
 
 def read_label_table(table: Table, root: Path, group_column: int | None, subjects: Mapping[int, str]) -> Catalog:
     """Relative paths start at `root`. `subjects` are by the number of the line."""
-    columns = [*table.columns, _split_column(table), group_column]
+    columns = [*table.columns, split_column(table), group_column]
     find, rows = _Finder(root), dict[str, tuple[int, str, str, str]]()
     for line, cells in table.rows():
         if empty := [table.header[column] for column in columns if column is not None and not cells[column]]:
@@ -47,7 +47,7 @@ def read_label_table(table: Table, root: Path, group_column: int | None, subject
     return Catalog(names, samples)
 
 
-def _split_column(table: Table) -> int | None:
+def split_column(table: Table) -> int | None:
     """By its heading, or else by holding nothing but the names of splits, as "partition" or "usage" may."""
     if (named := table.column("split")) is not None:
         return named

@@ -16,12 +16,15 @@ from datamodules.scan import Scan
 @dataclass(frozen=True, eq=False)
 class Listing:
     catalog: Catalog
-    scan: Scan
 
     @classmethod
     def of(cls, catalog: Catalog) -> Self:
         samples = [sample._replace(row=row) for row, sample in enumerate(catalog.samples)]
-        return cls(replace(catalog, samples=samples), Scan.of(sample.picture for sample in samples))
+        return cls(replace(catalog, samples=samples))
+
+    @cached_property
+    def scan(self) -> Scan:
+        return Scan.of(sample.picture for sample in self.catalog.samples)
 
     @cached_property
     def keys(self) -> Array:
@@ -33,6 +36,15 @@ class Listing:
                 ascii((*facts, sample.group or sample.subject)).encode() + content.tobytes()
             ).digest()[:8]
         return np.frombuffer(keys, "<i8")
+
+    @cached_property
+    def subjects_repeat(self) -> bool:
+        subjects = [sample.subject for sample in self.catalog.samples if sample.subject]
+        return len(set(subjects)) < len(subjects)
+
+    def group_of(self, sample: Sample) -> str | None:
+        """In a new split."""
+        return sample.group or (sample.subject if self.subjects_repeat else None)
 
     def digest_of(self, samples: Iterable[Sample]) -> str:
         """Of their contents alone."""

@@ -49,7 +49,7 @@ class StoredSplit:
             sample._replace(
                 picture=on_scale(sample.picture, self.ranges) if is_deep else sample.picture,
                 split=SPLITS[split],
-                group=sample.group or (sample.subject if self.is_mended else None),
+                group=listing.group_of(sample) if self.is_mended else sample.group,
             )
             for sample, split in zip(listed, self.splits.tolist(), strict=True)
         ]

@@ -24,7 +24,9 @@ _HEADING = re.compile(
     rf"|({_NUMBER}) ?(of |de |del )?({_PLAINLY}|{_WITH_A_NUMBER})|({_PLAINLY})s?"
 )
 _UNKNOWN = frozenset(["", "-", "?", "-1", "na", "n/a", "#n/a", "nan", "none", "null", "unknown"])
-_FEWEST_BARE_GROUPS = 10
+# A few words under one of these are kinds, such as "nevus" and "melanoma", or "treated" and "control".
+_ALSO_OF_KINDS = ("group", "lesion", "specimen", "subject", "person", "individual")
+_MOST_KINDS = 20
 
 
 def find_subjects(table: Table) -> tuple[list[str], dict[int, str]]:
@@ -45,7 +47,7 @@ def find_subjects(table: Table) -> tuple[list[str], dict[int, str]]:
     called: dict[tuple[int, str], str] = {}
     for subset in linked.subsets():
         place, value = min(subset)
-        called |= dict.fromkeys(subset, f"{table.header[place]} {value}")
+        called |= dict.fromkeys(subset, value if place == min(values) else f"{table.header[place]} {value}")
     return [table.header[place] for place in values], {line: called[own[0]] for line, own in names.items()}
 
 
@@ -63,13 +65,13 @@ def _names_one(words: str) -> bool:
 
 
 def _if_it_groups(table: Table, place: int, words: str) -> dict[int, str]:
-    """The column's values by line, or nothing if none repeats, or if they only name the classes or kinds of them."""
+    """The column's values by line, or nothing if they only name the classes or kinds of them."""
     values, of_class = {}, defaultdict(set)
     for line, cells in table.rows():
         if (value := " ".join(tidy_name(cells[place]).casefold().split())) not in _UNKNOWN:
             values[line] = value
             of_class[cells[table.columns[1]]].add(value)
-    n_groups = len(set(values.values()))
-    is_too_coarse = words.startswith("group") and n_groups < _FEWEST_BARE_GROUPS  # Such as treated and control.
-    divides_a_class = any(len(own) > 1 for own in of_class.values())
-    return values if n_groups < len(values) and divides_a_class and not is_too_coarse else {}
+    distinct = set(values.values())
+    are_numbered = len(distinct) > 2 and all(re.search(r"\d", each) for each in distinct)
+    are_kinds = words in _ALSO_OF_KINDS and len(distinct) < _MOST_KINDS and not are_numbered
+    return values if any(len(own) > 1 for own in of_class.values()) and not are_kinds else {}

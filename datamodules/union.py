@@ -84,4 +84,5 @@ class UnionDataModule(ImageDataModule):
             has_own_splits=first.has_own_splits and second.has_own_splits,
             drawn_shares=np.concatenate(shares),
             notes=[*first.notes, *second.notes],
+            doubts=[*first.doubts, *second.doubts],
         )

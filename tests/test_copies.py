@@ -200,3 +200,11 @@ class TestTheCacheOfScans:
         assert ImageFolderDataModule(root=root).catalog.samples == expected
         monkeypatch.setenv("CONCEPTLIGHT_CACHE", str(file))
         assert ImageFolderDataModule(root=root).catalog.samples == expected
+
+
+def test_with_many_images_a_wrong_setting_is_told_before_any_is_read(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("conceptlight_cli.fit._QUICKLY_READ_IMAGES", 10)
+    monkeypatch.setattr(Scan, "of", None)
+    arguments = ["--config=folder_resnet_qpm.yaml", *TINY, "--data.root", write_photos(tmp_path / "images", range(9))]
+    assert fit(*arguments, "--assign.n_features=999", "--run_dir", tmp_path / "run") == 2
+    assert "assign.n_features" in capsys.readouterr().err

@@ -230,10 +230,15 @@ class TestLabelTable:
         )
         assert found == expected
 
+    def test_paths_in_split_folders_need_a_split_column(self, images):
+        (images / "labels.csv").write_text(table([row[:2] for row in ROWS], "path,label"))
+        with pytest.raises(InputError, match="no split column, but its paths lie in folders named like splits"):
+            contents(images)
+
     def test_the_order_of_the_rows_does_not_change_the_random_splits(self, images):
         results = []
         for rows in (ROWS, ROWS[::-1]):
-            (images / "mine.csv").write_text(table([row[:2] for row in rows], "path,label"))
+            (images / "mine.csv").write_text(table([(*row[:2], "train") for row in rows]))
             results.append(contents(images, labels=images / "mine.csv"))
         assert results[0] == results[1]
         assert [sum(sample[0] == split for sample in results[0][1]) for split in SPLITS] == [18, 0, 3, 6]

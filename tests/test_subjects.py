@@ -6,9 +6,10 @@ from collections import defaultdict
 import pytest
 
 from conceptlight import InputError
+from conceptlight_cli import main
 from conceptlight_cli.config import Config
 from datamodules import ImageFolderDataModule
-from tests.helpers import write_image
+from tests.helpers import TINY, fit, write_image
 
 N = 48
 
@@ -71,12 +72,13 @@ def test_the_column_groups_the_split_and_one_line_says_so(root, heading, caplog)
         ("patient_id", lambda n: n),
         ("patient_id", lambda n: "NA"),
         ("lesion", lambda n: ["nevus", "melanoma"][n // 24]),
+        ("lesion", lambda n: ["nevus", "wart", "melanoma", "carcinoma"][n // 12]),
         ("group", lambda n: ["control", "treated"][n % 2]),
         ("animal", by_four),
     ],
 )
 def test_other_columns_change_nothing(root, heading, cell):
-    assert data_with(root, {heading: cell}).catalog.samples == data_with(root, {}).catalog.samples
+    assert splits_of(data_with(root, {heading: cell}), int) == splits_of(data_with(root, {}), int)
 
 
 def test_images_that_share_either_of_two_columns_stay_together(root):
@@ -87,7 +89,23 @@ def test_images_that_share_either_of_two_columns_stay_together(root):
 
 def test_a_given_split_that_divides_a_patient_stops_unless_grouping_is_off(root):
     columns = {"patient_id": by_four, "split": lambda n: "test" if n % 24 > 13 else "train"}
-    with pytest.raises(InputError, match=r"patient_id 3 \(test and train\).*--data.group false"):
+    with pytest.raises(InputError, match=r"splits: 3 \(test and train\).*--data.group false"):
         data_with(root, columns).setup()
     data = Config(["--config=folder_resnet_qpm.yaml", f"--data.root={root}", "--data.group", "false"]).build().data
     assert len(data.catalog.of("train")) == 28
+
+
+def test_calibrate_leaves_out_new_images_of_the_training_patients(root, tmp_path, capsys):
+    trained = {each.group for each in data_with(root, {"patient_id": by_four}).catalog.of("train")}
+    run, new = tmp_path / "run", tmp_path / "new"
+    assert (
+        fit("--config=folder_resnet_qpm.yaml", *TINY, "--wandb.mode=disabled", "--data.root", root, "--run_dir", run)
+        == 0
+    )
+    for patient in range(20):
+        write_image(new / f"{patient}.png", patient % 2, 100 + patient)
+    rows = (f"{patient}.png,{'ab'[patient % 2]},{patient}" for patient in range(20))
+    (new / "labels.csv").write_text("\n".join(["path,label,Patient ID", *rows]))
+    for options, count in {(): 20 - len(trained), ("--data.group=false",): 20}.items():
+        assert main(["calibrate", f"--run_dir={run}", f"--data.root={new}", *options]) == 0
+        assert f"Calibrated on {count} images" in capsys.readouterr().out

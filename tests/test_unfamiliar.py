@@ -145,7 +145,8 @@ def test_the_exported_program_answers_as_predict_does_for_a_folder_of_odd_files(
     without_us = (
         "import runpy, sys; sys.modules.update(dict.fromkeys(['torch', 'conceptlight', 'scipy', 'imagecodecs']))"
     )
-    program = f"{without_us}\ntry: runpy.run_path('onnx/predict.py', run_name='__main__')\nexcept SystemExit as stop: assert stop.code == 1"
+    run = "try: runpy.run_path('onnx/predict.py', run_name='__main__')\nexcept SystemExit as end: assert end.code == 1"
+    program = f"{without_us}\n{run}"
     theirs = run_program([sys.executable, "-c", program, folder]).stdout.splitlines()
     assert len(theirs) == 6
     for one, other in zip(map(json.loads, ours), map(json.loads, theirs), strict=True):

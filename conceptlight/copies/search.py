@@ -20,7 +20,7 @@ FARTHEST = 0.16
 _FARTHEST_TINT = 16
 _CANDIDATES = 32
 _LEAST_LIKENESS = 0.78  # The cosine of two outlines.
-_LIKENESS_OF_SIGNS = 0.7  # What is left of it if one outline is known by its signs alone.
+_LEAST_LIKENESS_OF_SIGNS = 0.55
 _MISSES = 3
 _OF_THE_CROWD = 1.8
 
@@ -41,9 +41,10 @@ class Originals:
 
     def __init__(self, prints: Array, outlines: Array | None = None) -> None:
         self._prints, self._least, self._misses = prints, _LEAST_LIKENESS, _MISSES
+        self._has_only_signs = outlines is None
         if outlines is None:
             outlines = 32 * np.unpackbits(prints["outline"], axis=1).astype(np.int8) - 16
-            self._least, self._misses = _LEAST_LIKENESS * _LIKENESS_OF_SIGNS, _CANDIDATES
+            self._least, self._misses = _LEAST_LIKENESS_OF_SIGNS, _CANDIDATES
         self._outlines = np.ascontiguousarray(outlines)
         self._index = Index(ndim=outlines.shape[1], metric="l2sq", dtype="i8", expansion_search=_CANDIDATES)
         self._searching = threading.Lock()  # A search takes every core, and the index has no room for two.
@@ -59,6 +60,8 @@ class Originals:
         if not len(self._prints):
             return [[] for _ in thumbnails]
         outlines, count = views(thumbnails), min(_CANDIDATES + 1, len(self._prints))
+        if self._has_only_signs:
+            outlines = _toward_signs(outlines)
         with self._searching:
             near = cast(BatchMatches, self._index.search(outlines.reshape(-1, outlines.shape[2]), count))
         is_found = np.arange(near.keys.shape[1]) < near.counts[:, None]
@@ -90,3 +93,9 @@ class Originals:
             elif tried - len(found) == self._misses:
                 break
         return found
+
+
+def _toward_signs(outlines: Array) -> Array:
+    """Or a few strong frequencies, which most images of a dataset share, would decide."""
+    roots = np.sign(outlines) * np.sqrt(np.abs(outlines.astype(np.float32)))
+    return np.rint(127 * roots / np.linalg.norm(roots, axis=2, keepdims=True).clip(min=1)).astype(np.int8)
