@@ -7,6 +7,7 @@ CARS has train/ and test/. The runs split the doubled train/ themselves, and tes
 
 import argparse
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 from PIL import Image
@@ -35,14 +36,14 @@ def main() -> None:
     write_with_copies(folders, root := arguments.out / "images")
     fresh = [file for folder in folders for file in sorted((arguments.cars / "test" / folder.name).iterdir())]
     print("Seed: reported accuracy, fresh accuracy, reported THR coverage, fresh THR coverage")
-    rows = []
+    rows: list[list[float]] = []
     for seed in range(arguments.seeds):
         run = arguments.out / str(seed)
         metrics = metrics_of(root, run, seed, ["--config=folder_qpm.yaml", "--report.draw=false", *options])
         answers = conceptlight.load(run).predict(fresh, score="thr", allow_empty=True)
         pairs = list(zip((file.parent.name for file in fresh), answers, strict=True))
-        right = np.mean([name == each.label for name, each in pairs])
-        covered = np.mean([name in each.prediction_set for name, each in pairs])
+        right = fmean([name == each.label for name, each in pairs])
+        covered = fmean([name in each.prediction_set for name, each in pairs])
         rows.append([metrics["monoqpm/accuracy"], right, metrics["monoqpm/thr_coverage"], covered])
         print(f"{seed}:", *(f"{each:.1%}" for each in rows[-1]), flush=True)
     errors = np.std(rows, axis=0, ddof=1) / np.sqrt(len(rows))

@@ -35,7 +35,7 @@ def write_class(folder: Path, label: int) -> None:
     for number in range(_PER_CLASS):
         if number % _COPY_EVERY != _COPY_EVERY - 1:
             layers = (Image.fromarray(rng.normal(32, 22, (n, n)).astype(np.float32)) for n in (3, 6, 12, 24))
-            grey = np.sum([each.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC) for each in layers], axis=0)
+            grey = np.sum([np.asarray(each.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)) for each in layers], 0)
             image = Image.fromarray(grey.clip(0, 255).astype(np.uint8))
         else:
             left, top, right, bottom = rng.integers(0, 6, 4).tolist()
