@@ -1,8 +1,9 @@
 """Ten classes in which every photo has a resized copy: are the reported figures those of fresh images?
 
-python -m benchmarks.leaks CARS OUT [--seeds 10] [OPTIONS OF fit]
+python -m benchmarks.leaks CARS OUT [--seeds 10] [--control] [OPTIONS OF fit]
 
 CARS has train/ and test/. The runs split the doubled train/ themselves, and test/ gives the fresh images.
+--control leaves the copies out, which shows how far the two folders differ by themselves.
 """
 
 import argparse
@@ -18,10 +19,12 @@ from benchmarks.few_classes import metrics_of
 _CLASSES = 10
 
 
-def write_with_copies(folders: list[Path], root: Path) -> None:
+def write_with_copies(folders: list[Path], root: Path, is_control: bool) -> None:
     for file in (file for folder in folders for file in sorted(folder.iterdir())):
         (target := root / file.parent.name / file.name).parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(file.read_bytes())
+        if is_control:
+            continue
         image = Image.open(file).convert("RGB")
         image.resize((image.width * 3 // 4, image.height * 3 // 4)).save(target.with_name(f"{file.stem}-small.jpg"))
 
@@ -31,9 +34,10 @@ def main() -> None:
     parser.add_argument("cars", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--control", action="store_true")
     arguments, options = parser.parse_known_args()
     folders = sorted((arguments.cars / "train").iterdir())[:_CLASSES]
-    write_with_copies(folders, root := arguments.out / "images")
+    write_with_copies(folders, root := arguments.out / "images", arguments.control)
     fresh = [file for folder in folders for file in sorted((arguments.cars / "test" / folder.name).iterdir())]
     print("Seed: reported accuracy, fresh accuracy, reported THR coverage, fresh THR coverage")
     rows: list[list[float]] = []

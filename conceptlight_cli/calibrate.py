@@ -13,6 +13,7 @@ from conceptlight.errors import some_of
 from conceptlight.model_folder import find_model, read_model, run_around
 from conceptlight.predictor import usable_device
 from conceptlight_cli import console, model_options, new_images
+from conceptlight_cli.run_state import read_state
 from conceptlight_cli.seen_images import seen_by
 from conceptlight_cli.signals import Signals
 from datamodules import ImageFolderDataModule
@@ -36,7 +37,7 @@ def run(args: Sequence[str], signals: Signals) -> None:
         choices=("true", "false"),
         help="Leave out damaged images.",
     )
-    parser.add_argument("--data.group", dest="group", metavar="COLUMN", help="As for fit.")
+    parser.add_argument("--data.group", dest="group", metavar="COLUMN", help="As for fit. By default the run's.")
     model_options.add_device(parser)
     options = parser.parse_args(args)
     console.quieten_libraries()
@@ -46,14 +47,19 @@ def run(args: Sequence[str], signals: Signals) -> None:
     data = ImageFolderDataModule(
         root=options.root, labels=options.labels, skip_unreadable=options.skip == "true", group=group, seed=0
     )
+    settings = read_state(own).settings if (own := run_around(folder)) else {}
+    data.copies = settings.get("data.copies")
+    new_images.grouped_like_the_run(data, settings.get("data.group"))
     catalog = _listed(data)
 
     images = new_images.look_at(
         new_images.relabelled(catalog.samples, catalog, model, strict=True), model, data, device
     )
-    trained, _ = seen_by(folder, options.trust_config)
-    images = images.without_seen([trained], "the model was trained on", "They would void the guarantee: use others.")
-    images = images.without_groups_of(run_around(folder)).each_once()
+    seen = seen_by(folder, options.trust_config)
+    images = images.without_seen(
+        [seen.trained], "the model was trained on", "They would void the guarantee: use others."
+    )
+    images = images.without_groups(seen.groups).each_once()
     _check_enough(np.bincount(images.labels, minlength=len(model.class_names)), model.class_names)
 
     with lock:
@@ -67,8 +73,7 @@ def run(args: Sequence[str], signals: Signals) -> None:
 
 def _listed(data: ImageFolderDataModule) -> Catalog:
     """Every image counts, whatever split it is in, and too few to train on are no fault."""
-    with console.silently():
-        catalog = data.listing.catalog
+    catalog = data.listing.catalog
     if catalog.unreadable:
         log.warning("Left out %d unreadable images: %s", len(catalog.unreadable), some_of(catalog.unreadable, 3))
     if catalog.skipped:

@@ -17,6 +17,8 @@ from conceptlight_cli.run_state import (
     FINGERPRINTS,
     SEEDED_FINGERPRINTS,
     canonical,
+    keeps_old_split,
+    read_state,
     settings_across_seeds,
     value_in,
 )
@@ -113,6 +115,11 @@ class Comparison:
                     f"These runs share a dense model, so they are not independent seeds: {some_of(sharing)}. "
                     "Their spread leaves out that of dense training."
                 )
+            if old := _with_leaks_that_others_lack(kept):
+                notes.append(
+                    f"These runs were split before copies and groups counted, and the data has some: {some_of(old)}. "
+                    "Their figures may look too good. Train them anew, or leave them out."
+                )
             baseline = _BASELINES.get(settings.get("method", ""), "qpm")
             splits = _common_splits(kept, notes)
             models = [_with_similarities(run, splits, notes) for run in kept]
@@ -165,6 +172,19 @@ def _as_text(key: str, value: Any) -> str:
     if isinstance(value, str):
         return value[:_DIGEST_LENGTH] if key in FINGERPRINTS or key.startswith("code.") else value
     return json.dumps(without_paths(value, key), ensure_ascii=False)
+
+
+def _with_leaks_that_others_lack(runs: Sequence[FinishedRun]) -> list[str]:
+    old = [run for run in runs if keeps_old_split(run.path)]
+    mended = (run for run in runs if run not in old)
+    has_some = any(
+        "data/left_out_copies" in read_state(run.path).stages.get("data", {}) or _has_subjects(run) for run in mended
+    )
+    return [run.name for run in old] * has_some
+
+
+def _has_subjects(run: FinishedRun) -> bool:
+    return run.settings.get("data.group") is None and (run.path / "study" / "groups.json").exists()
 
 
 def _experiments(runs: Sequence[FinishedRun]) -> Iterable[tuple[dict[str, Any], list[FinishedRun]]]:

@@ -20,7 +20,7 @@ from conceptlight.report.analysis import Analysis
 from conceptlight.study import HeldOut
 from conceptlight_cli import console, summary
 from conceptlight_cli.config import Config
-from conceptlight_cli.new_images import Looked, look_at, relabelled
+from conceptlight_cli.new_images import Looked, grouped_like_the_run, look_at, relabelled
 from conceptlight_cli.opened_run import finished_state, run_config, run_parser
 from conceptlight_cli.run_split import split_of
 from conceptlight_cli.run_state import RunState
@@ -62,8 +62,8 @@ def evaluate(command: str, split: Split, args: Sequence[str]) -> None:
         remedy = "Name others with --data.root."
         if not is_own:
             seen = seen_by(path / "model", config.trusts_code)
-            images = images.without_seen(seen, "the run has trained or calibrated on", remedy)
-            images = images.without_groups_of(path).each_once()
+            images = images.without_seen(seen[:2], "the run has trained or calibrated on", remedy)
+            images = images.without_groups(seen.groups).each_once()
         if number:
             log.info("Using calibration %d. For that of fit, pass --calibration 0.", number)
             seen_later = [calibrations.seen(path / "model", number)]
@@ -101,11 +101,13 @@ def _own_images(catalog: Catalog, split: Split, every: bool) -> list[Sample]:
 def _other_data(config: Config, overrides: Sequence[str]) -> tuple[ImageDataModule, Catalog]:
     """The run's choice of classes and splits, and its tables, were made for its own data."""
     data, _ = config.data_and_device()
+    runs_group = getattr(data, "group", None)
     given = {arg.partition("=")[0].removeprefix("--data.") for arg in overrides}
     for key in (*_OF_THE_RUNS_DATA, *(["labels"] if "root" in given else [])):
         if hasattr(data, key) and key not in given:
             setattr(data, key, getattr(type(data), key))
     data.class_weights = None
+    grouped_like_the_run(data, runs_group)
     with console.silently():
         catalog, _ = data.survey(data.split_as_listed())
     log.info("These are not the run's own images, so coverage holds only if they come from the same source.")

@@ -1,10 +1,11 @@
 """A stored model's features of labelled images that may not be its run's own."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -18,11 +19,10 @@ from conceptlight.errors import InputError, did_you_mean, some_of
 from conceptlight.images import marks_of, pixel_key
 from conceptlight.model_folder import StoredModel
 from conceptlight.progress import progress_bar
-from conceptlight.study import Study
-from datamodules import ImageDataModule, file_checks, problems
+from conceptlight_cli import console
+from datamodules import ImageDataModule, depths, file_checks, problems
 from datamodules.catalog import Catalog, Sample, file_of, on_scale
 from datamodules.loading import EvaluationImages
-from datamodules.scan import Scan
 
 log = logging.getLogger("conceptlight")
 
@@ -31,10 +31,10 @@ _LEAST_LEFT_A_COPY = 0.25
 
 @dataclass(frozen=True, eq=False)
 class Looked:
-    """Of N images. `marks` are digests of the resized pixels, and `scan` is that of the listing that they are from."""
+    """Of N images. `marks` are digests of the resized pixels, and `data` lists them."""
 
     samples: list[Sample]
-    scan: Scan
+    data: ImageDataModule
     features: Tensor
     labels: Tensor
     distances: Tensor | None
@@ -42,23 +42,24 @@ class Looked:
 
     @property
     def seen(self) -> Seen:
-        return Seen(self.marks, self.scan.sketches(self._rows)["print"])
+        return Seen(self.marks, self.data.prints(self.samples))
 
     def without_seen(self, seen: Sequence[Seen], why: str, remedy: str) -> Self:
         """Without those images and their copies. `why` completes "images that ..."."""
         is_same = np.isin(self.marks, np.concatenate([each.marks for each in seen]))
         is_copy, prints = np.zeros_like(is_same), [each.prints for each in seen if each.prints is not None]
         if prints and (others := np.flatnonzero(~is_same)).size:
-            found = self.scan.originals_among(Originals(np.concatenate(prints)), np.take(self._rows, others).tolist())
+            found = self.data.listing.scan.originals_among(
+                Originals(np.concatenate(prints)), np.take(self._rows, others).tolist()
+            )
             is_copy[others] = [bool(each) for each in found]
         # A few copies in a hundred go unrecognised. Where little else is left, those are likely to be what is.
         if 0 < (n_left := np.sum(~is_same & ~is_copy)) < _LEAST_LEFT_A_COPY * is_copy.sum():
             raise InputError(f"All but {n_left} of these are images that {why}, or copies of those. {remedy}")
         return self._without(is_same | is_copy, why + ", or copies of those" * bool(is_copy.any()), remedy)
 
-    def without_groups_of(self, run: Path | None) -> Self:
+    def without_groups(self, groups: Collection[str]) -> Self:
         """A model knows its training patients, and not only their images."""
-        groups = Study(run / "study").groups() if run else set()
         is_known = np.array([(sample.group or sample.subject) in groups for sample in self.samples])
         remedy = "Use other groups' images or, if these only share their numbers, pass --data.group false."
         return self._without(is_known, "are of groups, such as patients, that the model was trained on", remedy)
@@ -66,8 +67,8 @@ class Looked:
     def each_once(self) -> Self:
         """Of the files of one photo, the largest."""
         sets, order = (
-            self.scan.sets_of_copies()[self._rows],
-            np.argsort(-1.0 * self.scan.areas[self._rows], kind="stable"),
+            self.data.copy_sets.sets[self._rows],
+            np.argsort(-1.0 * self.data.listing.scan.areas[self._rows], kind="stable"),
         )
         is_first = np.ones(len(order), bool)
         for alike in (sets, self.marks):
@@ -90,7 +91,22 @@ class Looked:
             [self.samples[row] for row in rows],
             None if self.distances is None else self.distances[rows],
         )
-        return type(self)(samples, self.scan, self.features[rows], self.labels[rows], distances, self.marks[rows])
+        return type(self)(samples, self.data, self.features[rows], self.labels[rows], distances, self.marks[rows])
+
+
+def grouped_like_the_run(data: ImageDataModule, group: Any) -> None:
+    """Give `data` the run's `data.group`, if that can be applied to these images, and list them."""
+    own = getattr(data, "group", False)
+    if group is not None and own is None:
+        setattr(data, "group", group)  # noqa: B010 (only some datasets have one)
+        with suppress(InputError), console.silently():
+            _ = data.listing
+            return
+        setattr(data, "group", None)  # noqa: B010
+    with console.silently():
+        _ = data.listing
+    if group and own is None:
+        log.warning("The run's data.group %r finds no groups here, so its training groups cannot be left out.", group)
 
 
 def relabelled(samples: Sequence[Sample], catalog: Catalog, model: StoredModel, *, strict: bool) -> list[Sample]:
@@ -114,7 +130,8 @@ def relabelled(samples: Sequence[Sample], catalog: Catalog, model: StoredModel, 
 def look_at(samples: list[Sample], model: StoredModel, data: ImageDataModule, device: torch.device) -> Looked:
     """At some of `data`'s images."""
     problems.stop_or_warn(file_checks.of_the_files(samples, scan := data.listing.scan))
-    if scan.extents():
+    if extents := scan.extents():
+        problems.stop_or_warn(depths.off_the_scale(samples, extents, model.preprocessing.pixel_ranges, "Convert them."))
         samples = [each._replace(picture=on_scale(each.picture, model.preprocessing.pixel_ranges)) for each in samples]
     images, features, distances, keys = EvaluationImages(samples, model.preprocessing), [], [], list[bytes]()
     model.modules().to(device)
@@ -126,4 +143,4 @@ def look_at(samples: list[Sample], model: StoredModel, data: ImageDataModule, de
             keys += map(pixel_key, pixels)
     model.modules().cpu()
     measured = torch.cat(distances) if distances else None
-    return Looked(samples, scan, torch.cat(features), images.labels, measured, marks_of(keys))
+    return Looked(samples, data, torch.cat(features), images.labels, measured, marks_of(keys))

@@ -46,7 +46,7 @@ class Pipeline(ABC):
             "training_images": catalog.fingerprint(("train", "validation")),
             DATASET: listing.catalog.fingerprint_across_seeds(),
             CONTENTS: listing.digest_of(listing.catalog.samples),
-            "training_contents": listing.digest_of(catalog.of("train") + catalog.of("validation")),
+            "training_contents": listing.digest_of(catalog.learnt()),
         }
 
     def check_new_run(self, settings: Mapping[str, Any]) -> None:

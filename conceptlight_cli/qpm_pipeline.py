@@ -31,7 +31,7 @@ from conceptlight_cli.backbones import FROZEN_GROUPS, BackboneKind
 from conceptlight_cli.pipeline import Pipeline
 from conceptlight_cli.run_folder import RunFolder
 from conceptlight_cli.run_images import RunImages
-from conceptlight_cli.run_state import differences, read_state
+from conceptlight_cli.run_state import differences, keeps_old_split, read_state
 from conceptlight_cli.stages import Stage, StageRunner
 from datamodules.stored_split import SPLIT_FILE, StoredSplit
 from lightning_modules.dense import DenseModule
@@ -134,6 +134,11 @@ class QPMPipeline(Pipeline):
         changes = differences(theirs, ours)
         if self.data.listing.scan.extents() and not _is_on_scale_of(source, self.data.split.ranges):
             changes = changes or "its images were scaled to 8 bits otherwise"
+        if changes and self.data.split.is_mended and keeps_old_split(source):
+            raise InputError(
+                f"The dense model of {source} is not this config's: {changes}. That run is from before copies, groups "
+                "and bit depths counted. If its settings are these, drop dense.from_run, or give sweep a new --out."
+            )
         if changes:
             raise InputError(
                 f"dense.from_run: the dense model of {source} is not this config's: {changes}. "

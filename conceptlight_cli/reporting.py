@@ -46,6 +46,7 @@ def shared_findings(
         "images": {split: len(catalog.of(split)) for split in ("train", "validation", "calibration", "test")},
         "skipped_images": len(catalog.unreadable),
         "leaked_copies": len(problems.crossing(catalog)),
+        "leaked_groups": len(problems.in_two_splits(catalog, "subject")),
         "alpha": analysis.alpha,
         "metrics": dict(metrics),
         "models": list(logits),

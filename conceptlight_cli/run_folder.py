@@ -138,7 +138,8 @@ class RunFolder:
         """That it is stored, and how many copies it leaves out."""
         if n_left_out:
             self.state.stages.setdefault("data", {})["data/left_out_copies"] = n_left_out
-        self.state.format_version = run_state.FORMAT_VERSION
+        if self.state.format_version != run_state.FORMAT_VERSION:
+            self.state.begun_in_format, self.state.format_version = self.state.format_version, run_state.FORMAT_VERSION
         self._write_state()
 
     def write_metrics(self) -> None:

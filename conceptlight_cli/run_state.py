@@ -59,6 +59,7 @@ class RunState:
         stages: The metrics of each finished stage.
         step: The last step that a finished stage logged.
         precision: That of the last start, which by default follows the hardware.
+        begun_in_format: That of a run which has been migrated.
     """
 
     settings: dict[str, Any]
@@ -67,6 +68,7 @@ class RunState:
     precision: str | None = None
     wandb_id: str = field(default_factory=lambda: secrets.token_hex(4))
     format_version: int = FORMAT_VERSION
+    begun_in_format: int | None = None
 
 
 def read_state(path: Path) -> RunState:
@@ -83,6 +85,12 @@ def read_state(path: Path) -> RunState:
     if not (isinstance(state.settings, dict) and isinstance(state.stages, dict)):
         raise damaged
     return state
+
+
+def keeps_old_split(path: Path) -> bool:
+    """Whether the run's split was drawn in format 1, with no regard for copies or for groups that were not named."""
+    state = read_state(path)
+    return state.format_version == 1 or state.begun_in_format == 1
 
 
 def settings_that_matter(settings: Mapping[str, Any], fingerprints: Mapping[str, str]) -> dict[str, Any]:

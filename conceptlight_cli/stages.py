@@ -30,7 +30,7 @@ from conceptlight.study import HeldOut, Study
 from conceptlight_cli.run_folder import RunFolder, read_stage_result
 from conceptlight_cli.trainers import Trainers
 from datamodules import ImageDataModule
-from datamodules.catalog import Split
+from datamodules.catalog import Split, groups_of
 from datamodules.encoded import EncodedImages
 from lightning_modules.base import StageModule
 
@@ -130,15 +130,19 @@ class StageRunner:
         )
 
         def write() -> None:
-            learnt = self.data.catalog.of("train") + self.data.catalog.of("validation")
-            if groups := {group for each in learnt if (group := each.group or each.subject)}:
+            if groups := groups_of(learnt := self.data.catalog.learnt()):
                 self.study.write_groups(groups)
             samples, labels = self.data.catalog.of("train"), np.array(self.data.catalog.labels("train"))
             with inference.exactly(self.trainers.device):
                 folder, concepts = self.run.path / "examples", model.concept_list()
                 write_examples(folder, concepts, features, labels, lambda row: samples[row].picture.open(), maps_of)
-            trained = Seen(marks_of(train + validation), self.data.prints("train", "validation"))
-            write_model(self.run.model, model, trained, Seen(marks_of(calibration), self.data.prints("calibration")))
+            trained = Seen(marks_of(train + validation), self.data.prints(learnt))
+            write_model(
+                self.run.model,
+                model,
+                trained,
+                Seen(marks_of(calibration), self.data.prints(self.data.catalog.of("calibration"))),
+            )
 
         distributed.on_first_rank(write)
 

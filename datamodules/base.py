@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +19,7 @@ from torch.utils.data import DataLoader, Subset
 
 from conceptlight import distributed
 from conceptlight.arrays import Array
+from conceptlight.copies.sets import CopySets, sets_of
 from conceptlight.errors import InputError, did_you_mean, require_at_least, require_share, some_of
 from conceptlight.images import Preprocessing, pixel_key
 from conceptlight.progress import progress_bar
@@ -56,6 +58,7 @@ class ImageDataModule(LightningDataModule, ABC):
         validation_share: Take this share of each class's training images to choose the best epoch on.
         calibration_share: The random share of the held-out images that calibrates. The rest are the test images.
         calibration_per_class: Calibrate on this many images a class instead, as the paper does. For balanced data.
+        copies: "exact" counts only files with the same bytes as copies. By default, altered ones count too.
         pixel_range: The values of black and white in files of over 8 bits. By default, what the training images use.
         class_weights: In the losses. "balanced" gives each class the same total; a map names weights other than 1.
         skip_unreadable: Leave out images that are damaged, missing or too large, instead of stopping.
@@ -75,6 +78,7 @@ class ImageDataModule(LightningDataModule, ABC):
     validation_share: float = 0.0
     calibration_share: float = 0.33
     calibration_per_class: int | None = None
+    copies: Literal["exact"] | None = None
     pixel_range: tuple[float, float] | None = None
     class_weights: Literal["balanced"] | dict[str, float] | None = None
     skip_unreadable: bool = False
@@ -161,7 +165,9 @@ class ImageDataModule(LightningDataModule, ABC):
             raise InputError(listing.catalog.doubts[0])
         for note in listing.catalog.notes:
             log.info("%s", note)
-        sets = self._sets_of_copies()
+        sets = self.copy_sets.sets
+        if n_alike := int(self.copy_sets.are_lookalikes.sum()):
+            log.info("%s images look alike, as under a fixed camera, and are not taken for copies.", f"{n_alike:,}")
         is_official = self._has_official_splits and not np.any(listing.catalog.drawn_shares)
         split = self._dealer.as_listed(listing, sets) if is_official else self._dealer.without_leaks(listing, sets)
         return replace(split, ranges=depths.ranges_for(listing, split, self.pixel_range))
@@ -172,10 +178,14 @@ class ImageDataModule(LightningDataModule, ABC):
 
     def with_copies_noted(self, split: StoredSplit) -> StoredSplit:
         """For one that `split_as_listed` made."""
-        return replace(split, originals=originals_in(self.listing, self._sets_of_copies()))
+        return replace(split, originals=originals_in(self.listing, self.copy_sets.sets))
 
-    def _sets_of_copies(self) -> Array | None:
-        return self.listing.scan.sets_of_copies() if self._may_hold_copies else None
+    @cached_property
+    def copy_sets(self) -> CopySets:
+        """Of the listing."""
+        scan, labels = self.listing.scan, np.array([sample.label for sample in self.listing.catalog.samples])
+        searches = self._may_hold_copies and self.copies is None
+        return sets_of(np.concatenate([scan.same_pairs(), *([scan.similar_pairs()] if searches else [])]), labels)
 
     def survey(self, split: StoredSplit) -> tuple[Catalog, list[problems.Problem]]:
         """The images in their splits, even if no model can be trained on them, and what is wrong with that list."""
@@ -256,9 +266,10 @@ class ImageDataModule(LightningDataModule, ABC):
             self._pixel_keys[split] = [key for share in distributed.gather(keys) for key in share]
         return self._pixel_keys[split]
 
-    def prints(self, *splits: Split) -> Array:
-        """By which copies of these splits' images are known."""
-        return self.listing.scan.sketches([each.row for split in splits for each in self.catalog.of(split)])["print"]
+    def prints(self, samples: Sequence[Sample]) -> Array:
+        """By which copies of these images are known. A lookalike has none, since fresh images would match it."""
+        rows = [each.row for each in samples if self.copies is None and not self.copy_sets.are_lookalikes[each.row]]
+        return self.listing.scan.sketches(rows)["print"]
 
     def resized(self, samples: Sequence[Sample]) -> EvaluationImages:
         return EvaluationImages(samples, self.preprocessing)

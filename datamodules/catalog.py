@@ -120,6 +120,10 @@ def source_of(picture: Picture) -> Picture:
     return source_of(picture.source) if hasattr(picture, "source") else picture
 
 
+def groups_of(samples: Sequence[Sample]) -> set[str]:
+    return {group for sample in samples if (group := sample.group or sample.subject)}
+
+
 def name_of(sample: Sample) -> str:
     """For messages."""
     return str(file.location) if (file := file_of(sample)) else f"image {sample.row + 1}"
@@ -189,6 +193,10 @@ class Catalog:
 
     def of(self, split: Split) -> list[Sample]:
         return [sample for sample in self.samples if sample.split == split]
+
+    def learnt(self) -> list[Sample]:
+        """The images that a model trains on or chooses its epoch by."""
+        return self.of("train") + self.of("validation")
 
     def labels(self, split: Split) -> list[int]:
         return [sample.label for sample in self.of(split)]

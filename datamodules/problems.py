@@ -58,7 +58,7 @@ def of_the_list(catalog: Catalog, calibration_share: float, calibration_per_clas
     """For a catalog whose splits are made."""
     yield from _of_classes(catalog)
     yield from _of_held_out(catalog, calibration_share, calibration_per_class)
-    if shared := _in_two_splits(catalog, "group"):
+    if shared := in_two_splits(catalog, "group"):
         yield Problem(
             "group_in_two_splits",
             True,
@@ -86,14 +86,14 @@ def of_leaks(catalog: Catalog, is_mended: bool) -> Iterator[Problem]:
     if is_mended and (rest := [each for each in catalog.copies if _repeats_within_a_split(each)]):
         n_left_out = sum(each.sample.split == "left_out" for each in rest)
         template = (
-            f"{_are_copies(rest)} of others. {len(rest) - n_left_out:,} train with their originals, and "
-            f"{n_left_out:,} are left out, so that a held-out photo counts once: <items>."
+            f"{_are_copies(rest)} of others. Copies train with their originals, or else are left out ({n_left_out:,}), "
+            "so that a held-out photo counts once: <items>."
         )
         yield Problem("copies", False, template, _pairs(rest))
     if torn := [each for each in catalog.copies if each.sample.label != each.original.label]:
         template = "The same image is in two classes: <items>. Keep it in one."
         yield Problem("image_in_two_classes", False, template, _pairs(torn))
-    if not is_mended and (shared := _in_two_splits(catalog, "subject")):
+    if not is_mended and (shared := in_two_splits(catalog, "subject")):
         template = "The run's split divides these groups, so figures may look too good: <items>. Start a new run."
         yield Problem("group_in_two_splits", False, template, shared)
 
@@ -171,14 +171,13 @@ def _of_held_out(catalog: Catalog, share: float, per_class: int | None) -> Itera
         )
     elif not (catalog.of("calibration") and catalog.of("test")):
         unit = "group" if catalog.has_groups() else "image"
-        n_copies = sum(each.sample.split == "left_out" for each in catalog.copies)
-        copies = f" once {n_copies:,} copies of other images are left out" * bool(n_copies)
+        copies = f", since {_are_copies(catalog.copies)} of others" * bool(catalog.copies)
         yield Problem(
             "too_few_to_calibrate",
             True,
             f"There are no images to calibrate on: {counts.sum()} are held out of training{copies}, and calibrating "
             f"and testing need one {unit} each at the least. Add {unit}s to the test split, or raise "
-            "data.held_out_share.",
+            "data.held_out_share." + " If they only look alike, pass --data.copies exact." * bool(copies),
         )
         return
     if unseen := _names(catalog, counts == 0):
@@ -195,7 +194,7 @@ def _of_held_out(catalog: Catalog, share: float, per_class: int | None) -> Itera
         )
 
 
-def _in_two_splits(catalog: Catalog, kind: Literal["group", "subject"]) -> list[str]:
+def in_two_splits(catalog: Catalog, kind: Literal["group", "subject"]) -> list[str]:
     """Calibration and test count as one here, since they are always divided by group."""
     splits = defaultdict(set)
     for sample in catalog.samples:

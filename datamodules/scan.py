@@ -12,14 +12,13 @@ from itertools import islice
 from typing import Self, TypeVar
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from threadpoolctl import threadpool_limits
 
 from conceptlight import distributed
 from conceptlight.arrays import Array
 from conceptlight.copies import prints
 from conceptlight.copies.search import Copy, Originals
+from conceptlight.copies.sets import LIKELY, SAME_BYTES, SURE
 from conceptlight.images import UnreadableImageError, deep_extent, frame_of, glance_at
 from conceptlight.pixel_ranges import Extent
 from conceptlight.progress import progress_bar
@@ -31,6 +30,7 @@ T = TypeVar("T")
 _IMAGES_A_TASK = 32
 _TASKS_AT_ONCE = 64  # A pool keeps every task that it is given, and its result.
 _MOST_THREADS = 16
+_FEWEST_PIXELS = 32 * 32
 _LARGE_PIXELS = 16_000_000
 _ONE_LARGE_IMAGE = threading.Lock()  # Each takes about 12 bytes a pixel while it is read.
 
@@ -57,8 +57,10 @@ class Scan:
         for row, picture in enumerate(sources):
             if not isinstance(picture, ImageFile) and not hasattr(picture, "seed"):
                 scan._records["content"][row] = _digest(picture.identity().encode())
-            if isinstance(picture, InMemory) and (extent := deep_extent(picture.image)):
-                scan._records["extent"][row] = (True, *extent)
+            if isinstance(picture, InMemory):
+                scan._records["area"][row] = picture.image.width * picture.image.height
+                if extent := deep_extent(picture.image):
+                    scan._records["extent"][row] = (True, *extent)
         if scan._paths:
             scan._read_files()
         return scan
@@ -80,39 +82,47 @@ class Scan:
     def sketches(self, rows: Sequence[int]) -> Array:
         found = self._records["sketch"][list(rows)]
         places = [place for place, row in enumerate(rows) if row not in self._paths]
-        made = self._through(prints.sketches, [rows[place] for place in places], "sketching images")
+        made = _in_threads(
+            lambda some: prints.sketches(self._thumbnails(some)), [rows[at] for at in places], "sketching"
+        )
         found[places] = np.array(list(made), prints.SKETCH)
         return found
 
-    def originals_among(self, originals: Originals, rows: Sequence[int]) -> list[list[Copy]]:
-        return list(self._through(originals.of, rows, "looking for copies"))
-
-    def sets_of_copies(self) -> Array:
-        """[N], a number that the files of one photo share."""
-        stamp = hashlib.sha256(self.contents.tobytes()).hexdigest()
-        with cache_of(list(self._paths.values())) as cache:
-            if (known := cache.get(f"copies among {len(self.pictures)}".encode(), stamp)) is None:
-                known = np.array(self._pairs(), np.int64).tobytes()
-                cache.put([(f"copies among {len(self.pictures)}".encode(), stamp, known)])
-        pairs = np.frombuffer(known, np.int64).reshape(-1, 2)
-        graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(self.pictures),) * 2)
-        return connected_components(graph, directed=False)[1]
-
-    def _pairs(self) -> list[tuple[int, int]]:
-        known = np.flatnonzero(self.contents.any(axis=1))
-        _, firsts, inverse = np.unique(self.contents[known], axis=0, return_index=True, return_inverse=True)
-        same = np.stack([known, known[firsts[inverse.ravel()]]], axis=1)
-        pairs = [(one, other) for one, other in same[same[:, 0] != same[:, 1]].tolist()]
-        rows = np.sort(known[firsts]).tolist()
-        sketches = self.sketches(rows)
-        originals = Originals(sketches["print"], sketches["outline"])
+    def originals_among(
+        self, originals: Originals, rows: Sequence[int], *, are_these: bool = False
+    ) -> Iterator[list[Copy]]:
+        """For each of these pictures. If the originals `are_these` very rows, none counts as a copy of itself."""
 
         def search(places: Sequence[int]) -> list[list[Copy]]:
-            return originals.of(self._thumbnails([rows[place] for place in places]), places)
+            some = [rows[place] for place in places]
+            are_tiny = [0 < area < _FEWEST_PIXELS for area in self.areas[some]]
+            return originals.of(self._thumbnails(some), are_tiny, places if are_these else None)
 
-        for row, copies in zip(rows, _in_threads(search, range(len(rows)), "looking for copies"), strict=True):
-            pairs += [(row, rows[each.original]) for each in copies]
-        return pairs
+        return _in_threads(search, range(len(rows)), "looking for copies")
+
+    def same_pairs(self) -> Array:
+        """[M, 3], as `sets_of` takes them: each repeated file with the first that has its bytes."""
+        known = np.flatnonzero(self.contents.any(axis=1))
+        _, firsts, inverse = np.unique(self.contents[known], axis=0, return_index=True, return_inverse=True)
+        pairs = np.stack([known, known[firsts[inverse.ravel()]], np.full(len(known), SAME_BYTES)], axis=1)
+        return pairs[pairs[:, 0] != pairs[:, 1]]
+
+    def similar_pairs(self) -> Array:
+        """[M, 3], among the files that differ."""
+        name = f"copies among {len(self.pictures)}".encode()
+        stamp = hashlib.sha256(self.contents.tobytes()).hexdigest()
+        with cache_of(list(self._paths.values())) as cache:
+            if (known := cache.get(name, stamp)) is None:
+                known = np.array(list(self._search()), np.int64).tobytes()
+                cache.put([(name, stamp, known)])
+        return np.frombuffer(known, np.int64).reshape(-1, 3)
+
+    def _search(self) -> Iterator[tuple[int, int, int]]:
+        rows = np.setdiff1d(np.flatnonzero(self.contents.any(axis=1)), self.same_pairs()[:, 0]).tolist()
+        sketches = self.sketches(rows)
+        found = self.originals_among(Originals(sketches["print"], sketches["outline"]), rows, are_these=True)
+        for row, copies in zip(rows, found, strict=True):
+            yield from ((row, rows[each.original], SURE if each.is_sure else LIKELY) for each in copies)
 
     @cached_property
     def _paths(self) -> dict[int, str]:
@@ -156,9 +166,6 @@ class Scan:
     def _thumbnails(self, rows: Sequence[int]) -> Array:
         pictures = (self.pictures[row] for row in rows)
         return np.stack([_glance(p)[0] if isinstance(p, ImageFile) else prints.thumbnail(p.open()) for p in pictures])
-
-    def _through(self, work: Callable[[Array], Iterable[T]], rows: Sequence[int], title: str) -> Iterator[T]:
-        return _in_threads(lambda some: work(self._thumbnails(some)), rows, title)
 
 
 def _glance(file: ImageFile) -> tuple[Array, int, Extent | None]:

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from conceptlight.files import default_cache
 
-_VERSION = 1
+_VERSION = 1  # Raise it with any change in what a scan or the search for copies gives.
 _COARSEST_CLOCK_NS = 2 * 10**9
 
 

@@ -25,8 +25,8 @@ _HEADING = re.compile(
 )
 _UNKNOWN = frozenset(["", "-", "?", "-1", "na", "n/a", "#n/a", "nan", "none", "null", "unknown"])
 # A few words under one of these are kinds, such as "nevus" and "melanoma", or "treated" and "control".
-_ALSO_OF_KINDS = ("group", "lesion", "specimen", "subject", "person", "individual")
-_MOST_KINDS = 20
+_ALSO_OF_KINDS = ("group", "lesion", "specimen")
+_MOST_KINDS = 10
 
 
 def find_subjects(table: Table) -> tuple[list[str], dict[int, str]]:
@@ -73,5 +73,6 @@ def _if_it_groups(table: Table, place: int, words: str) -> dict[int, str]:
             of_class[cells[table.columns[1]]].add(value)
     distinct = set(values.values())
     are_numbered = len(distinct) > 2 and all(re.search(r"\d", each) for each in distinct)
-    are_kinds = words in _ALSO_OF_KINDS and len(distinct) < _MOST_KINDS and not are_numbered
+    are_kinds = distinct <= {"yes", "no", "true", "false", "0", "1"}
+    are_kinds |= words in _ALSO_OF_KINDS and len(distinct) < _MOST_KINDS and not are_numbered
     return values if any(len(own) > 1 for own in of_class.values()) and not are_kinds else {}

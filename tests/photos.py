@@ -32,6 +32,7 @@ CHANGES = {
     "smaller": lambda image: image.resize((60, 48)),
     "recompressed": lambda image: recompressed(image, 30),
     "brighter": lambda image: ImageEnhance.Brightness(image).enhance(1.25),
+    "grey": lambda image: image.convert("L").convert("RGB"),
     "mirrored": ImageOps.mirror,
     "cropped": lambda image: cropped(image, 0.05, 0.05, 0.05, 0.05),
     "cornered": lambda image: cropped(image, 0.08, 0.06, 0, 0),

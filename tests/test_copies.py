@@ -15,7 +15,7 @@ from conceptlight_cli import main
 from datamodules import CUBDataModule, ImageFolderDataModule, ListedDataModule, UnionDataModule
 from datamodules.scan import Scan
 from tests.helpers import TINY, fit, read_metrics, write_cub
-from tests.photos import CHANGES, photo, save, write_photos
+from tests.photos import CHANGES, cropped, photo, save, write_photos
 
 
 def thumbnails(images):
@@ -69,14 +69,51 @@ def test_one_shape_in_two_colours_is_two_images():
     assert [len(each) for each in found] == [0, 1]
 
 
-def test_the_frames_of_a_fixed_camera_are_not_one_photo(tmp_path):
-    rng, scene = np.random.default_rng(0), photo(0, 0)
-    for number in range(60):
-        frame = scene.rotate(rng.normal(0, 0.5), Image.Resampling.BILINEAR, translate=tuple(rng.normal(0, 1, 2)))
-        x, y = rng.integers(20, 76, 2)
-        ImageDraw.Draw(frame).line((x, y, x + 8, y + rng.integers(-8, 8)), fill="black", width=2)
-        save(frame, tmp_path / "ab"[number % 2] / f"{number}.png")
-    assert len(ImageFolderDataModule(root=tmp_path).catalog.copies) <= 2
+def frame_of_a_fixed_camera(rng):
+    frame = photo(0, 0).rotate(rng.normal(0, 0.5), Image.Resampling.BILINEAR, translate=tuple(rng.normal(0, 1, 2)))
+    x, y = rng.integers(20, 76, 2)
+    ImageDraw.Draw(frame).line((x, y, x + 8, y + rng.integers(-8, 8)), fill="black", width=2)
+    return frame
+
+
+def drawn_shape(rng):
+    (x, y), size = rng.integers(8, 40, 2), rng.integers(24, 48)
+    ImageDraw.Draw(image := Image.new("RGB", (96, 96), "white")).ellipse((x, y, x + size, y + size), fill="black")
+    return image
+
+
+@pytest.mark.parametrize("draw", [frame_of_a_fixed_camera, drawn_shape])
+@pytest.mark.parametrize("n_images", [20, 80])
+def test_images_that_only_look_alike_are_not_one_photo(tmp_path, draw, n_images):
+    rng = np.random.default_rng(0)
+    for number in range(n_images):
+        save(draw(rng), tmp_path / "ab"[number % 2] / f"{number}.png")
+    (tmp_path / "a/again.png").write_bytes((tmp_path / "a/0.png").read_bytes())
+    data = ImageFolderDataModule(root=tmp_path)
+    assert [{each.picture.path.stem for each in pair[:2]} for pair in data.catalog.copies] == [{"0", "again"}]
+    fresh = Originals(data.prints(data.catalog.samples)).of(thumbnails(draw(rng) for _ in range(20)))
+    assert sum(map(bool, fresh)) <= 1
+
+
+def test_a_photo_that_was_augmented_fifty_times_is_one_photo(tmp_path):
+    rng = np.random.default_rng(0)
+    for number, copy in np.ndindex(6, 50):
+        image = cropped(photo(number % 2, number), *rng.uniform(0, 0.06, 4))
+        save(
+            CHANGES[["same", "mirrored", "brighter"][copy % 3]](image),
+            tmp_path / "ab"[number % 2] / f"{number}-{copy}.png",
+        )
+    found = places(ImageFolderDataModule(root=tmp_path).catalog)
+    assert sorted(map(len, found.values())) == [1, 1, 50, 50, 50, 50]
+    n_distinct = len({file.read_bytes() for file in tmp_path.glob("*/*.png")})
+    assert len(ImageFolderDataModule(root=tmp_path, copies="exact").catalog.copies) == 300 - n_distinct
+
+
+def test_a_rare_class_that_is_mostly_one_photo_is_no_fixed_camera(tmp_path):
+    write_photos(tmp_path, range(3), "a"), write_photos(tmp_path, range(10, 30), "xyz")
+    for change in CHANGES:
+        write_photos(tmp_path, [0], "a", change)
+    assert len(ImageFolderDataModule(root=tmp_path).catalog.copies) == len(CHANGES) - 1
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -108,9 +145,7 @@ def test_the_users_own_split_loses_its_held_out_copies_and_nothing_else(tmp_path
 
 def test_a_test_split_of_nothing_but_copies_stops_with_that_cause(tmp_path, capsys):
     write_photos(tmp_path / "train", range(5)), write_photos(tmp_path / "test", range(5), change="smaller")
-    assert (
-        "once 15 copies of other images are left out" in check_data(capsys, tmp_path)["too_few_to_calibrate"]["message"]
-    )
+    assert "since 15 images are copies of others" in check_data(capsys, tmp_path)["too_few_to_calibrate"]["message"]
 
 
 def test_a_copy_does_not_bring_a_held_out_patient_into_training(tmp_path):

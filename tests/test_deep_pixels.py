@@ -107,6 +107,13 @@ def test_two_depths_in_one_dataset_stop_unless_the_range_is_given(tmp_path):
         served(tmp_path, pixel_range=(0, 1023))
 
 
+def test_dark_and_bright_images_of_one_camera_are_on_one_scale(tmp_path):
+    for label, white in enumerate([240, 3500]):
+        for number in range(0, 72, 6):
+            write(scaled(white, black=100)(grey(label, number)), tmp_path / "ab"[label] / f"{number}.png")
+    assert ImageFolderDataModule(root=tmp_path).preprocessing.pixel_ranges.integers == (0, 4095)
+
+
 def test_format_1_keeps_its_pixels(tmp_path):
     values = scaled(4095)(colour(0, 0))
     assert np.array_equal(open_image(write(values, tmp_path / "colour.png"), ranges=WHOLE_RANGES), values >> 8)

@@ -87,11 +87,12 @@ class TestFormat1:
         assert (said.out.count("done before"), list(Path("runs").iterdir())) == (4, [run])
         assert "The split is kept as it is" in said.err
         assert "The run's split divides these groups" in said.err
+        assert "use values from 0 to 4095, but this run" in said.err
         assert (state_of(run)["format_version"], read_metrics(run)) == (2, metrics)
         assert state_of(run)["settings"].items() >= before["settings"].items()
         assert_test_gives_the_metrics(capsys, run)
         command(capsys, "report", "--run_dir", run)
-        assert "The split divides" in (run / "report.html").read_text()
+        assert (run / "report.html").read_text().count("The split divides") == 2
 
     def test_an_unfinished_one_goes_on_with_them(self, run, capsys):
         old, state = read_model(run / "model"), state_of(run)
@@ -114,7 +115,13 @@ class TestFormat1:
 
     def test_a_new_run_does_not_take_over_its_leaks(self, run, capsys):
         said = command(capsys, "fit", *FIT, "--dense.from_run", run, "--run_dir=new", status=2)
-        assert "the training images or their labels differ" in said.err
+        assert "the training images or their labels differ. That run is from before copies" in said.err
+
+    def test_compare_takes_it_for_a_seed_of_todays_runs_and_says_that_it_leaks(self, run, capsys):
+        command(capsys, "fit", *FIT, "--seed_everything=1", "--run_dir=new")
+        said = command(capsys, "compare", run, "new")
+        assert "Seeds 0, 1" in said.out
+        assert f"split before copies and groups counted, and the data has some: {run}." in said.out + said.err
 
     def test_calibrate_knows_copies_of_its_training_images(self, run, capsys):
         for file in Path("images").glob("*.tif"):

@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 
+import numpy as np
 import pytest
 
 from conceptlight import InputError
@@ -81,6 +82,11 @@ def test_other_columns_change_nothing(root, heading, cell):
     assert splits_of(data_with(root, {heading: cell}), int) == splits_of(data_with(root, {}), int)
 
 
+def test_a_few_subjects_with_names_are_groups_too(root):
+    found = splits_of(data_with(root, {"subject": lambda n: "abcdefgh"[n // 6]}), lambda n: n // 6)
+    assert {len(splits) for splits in found.values()} == {1}
+
+
 def test_images_that_share_either_of_two_columns_stay_together(root):
     columns = {"patient_id": lambda n: "" if n % 4 == 3 else n // 4, "lesion_id": lambda n: n // 2}
     for seed in range(4):
@@ -109,3 +115,18 @@ def test_calibrate_leaves_out_new_images_of_the_training_patients(root, tmp_path
     for options, count in {(): 20 - len(trained), ("--data.group=false",): 20}.items():
         assert main(["calibrate", f"--run_dir={run}", f"--data.root={new}", *options]) == 0
         assert f"Calibrated on {count} images" in capsys.readouterr().out
+
+
+def test_calibrate_and_test_find_groups_as_the_run_did(tmp_path, capsys):
+    run, root, new = tmp_path / "run", tmp_path / "images", tmp_path / "new"
+    for patient, label in np.ndindex(12, 2):
+        write_image(root / "ab"[label] / f"p{patient}_first.png", label, patient)
+        write_image(new / "ab"[label] / f"p{patient}_later.png", label, 50 + patient)
+    own = ["--data.root", root, "--run_dir", run, r"--data.group=p(\d+)_", "--wandb.mode=disabled"]
+    assert fit("--config=folder_resnet_qpm.yaml", *TINY, *own) == 0
+    for command in ("test", "calibrate"):
+        assert main([command, f"--run_dir={run}", f"--data.root={new}"]) == 0
+        assert "Left out 16 images that are of groups" in capsys.readouterr().err
+    write_image(new / "a/unnamed.png", 0, 99)
+    assert main(["calibrate", f"--run_dir={run}", f"--data.root={new}"]) == 0
+    assert "finds no groups here" in capsys.readouterr().err

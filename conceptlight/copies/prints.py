@@ -27,6 +27,7 @@ _MIDDLE = 28  # Its side in pixels.
 _FINALISTS = 12
 _FREQUENCIES = 8
 _FAINTEST = 1.5  # In grey levels. Fainter detail is rounding and JPEG's blocks.
+_LEAST_SHADED = 0.12  # Drawn shapes reach 0.06, and 99 in 100 photos of a bird in the sky are above this.
 _GREY = np.array([0.299, 0.587, 0.114], np.float32)
 
 PRINT = np.dtype([("outline", np.uint8, _FREQUENCIES**2 // 8), ("detail", np.uint8, BITS // 8), ("tint", np.int8, 2)])
@@ -64,11 +65,20 @@ def views(thumbnails: Array) -> Array:
     return np.concatenate([outlines, outlines * np.tile([1, -1], _FREQUENCIES**2 // 2)], axis=1).astype(np.int8)
 
 
+def is_plain(thumbnail: Array) -> bool:
+    """Whether three shades fill nearly all of it, as in a drawn shape. Some window of that fits any like shape."""
+    counts = np.bincount(np.rint(thumbnail @ _GREY).astype(int).ravel(), minlength=256)
+    for _ in range(3):
+        shade = int(np.convolve(counts, np.ones(5), "same").argmax())
+        counts[max(shade - 2, 0) : shade + 3] = 0
+    return bool(counts.sum() < _LEAST_SHADED * SIDE**2)
+
+
 class Match(NamedTuple):
     distance: float
     """The share of the bits that differ: 0 for the same pixels, and near a half for another photo."""
     tint: float
-    """How far the colours are apart."""
+    """How far the colours are apart, or 0 if either image is grey."""
 
 
 class Windows:
@@ -79,19 +89,23 @@ class Windows:
         self._edges = _edges(thumbnail[None] @ _GREY)[0]
         self._columns = (self._edges @ _windows().transpose(0, 2, 1)).reshape(len(_windows()), -1)
 
-    def match(self, other: np.void, is_mirrored: bool) -> Match:
+    def match(self, other: np.void, is_mirrored: bool, may_be_cropped: bool) -> Match:
         """With a `PRINT`, in the window that fits it best."""
         windows, bits, step = _windows(), np.unpackbits(other["detail"]).astype(bool), -1 if is_mirrored else 1
-        wanted = (np.where(bits, 1, -1).astype(np.float32) @ _directions()).reshape(_MIDDLE, _MIDDLE)[:, ::step]
-        # A window is a product of its rows and its columns, so all of them are scored by one matrix product.
-        fits = (windows.transpose(0, 2, 1) @ wanted).reshape(len(windows), -1) @ self._columns.T
-        best = np.unravel_index(np.argpartition(fits, -_FINALISTS, axis=None)[-_FINALISTS:], fits.shape)
-        rows, columns = (windows[np.append(each, len(windows) // 2)] for each in best)  # And the middle itself.
+        finalists = self._best_fits(bits, step) if may_be_cropped else np.empty((2, 0), int)
+        rows, columns = (windows[np.append(each, len(windows) // 2)] for each in finalists)  # And the middle itself.
         edges = rows @ self._edges @ columns.transpose(0, 2, 1)
         distances = ((edges[:, :, ::step].reshape(len(edges), -1) @ _directions().T > 0) != bits).mean(axis=1)
         nearest = distances.argmin()
         tint = _tint((rows[nearest] @ self._colours @ columns[nearest].T)[None], edges[nearest, None])[0]
-        return Match(float(distances[nearest]), float(np.hypot(*(tint - other["tint"]))))
+        gap = np.hypot(*(tint - other["tint"])) if tint.any() and other["tint"].any() else 0
+        return Match(float(distances[nearest]), float(gap))
+
+    def _best_fits(self, bits: Array, step: int) -> Array:
+        """[2, _FINALISTS]. A window is a product of its rows and its columns, so one matrix product scores them all."""
+        wanted = (np.where(bits, 1, -1).astype(np.float32) @ _directions()).reshape(_MIDDLE, _MIDDLE)[:, ::step]
+        fits = (_windows().transpose(0, 2, 1) @ wanted).reshape(len(_windows()), -1) @ self._columns.T
+        return np.array(np.unravel_index(np.argpartition(fits, -_FINALISTS, axis=None)[-_FINALISTS:], fits.shape))
 
 
 def _edges(grey: Array) -> Array:

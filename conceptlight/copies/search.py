@@ -5,29 +5,31 @@ An index of outlines names each image's likely originals, and only those are com
 
 import threading
 from collections.abc import Sequence
-from functools import cache
 from typing import NamedTuple, cast
 
 import numpy as np
 from usearch.index import BatchMatches, Index
 
 from conceptlight.arrays import Array
-from conceptlight.copies.prints import Windows, views
+from conceptlight.copies.prints import Windows, is_plain, views
 
 FARTHEST = 0.16
 """The share of a print's bits in which a copy may differ."""
 
+_FARTHEST_IF_SIMPLE = 0.03
+_FARTHEST_IF_SURE = 0.1
 _FARTHEST_TINT = 16
 _CANDIDATES = 32
 _LEAST_LIKENESS = 0.78  # The cosine of two outlines.
 _LEAST_LIKENESS_OF_SIGNS = 0.55
 _MISSES = 3
-_OF_THE_CROWD = 1.8
+_SURE_FINDS, _STRIDE = 4, 7
 
 
 class Copy(NamedTuple):
     original: int
-    distance: float
+    is_sure: bool
+    """Whether the likeness is enough to say so although the two have different labels."""
 
 
 class Originals:
@@ -51,10 +53,13 @@ class Originals:
         if len(prints):  # On one thread, so that the same images give the same index, and so the same split.
             self._index.add(np.arange(len(prints)), self._outlines, threads=1)
 
-    def of(self, thumbnails: Array, own_rows: Sequence[int] | None = None) -> list[list[Copy]]:
-        """For each image, the originals that it is a copy of. Several threads may call this at once.
+    def of(
+        self, thumbnails: Array, are_tiny: Sequence[bool] | None = None, own_rows: Sequence[int] | None = None
+    ) -> list[list[Copy]]:
+        """For each image, some of the originals that it is a copy of. Several threads may call this at once.
 
         Args:
+            are_tiny: Which had too few pixels for a cropped copy to be told from another image. By default none.
             own_rows: Where the images themselves stand among the originals, if they do.
         """
         if not len(self._prints):
@@ -66,31 +71,24 @@ class Originals:
             near = cast(BatchMatches, self._index.search(outlines.reshape(-1, outlines.shape[2]), count))
         is_found = np.arange(near.keys.shape[1]) < near.counts[:, None]
         rows = np.where(is_found, near.keys, near.keys[:, :1]).astype(int).reshape(len(outlines), -1)
-        images = zip(thumbnails, outlines, rows, own_rows or [-1] * len(rows), strict=True)
-        return [self._among(image, own, np.setdiff1d(others, itself)) for image, own, others, itself in images]
+        are_simple = np.array([*map(is_plain, thumbnails)]) | np.array(are_tiny or False)
+        candidates = map(np.setdiff1d, rows, own_rows or [-1] * len(rows))
+        return [*map(self._among, thumbnails, outlines, candidates, are_simple)]
 
-    def _among(self, thumbnail: Array, outlines: Array, rows: Array) -> list[Copy]:
+    def _among(self, thumbnail: Array, outlines: Array, rows: Array, is_simple: bool) -> list[Copy]:
         likeness = self._outlines[rows].astype(np.float32) @ outlines.T.astype(np.float32) / 127**2
         order = np.argsort(-likeness.max(axis=1), kind="stable")[:_CANDIDATES]
         if not (likely := order[likeness[order].max(axis=1) >= self._least]).size:
             return []
-        windows = Windows(thumbnail)
-
-        def distance(place: int) -> float:
-            match = windows.match(self._prints[rows[place]], likeness[place].argmax() >= len(outlines) // 2)
-            return match.distance if match.tint <= _FARTHEST_TINT else 1
-
-        @cache
-        def farthest() -> float:
-            """Under a fixed camera, all images are alike. A copy is much nearer than the last of the candidates are."""
-            crowd = sorted(map(distance, order[-3:]))[1] if len(order) == _CANDIDATES else 1
-            return _OF_THE_CROWD * crowd**2
-
-        found = list[Copy]()
-        for tried, place in enumerate(likely, start=1):
-            if (own := distance(place)) <= FARTHEST and own <= farthest():
-                found.append(Copy(int(rows[place]), own))
-            elif tried - len(found) == self._misses:
+        windows, found, n_misses = Windows(thumbnail), list[Copy](), 0
+        for rank, place in enumerate(likely):
+            if len(found) >= _SURE_FINDS and rank % _STRIDE:  # Near and far finds tie a large set together.
+                continue
+            is_mirrored = likeness[place].argmax() >= len(outlines) // 2
+            distance, tint = windows.match(self._prints[rows[place]], is_mirrored, may_be_cropped=not is_simple)
+            if distance <= (_FARTHEST_IF_SIMPLE if is_simple else FARTHEST) and tint <= _FARTHEST_TINT:
+                found.append(Copy(int(rows[place]), is_sure=distance <= _FARTHEST_IF_SURE and not is_simple))
+            elif (n_misses := n_misses + 1) == self._misses:
                 break
         return found
 

@@ -56,6 +56,7 @@ class Findings:
         images: How many each split has.
         skipped_images: How many `data.skip_unreadable` left out.
         leaked_copies: How many images are in another split than their original, as in an official split.
+        leaked_groups: How many groups, such as patients, a split of format 1 divides.
         metrics: As in `metrics.json`.
         models: The names before the slash in `metrics`, in the order of the tables.
         spread: For the keys of `metrics` that depend on calibration, the standard deviation over random splits of
@@ -70,6 +71,7 @@ class Findings:
     images: Mapping[str, int]
     skipped_images: int
     leaked_copies: int = 0
+    leaked_groups: int = 0
     alpha: float
     metrics: Mapping[str, float]
     models: Sequence[str]

@@ -225,6 +225,9 @@ def _data(findings: Findings) -> Iterator[Statement]:
         lead = f"The split divides {counted(findings.leaked_copies, 'pair')} of copies."
         detail = "It was kept as given, so accuracy and coverage may look too good. The run's copies.csv has the list."
         yield Statement("caution" if findings.leaked_copies > _SMALL_CHANGE * total else "note", lead, detail)
+    if findings.leaked_groups:
+        lead = f"The split divides the images of {counted(findings.leaked_groups, 'group')}, such as patients."
+        yield Statement("caution", lead, "Accuracy and coverage may look too good. A new run keeps each together.")
     if findings.skipped_images:
         lead = f"The run skipped {counted(findings.skipped_images, 'unreadable image')}."
         yield Statement(
