@@ -109,7 +109,7 @@ class Scan:
 
     def similar_pairs(self) -> Array:
         """[M, 3], among the files that differ."""
-        name = f"copies among {len(self.pictures)}".encode()
+        name = f"pairs among {len(self.pictures)}".encode()
         stamp = hashlib.sha256(self.contents.tobytes()).hexdigest()
         with cache_of(list(self._paths.values())) as cache:
             if (known := cache.get(name, stamp)) is None:
