@@ -1,4 +1,4 @@
-"""Time and memory to list, check, split and fingerprint many files, and what a loader's worker adds. Linux.
+"""Processor time and memory to list, check, split and fingerprint many files, and what a worker adds. Linux.
 
 python -m benchmarks.listing FOLDER [--files 6250 25000 100000]
 
@@ -44,10 +44,10 @@ def write_class(folder: Path, label: int) -> None:
 
 
 def listed(root: Path, n_classes: int) -> tuple[ImageFolderDataModule, float]:
-    started = time.monotonic()
+    started = time.process_time()
     data = ImageFolderDataModule(root=root, classes=n_classes, image_size=8, num_workers=1)
     data.catalog.fingerprint()
-    return data, time.monotonic() - started
+    return data, time.process_time() - started
 
 
 def is_planted(one: Path, other: Path) -> bool:
