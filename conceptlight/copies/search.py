@@ -20,6 +20,7 @@ _FARTHEST_IF_SIMPLE = 0.03
 _FARTHEST_IF_SURE = 0.1
 _FARTHEST_TINT = 16
 _CANDIDATES = 32
+_NEAREST = 12  # For each of an image's windows.
 _LEAST_LIKENESS = 0.78  # The cosine of two outlines.
 _LEAST_LIKENESS_OF_SIGNS = 0.55
 _MISSES = 3
@@ -44,11 +45,12 @@ class Originals:
     def __init__(self, prints: Array, outlines: Array | None = None) -> None:
         self._prints, self._least, self._misses = prints, _LEAST_LIKENESS, _MISSES
         self._has_only_signs = outlines is None
+        self._nearest = _CANDIDATES if self._has_only_signs else _NEAREST
         if outlines is None:
             outlines = 32 * np.unpackbits(prints["outline"], axis=1).astype(np.int8) - 16
             self._least, self._misses = _LEAST_LIKENESS_OF_SIGNS, _CANDIDATES
         self._outlines = np.ascontiguousarray(outlines)
-        self._index = Index(ndim=outlines.shape[1], metric="l2sq", dtype="i8", expansion_search=_CANDIDATES)
+        self._index = Index(ndim=outlines.shape[1], metric="l2sq", dtype="i8", expansion_search=self._nearest)
         self._searching = threading.Lock()  # A search takes every core, and the index has no room for two.
         if len(prints):  # On one thread, so that the same images give the same index, and so the same split.
             self._index.add(np.arange(len(prints)), self._outlines, threads=1)
@@ -64,7 +66,7 @@ class Originals:
         """
         if not len(self._prints):
             return [[] for _ in thumbnails]
-        outlines, count = views(thumbnails), min(_CANDIDATES + 1, len(self._prints))
+        outlines, count = views(thumbnails), min(self._nearest, len(self._prints))
         if self._has_only_signs:
             outlines = _toward_signs(outlines)
         with self._searching:
