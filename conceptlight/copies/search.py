@@ -89,7 +89,9 @@ class Originals:
             is_mirrored = likeness[place].argmax() >= len(outlines) // 2
             distance, tint = windows.match(self._prints[rows[place]], is_mirrored, may_be_cropped=not is_simple)
             if distance <= (_FARTHEST_IF_SIMPLE if is_simple else FARTHEST) and tint <= _FARTHEST_TINT:
-                found.append(Copy(int(rows[place]), is_sure=distance <= _FARTHEST_IF_SURE and not is_simple))
+                # The mirror image of an arrow or a letter is of another class.
+                is_sure = distance == 0 and not is_mirrored if is_simple else distance <= _FARTHEST_IF_SURE
+                found.append(Copy(int(rows[place]), bool(is_sure)))
             elif (n_misses := n_misses + 1) == self._misses:
                 break
         return found
