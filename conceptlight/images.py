@@ -62,7 +62,7 @@ def open_image(path: FilePath, box: Box | None = None, ranges: PixelRanges = NO_
     """The file as an upright RGB image, or the part of it within `box`, which refers to the pixels as stored."""
     with _opened(path) as image:
         _refuse_half_copied(image, path)
-        return upright_rgb(image, ranges) if box is None else _to_rgb(image, ranges).crop(_inside(image, box))
+        return _shown(image, box, ranges)
 
 
 def glance_at(path: FilePath, box: Box | None, side: int) -> tuple[Image.Image, Extent | None]:
@@ -72,7 +72,11 @@ def glance_at(path: FilePath, box: Box | None, side: int) -> tuple[Image.Image, 
         if box is None:
             image.draft(None, (side, side))
         extent = deep_extent(image)
-        return upright_rgb(image) if box is None else _to_rgb(image, NO_RANGES).crop(_inside(image, box)), extent
+        return _shown(image, box, NO_RANGES), extent
+
+
+def _shown(image: Image.Image, box: Box | None, ranges: PixelRanges) -> Image.Image:
+    return upright_rgb(image, ranges) if box is None else _to_rgb(image, ranges).crop(_inside(image, box))
 
 
 def deep_extent(image: Image.Image) -> Extent | None:

@@ -152,7 +152,6 @@ class Fit:
             path = self.settings.run_dir.expanduser()
         else:
             path = found or run_folder.default_path(self.config.name, identity)
-        if not trainers.is_trial:
             run_folder.refuse_places_inside_data(path, self.resolved, cache_folder(self.settings))
         if not (path / "checkpoints").exists():  # A run that goes on has checked these same files.
             problems.stop_or_warn(file_checks.of_the_files(catalog.samples, self.data.listing.scan))

@@ -5,13 +5,11 @@ import glob
 import io
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
 from conceptlight.errors import InputError
 from conceptlight.files import write_text
@@ -20,6 +18,7 @@ from conceptlight.pixel_ranges import WHOLE_RANGES
 from conceptlight.study import Study
 from conceptlight.text import no_formula, printable
 from conceptlight_cli.config import flatten
+from conceptlight_cli.data_folders import config_of
 from conceptlight_cli.run_folder import RunFolder
 from conceptlight_cli.run_state import CONTENTS, RunState, differences, settings_that_matter
 from datamodules import ImageDataModule
@@ -39,12 +38,11 @@ class EditedImagesError(InputError):
 
 def runs_like(config_name: str, settings: Mapping[str, Any]) -> list[Path]:
     """The runs in the default place that have these flat settings, whatever their data."""
-    found = []
-    for file in sorted(Path("runs").glob(f"{glob.escape(config_name)}-{'[0-9a-f]' * 8}/config.yaml")):
-        with suppress(OSError, AttributeError, yaml.YAMLError):
-            theirs = dict(flatten(yaml.safe_load(file.read_bytes())))
-            is_alike = not differences(*(settings_that_matter(each, _BY_CONTENTS) for each in (theirs, settings)))
-            found += [file.parent] * (is_alike and file.with_name("state.json").exists())
+    ours, found = settings_that_matter(settings, _BY_CONTENTS), []
+    for file in sorted(Path("runs").glob(f"{glob.escape(config_name)}-{'[0-9a-f]' * 8}/state.json")):
+        theirs = settings_that_matter(dict(flatten(config_of(file.parent))), _BY_CONTENTS)
+        if not differences(theirs, ours):
+            found.append(file.parent)
     return found
 
 
@@ -86,15 +84,16 @@ def _of_format_1(run: Path, state: RunState, data: ImageDataModule) -> StoredSpl
 
 def _refuse_edited(run: Path, catalog: Catalog) -> None:
     """By the digests of resized pixels that a finished run has of its training and calibration images."""
-    marks = None
-    with suppress(OSError, ValueError, KeyError):
+    try:
         preprocessing = Preprocessing(**json.loads((run / "model/model.json").read_bytes())["preprocessing"])
         marks = set(np.concatenate([*Study(run / "study").seen().values()]).tolist())
+    except (OSError, ValueError, KeyError):
+        return  # It is not finished.
     for sample in catalog.samples if marks else ():
         file = file_of(sample)
         if file and sample.split not in ("test", "shifted") and file.path.suffix.lower() not in _COMPRESSED:
             (mark,) = marks_of([pixel_key(preprocessing(sample.picture.open()))])
-            if marks and mark not in marks:
+            if mark not in marks:
                 raise EditedImagesError(
                     f"{run} holds a run on other images: {file.location} has changed. "
                     "Restore it to continue that run, or pass another --run_dir."

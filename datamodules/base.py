@@ -90,7 +90,6 @@ class ImageDataModule(LightningDataModule, ABC):
         super().__init__()
         self._key = "data"  # Where this dataset's settings stand in the config, for messages.
         self._catalog: Catalog | None = None
-        self._listing: Listing | None = None
         self._split: StoredSplit | None = None
         self._interpolation = "bilinear"
         self._min_steps = 1
@@ -149,15 +148,13 @@ class ImageDataModule(LightningDataModule, ABC):
     def use(self, catalog: Catalog, split: StoredSplit) -> None:
         self._catalog, self._split = catalog, split
 
-    @property
+    @cached_property
     def listing(self) -> Listing:
         """The images of the chosen classes, before anything is dealt."""
-        if self._listing is None:
-            self._check_root()
-            self._has_dropped_unreadable = False
-            catalog = self._chosen_classes(self._read(self._dealer.seed))
-            self._listing = Listing.of(catalog if self._has_dropped_unreadable else self._readable(catalog))
-        return self._listing
+        self._check_root()
+        self._has_dropped_unreadable = False
+        catalog = self._chosen_classes(self._read(self._dealer.seed))
+        return Listing.of(catalog if self._has_dropped_unreadable else self._readable(catalog))
 
     def new_split(self) -> StoredSplit:
         listing = self.listing

@@ -28,7 +28,7 @@ class Dealer:
         """Copies are noted, and dealt like any image."""
         return _stored(listing, self.dealt(listing.catalog).samples, originals_in(listing, sets), is_mended=False)
 
-    def without_leaks(self, listing: Listing, sets: Array | None) -> StoredSplit:
+    def without_leaks(self, listing: Listing, sets: Array) -> StoredSplit:
         """One file stands for each photo in the deal. Its copies join it in training, and are otherwise left out."""
         catalog, originals = listing.catalog, originals_in(listing, sets)
         copies = set(np.flatnonzero(originals != np.arange(len(originals))).tolist())

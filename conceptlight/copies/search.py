@@ -43,12 +43,12 @@ class Originals:
     """
 
     def __init__(self, prints: Array, outlines: Array | None = None) -> None:
-        self._prints, self._least, self._misses = prints, _LEAST_LIKENESS, _MISSES
-        self._has_only_signs = outlines is None
-        self._nearest = _CANDIDATES if self._has_only_signs else _NEAREST
+        self._prints, self._has_only_signs = prints, outlines is None
         if outlines is None:
             outlines = 32 * np.unpackbits(prints["outline"], axis=1).astype(np.int8) - 16
-            self._least, self._misses = _LEAST_LIKENESS_OF_SIGNS, _CANDIDATES
+            self._nearest, self._least, self._misses = _CANDIDATES, _LEAST_LIKENESS_OF_SIGNS, _CANDIDATES
+        else:
+            self._nearest, self._least, self._misses = _NEAREST, _LEAST_LIKENESS, _MISSES
         self._outlines = np.ascontiguousarray(outlines)
         self._index = Index(ndim=outlines.shape[1], metric="l2sq", dtype="i8", expansion_search=self._nearest)
         self._searching = threading.Lock()  # A search takes every core, and the index has no room for two.
