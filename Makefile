@@ -14,7 +14,7 @@ test-slow: $(VENV)/.installed-dev
 	$(BIN)/pytest -m slow -rs
 
 test-lowest: $(VENV)/.installed-dev
-	$(BIN)/pytest -m slow tests/test_lower_bounds.py
+	$(BIN)/pytest -m slow tests/integration/project/test_lower_bounds.py
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.speed $(PARTS)

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from conceptlight import conformal
-from conceptlight.model_folder import read_model
-from conceptlight.study import Study
+from conceptlight.runs.study import Study
+from conceptlight.serving.model_folder import read_model
 
 _SPLITS = 200
 _ALPHAS = (0.05, 0.1, 0.2)

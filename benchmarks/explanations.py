@@ -13,12 +13,13 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from conceptlight.interpretability import spatial_diversity
-from conceptlight.model_folder import read_model
-from conceptlight.models.classifiers import QPM, Output
-from conceptlight.models.stored import StoredQPM
-from conceptlight.plots import overlay
-from conceptlight_cli.opened_run import run_config
+from conceptlight.models.linear import Output
+from conceptlight.qpm.interpretability import spatial_diversity
+from conceptlight.qpm.model import QPM
+from conceptlight.qpm.stored import StoredQPM
+from conceptlight.report.plots import overlay
+from conceptlight.serving.model_folder import read_model
+from conceptlight_pipelines.runs.opened_run import run_config
 
 _SHARES = (0.1, 0.25, 0.5)
 _GREY = 120

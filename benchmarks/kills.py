@@ -21,10 +21,10 @@ from typing import NamedTuple
 _CHECKOUT = Path(__file__).parent.parent
 _SMALL = ["--data.n_classes=7", "--data.train_per_class=11", "--data.held_out_per_class=7"]
 _METHODS = {
-    "QPM": ["--config=demo_qpm.yaml", f"--config={_CHECKOUT}/tests/tiny.yaml", "--data.validation_share=0.2"],
+    "QPM": ["--config=demo_qpm.yaml", f"--config={_CHECKOUT}/tests/support/tiny.yaml", "--data.validation_share=0.2"],
     "DOT-CBM": [
         "--config=demo_dotcbm.yaml",
-        f"--config={_CHECKOUT}/tests/tiny_dotcbm.yaml",
+        f"--config={_CHECKOUT}/tests/support/tiny_dotcbm.yaml",
         "--bottleneck.dropout=0.1",
     ],
 }

@@ -16,9 +16,9 @@ from PIL import Image
 import conceptlight
 from benchmarks.few_classes import metrics_of
 from conceptlight import conformal
-from conceptlight.images import open_image
-from conceptlight.model_folder import read_model
-from conceptlight.study import Study
+from conceptlight.io.images import open_image
+from conceptlight.runs.study import Study
+from conceptlight.serving.model_folder import read_model
 
 _CLASSES = 10
 

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 import conceptlight
-from conceptlight.sources import Source
-from conceptlight.walking import image_files
-from conceptlight_cli.opened_run import run_config
-from conceptlight_cli.run_split import split_of
-from conceptlight_cli.run_state import read_state
+from conceptlight.io.walking import image_files
+from conceptlight.runs.run_state import read_state
+from conceptlight.serving.sources import Source
+from conceptlight_pipelines.runs.opened_run import run_config
+from conceptlight_pipelines.runs.run_split import split_of
 
 
 def main() -> None:

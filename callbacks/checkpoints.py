@@ -14,7 +14,7 @@ from lightning.pytorch.plugins.io import CheckpointIO
 
 from conceptlight import distributed
 from conceptlight.errors import InputError, some_of
-from conceptlight.files import replacing
+from conceptlight.io.files import replacing
 
 log = logging.getLogger("conceptlight")
 

@@ -14,7 +14,7 @@ from conceptlight.arrays import Array
 from conceptlight.dotcbm.concept_set import PRESENT, ConceptSet
 from conceptlight.dotcbm.localization import Case, LocalizationSettings, cases_of, localization_metrics
 from conceptlight.dotcbm.model import DOTCBM
-from conceptlight.parts import Part
+from conceptlight.parts.marks import Part
 
 
 class ConceptEvaluation(PeriodicEvaluation):

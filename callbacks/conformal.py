@@ -8,7 +8,7 @@ from callbacks.base import PeriodicEvaluation, Trainee, datamodule, predict_spli
 from callbacks.splitting import FeatureSplitting
 from conceptlight.errors import require_at_least, require_share
 from conceptlight.metrics import classification_metrics, prediction_metrics
-from conceptlight.study import HeldOut
+from conceptlight.runs.study import HeldOut
 
 
 @dataclass(frozen=True)

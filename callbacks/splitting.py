@@ -9,14 +9,16 @@ import torch
 from lightning import Trainer
 
 from callbacks.base import PeriodicEvaluation, Trainee, datamodule, progress_title
-from conceptlight import distributed, interpretability, progress, row_file
+from conceptlight import distributed, progress
 from conceptlight.arrays import Array
-from conceptlight.concepts import ConceptSplit
+from conceptlight.io import row_file
 from conceptlight.metrics import concept_metrics
 from conceptlight.models.adapter import Adapter
-from conceptlight.models.classifiers import QPM
-from conceptlight.recording import keep_codes, record_codes
-from conceptlight.study import GroundTruth, Training
+from conceptlight.qpm import interpretability
+from conceptlight.qpm.concepts import ConceptSplit
+from conceptlight.qpm.model import QPM
+from conceptlight.qpm.recording import keep_codes, record_codes
+from conceptlight.runs.study import GroundTruth, Training
 from splitters import Splitter
 
 log = logging.getLogger("conceptlight")

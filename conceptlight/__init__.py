@@ -10,8 +10,8 @@ from conceptlight.errors import InputError
 
 if TYPE_CHECKING:
     from conceptlight import concept_sets, conformal, qp, transport
-    from conceptlight.explanation import Explanation
-    from conceptlight.predictor import Prediction, Predictor, load
+    from conceptlight.serving.explanation import Explanation
+    from conceptlight.serving.predictor import Prediction, Predictor, load
 
 __all__ = [
     "Explanation",
@@ -31,7 +31,7 @@ __version__ = "0.1.0"
 def __getattr__(name: str) -> Any:
     # The subpackages import torch, which takes seconds that `conceptlight --help` should not pay.
     if name in ("Explanation", "Prediction", "Predictor", "load"):
-        return getattr(import_module(f"{__name__}.predictor"), name)
+        return getattr(import_module(f"{__name__}.serving.predictor"), name)
     if name in __all__:
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -14,10 +14,11 @@ from torch import Tensor, nn
 from conceptlight import distributed
 from conceptlight.encoders.base import Tokens
 from conceptlight.errors import DivergedError
-from conceptlight.interpretability import spatial_diversity
-from conceptlight.models.classifiers import QPM, Classifier, Output
+from conceptlight.models.linear import Output
 from conceptlight.progress import progress_bar
 from conceptlight.qp.statistics import FeatureStatistics
+from conceptlight.qpm.interpretability import spatial_diversity
+from conceptlight.qpm.model import QPM, Classifier
 
 Batches: TypeAlias = Iterable[tuple[Any, Tensor]]
 """Of images, or of what a model takes in their place, with labels."""

@@ -11,7 +11,7 @@ from torchmetrics.functional.classification import multiclass_accuracy
 
 from conceptlight import conformal
 from conceptlight.arrays import Array
-from conceptlight.concepts import ConceptSplit
+from conceptlight.qpm.concepts import ConceptSplit
 
 _TOP_K = (2, 5, 10, 20)
 

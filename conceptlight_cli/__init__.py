@@ -1,5 +1,5 @@
-"""The command line: parsing, the order of stages, and the run folder."""
+"""The command line: arguments in, text out. The work is done by `conceptlight_pipelines` and `conceptlight`."""
 
-from conceptlight_cli.commands import main
+from conceptlight_cli.entry import main
 
 __all__ = ["main"]

@@ -1,1 +1,1 @@
-"""The shipped configs. They are installed as `conceptlight_cli.configs`."""
+"""The shipped configs. They are installed as `conceptlight_pipelines.configs`."""

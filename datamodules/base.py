@@ -21,24 +21,24 @@ from conceptlight import distributed
 from conceptlight.arrays import Array
 from conceptlight.copies.sets import CopySets, sets_of
 from conceptlight.errors import InputError, did_you_mean, require_at_least, require_share, some_of
-from conceptlight.images import Preprocessing, pixel_key
+from conceptlight.io.images import Preprocessing, pixel_key
+from conceptlight.io.text import tidy_name
 from conceptlight.progress import progress_bar
-from conceptlight.text import tidy_name
-from datamodules import depths, problems
-from datamodules.augmentation import Augmentation
 from datamodules.catalog import Catalog, Sample, Split
+from datamodules.checks import depths, problems
 from datamodules.class_weights import weights_of_classes
 from datamodules.dealing import Dealer, originals_in
 from datamodules.listing import Listing, without_unreadable
-from datamodules.loading import (
+from datamodules.loaders.augmentation import Augmentation
+from datamodules.loaders.loading import (
     AugmentedImages,
     EvaluationImages,
     leave_inherited_objects_alone,
     run_seed,
     shared_batches,
 )
-from datamodules.shortcut import with_shortcut
 from datamodules.stored_split import StoredSplit
+from datamodules.synthetic.shortcut import with_shortcut
 
 log = logging.getLogger("conceptlight")
 

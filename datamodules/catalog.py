@@ -11,10 +11,10 @@ import numpy as np
 from PIL import Image
 
 from conceptlight.arrays import Array, row_cosines
-from conceptlight.images import Box, FilePath, open_image, upright_rgb
-from conceptlight.parts import Part
-from conceptlight.pixel_ranges import NO_RANGES, WHOLE_RANGES, PixelRanges
-from conceptlight.text import tidy_name
+from conceptlight.io.images import Box, FilePath, open_image, upright_rgb
+from conceptlight.io.pixel_ranges import NO_RANGES, WHOLE_RANGES, PixelRanges
+from conceptlight.io.text import tidy_name
+from conceptlight.parts.marks import Part
 
 Split = Literal["train", "validation", "held_out", "calibration", "test", "shifted", "undealt", "left_out"]
 """A reader marks images "held_out"; the base deals those to "calibration" and "test". See `shortcut` for "shifted",

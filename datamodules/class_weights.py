@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from conceptlight.errors import InputError, did_you_mean
-from conceptlight.text import tidy_name
+from conceptlight.io.text import tidy_name
 from datamodules.catalog import Catalog
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from conceptlight.arrays import Array
 from datamodules.catalog import Catalog, Sample
-from datamodules.scan import Scan
+from datamodules.checks.scan import Scan
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,8 @@ from safetensors import SafetensorError, safe_open
 
 from conceptlight.arrays import Array
 from conceptlight.errors import InputError
-from conceptlight.files import replacing
-from conceptlight.pixel_ranges import NO_RANGES, PixelRanges
+from conceptlight.io.files import replacing
+from conceptlight.io.pixel_ranges import NO_RANGES, PixelRanges
 from datamodules.catalog import Catalog, Copy, Split, on_scale
 from datamodules.listing import Listing
 

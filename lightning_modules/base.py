@@ -14,7 +14,7 @@ from torchmetrics import MeanMetric
 
 from conceptlight import arrays
 from conceptlight.errors import DivergedError
-from conceptlight.models.classifiers import Output
+from conceptlight.models.linear import Output
 from lightning_modules.settings import OptimizerSettings
 
 _STEPS_BETWEEN_CHECKS = 50

@@ -6,8 +6,9 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from conceptlight.encoders.base import Tokens
-from conceptlight.losses import diversity_loss, sparsity_loss
-from conceptlight.models.classifiers import Classifier, Output
+from conceptlight.models.linear import Output
+from conceptlight.qpm.losses import diversity_loss, sparsity_loss
+from conceptlight.qpm.model import Classifier
 from lightning_modules.base import StageModule
 from lightning_modules.settings import TrainingSettings
 

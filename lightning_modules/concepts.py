@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from conceptlight.dotcbm.keypoints import keypoint_loss
+from conceptlight.dotcbm.losses import orthogonality_loss
 from conceptlight.dotcbm.model import DOTCBM
 from conceptlight.encoders.base import Tokens
 from conceptlight.errors import DivergedError
-from conceptlight.losses import orthogonality_loss
 from conceptlight.transport.solver import TOLERANCE
 from lightning_modules.base import StageModule
 from lightning_modules.settings import ConceptsSettings

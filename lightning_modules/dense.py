@@ -4,7 +4,7 @@ from typing import Any
 
 from conceptlight.models.adapter import Adapter
 from conceptlight.models.backbone import Backbone
-from conceptlight.models.classifiers import DenseModel
+from conceptlight.qpm.model import DenseModel
 from lightning_modules.classifier import ClassifierModule
 from lightning_modules.settings import DenseSettings
 

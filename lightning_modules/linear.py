@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from conceptlight.models.classifiers import LinearModel
+from conceptlight.models.linear import LinearModel
 from lightning_modules.base import StageModule
 from lightning_modules.settings import HeadSettings
 

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from conceptlight.models.adapter import Adapter
 from conceptlight.models.backbone import Backbone
-from conceptlight.models.classifiers import QPM, Output
+from conceptlight.models.linear import Output
+from conceptlight.qpm.model import QPM
 from lightning_modules.classifier import ClassifierModule
 from lightning_modules.settings import FinetuneSettings
 

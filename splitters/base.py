@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from conceptlight.arrays import ArrayOrTensor
-from conceptlight.concepts import ConceptSplit
-from conceptlight.study import Images, Training
+from conceptlight.qpm.concepts import ConceptSplit
+from conceptlight.runs.study import Images, Training
 
 
 class Splitter(ABC):

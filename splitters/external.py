@@ -14,14 +14,14 @@ from torch import Tensor, nn
 
 from conceptlight import distributed, inference
 from conceptlight.arrays import Array, ArrayOrTensor, checked, checked_labels
-from conceptlight.concepts import ConceptSplit
 from conceptlight.errors import InputError, require_share
+from conceptlight.io.row_file import open_rows
 from conceptlight.metrics import concept_metrics, prediction_metrics
-from conceptlight.models.classifiers import Output
+from conceptlight.models.linear import Output
 from conceptlight.progress import showing
-from conceptlight.recording import Recorded, record_codes
-from conceptlight.row_file import open_rows
-from conceptlight.study import HeldOut
+from conceptlight.qpm.concepts import ConceptSplit
+from conceptlight.qpm.recording import Recorded, record_codes
+from conceptlight.runs.study import HeldOut
 from splitters.base import Splitter
 from splitters.monoqpm import MonoQPMSplitter
 from splitters.ward import WardSplitter

@@ -11,14 +11,20 @@ from torch import Tensor
 
 from conceptlight import distributed
 from conceptlight.arrays import Array, ArrayOrTensor, check_shape, checked, checked_labels, device_of
-from conceptlight.concepts import ConceptSplit, FeatureDetail
 from conceptlight.errors import InputError, require_at_least
 from conceptlight.progress import is_showing, progress_bar
+from conceptlight.qpm.concepts import ConceptSplit, FeatureDetail
 from splitters.base import Splitter
-from splitters.breaks import jenks_partitions
-from splitters.feature_codes import FeatureCodes
-from splitters.mixture import Clusters, fit_mixture, of_least_bic
-from splitters.projection import Spectrum, UnsplittableError, choose_depth, discriminants, participation_ratio
+from splitters.clustering.breaks import jenks_partitions
+from splitters.clustering.feature_codes import FeatureCodes
+from splitters.clustering.mixture import Clusters, fit_mixture, of_least_bic
+from splitters.clustering.projection import (
+    Spectrum,
+    UnsplittableError,
+    choose_depth,
+    discriminants,
+    participation_ratio,
+)
 
 _IMAGES_WORTH_THREADS = 1000  # Smaller decompositions run faster on one.
 

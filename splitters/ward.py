@@ -8,9 +8,9 @@ import numpy as np
 from scipy.cluster.hierarchy import cut_tree, linkage
 
 from conceptlight.arrays import Array, ArrayOrTensor, checked
-from conceptlight.concepts import ConceptSplit
 from conceptlight.errors import InputError, require_at_least
-from conceptlight.study import Images, Training
+from conceptlight.qpm.concepts import ConceptSplit
+from conceptlight.runs.study import Images, Training
 from splitters.base import Splitter
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.speed.measuring import Row, measure, speed_up
 from conceptlight.arrays import Array
-from splitters.breaks import jenks_partitions
+from splitters.clustering.breaks import jenks_partitions
 
 _MOST = 30
 

@@ -11,15 +11,15 @@ import torch
 from benchmarks.speed.measuring import DEVICE, PROGRAM, Row, measure, measure_python
 from benchmarks.speed.photos import write_photos
 from conceptlight import load
-from conceptlight.concepts import ConceptSplit
 from conceptlight.copies.prints import PRINT
 from conceptlight.copies.seen import Seen
-from conceptlight.familiarity import TrainingDistance
-from conceptlight.images import Preprocessing, open_image
-from conceptlight.model_folder import write_model
+from conceptlight.io.images import Preprocessing, open_image
 from conceptlight.models.backbone import Backbone, BackboneSettings
-from conceptlight.models.classifiers import QPM
-from conceptlight.models.stored import StoredQPM
+from conceptlight.qpm.concepts import ConceptSplit
+from conceptlight.qpm.model import QPM
+from conceptlight.qpm.stored import StoredQPM
+from conceptlight.serving.familiarity import TrainingDistance
+from conceptlight.serving.model_folder import write_model
 
 _CLASSES, _FEATURES, _BATCH = 100, 30, 16
 

@@ -14,7 +14,7 @@ from sklearn.mixture import GaussianMixture
 from benchmarks.speed.codes import RESNET_50, planted_codes
 from benchmarks.speed.measuring import DEVICE, Row, measure, speed_up
 from conceptlight.arrays import Array
-from conceptlight.concepts import ConceptSplit
+from conceptlight.qpm.concepts import ConceptSplit
 from splitters import MonoQPMSplitter
 
 Concepts = list[set[tuple[int, ...]]]

@@ -15,9 +15,9 @@ from torchvision import datasets, transforms
 from benchmarks.speed.measuring import DEVICE, Row, measure, now
 from benchmarks.speed.photos import write_photos
 from conceptlight.models.backbone import Backbone
-from conceptlight_cli import console
-from conceptlight_cli.config import Config
-from conceptlight_cli.trainers import Trainers
+from conceptlight_pipelines.config.parsing import Config
+from conceptlight_pipelines.launch import console
+from conceptlight_pipelines.launch.trainers import Trainers
 from lightning_modules.dense import DenseModule
 
 _CLASSES, _EPOCHS = 8, 7

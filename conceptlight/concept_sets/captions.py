@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from conceptlight.concept_sets.replies import one_line
 from conceptlight.errors import InputError, require_at_least
-from conceptlight.files import read_spreadsheet_text
-from conceptlight.images import has_image_name
+from conceptlight.io.files import read_spreadsheet_text
+from conceptlight.io.images import has_image_name
 
 log = logging.getLogger("conceptlight")
 

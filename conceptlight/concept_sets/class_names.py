@@ -9,7 +9,7 @@ from pathlib import Path
 
 from conceptlight.concept_sets.replies import one_line
 from conceptlight.errors import InputError, some_of
-from conceptlight.files import read_spreadsheet_text
+from conceptlight.io.files import read_spreadsheet_text
 
 log = logging.getLogger("conceptlight")
 

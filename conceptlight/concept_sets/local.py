@@ -15,7 +15,7 @@ from conceptlight.concept_sets.messages import Deliver, Reply, Request
 from conceptlight.concept_sets.settings import ModelSettings
 from conceptlight.encoders.hugging_face import quietly
 from conceptlight.errors import InputError, first_line
-from conceptlight.loading_errors import remedy_for
+from conceptlight.models.loading_errors import remedy_for
 
 _LEAST_SHARE = 0.1
 """Of the next token's probability. If yes and no together have less, the model is about to say something else."""

@@ -17,9 +17,9 @@ from conceptlight.arrays import ArrayOrTensor
 from conceptlight.concept_sets.ranking import checked_answers
 from conceptlight.dotcbm.concept_set import PRESENT
 from conceptlight.errors import InputError
-from conceptlight.files import replacing, write_json
-from conceptlight.own_files import OwnFiles
-from conceptlight.text import no_formula
+from conceptlight.io.files import replacing, write_json
+from conceptlight.io.own_files import OwnFiles
+from conceptlight.io.text import no_formula
 
 FORMAT_VERSION = 1
 

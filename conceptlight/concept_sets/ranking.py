@@ -11,8 +11,8 @@ from scipy.special import entr
 from conceptlight.arrays import Array, ArrayOrTensor, checked, to_numpy
 from conceptlight.dotcbm.concept_set import PRESENT
 from conceptlight.errors import InputError, first_line
-from conceptlight.images import open_image, upright_rgb
-from conceptlight.loading_errors import remedy_for
+from conceptlight.io.images import open_image, upright_rgb
+from conceptlight.models.loading_errors import remedy_for
 from conceptlight.progress import progress_bar
 
 Scorer = Callable[[Sequence[Image.Image], Sequence[str]], ArrayOrTensor]

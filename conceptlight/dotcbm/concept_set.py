@@ -12,7 +12,7 @@ import numpy as np
 from conceptlight.arrays import Array
 from conceptlight.dotcbm.table_files import Table, loosely, unnumbered
 from conceptlight.errors import InputError, did_you_mean, require_at_least, some_of
-from conceptlight.parts import part_named_in
+from conceptlight.parts.marks import part_named_in
 
 log = logging.getLogger("conceptlight")
 

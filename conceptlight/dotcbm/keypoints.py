@@ -14,7 +14,7 @@ from torch.nn.functional import layer_norm, pad
 
 from conceptlight.dotcbm.localization import patch_centres
 from conceptlight.errors import require_at_least, require_share
-from conceptlight.parts import Part
+from conceptlight.parts.marks import Part
 
 _RIDGE = 0.03
 _FITTING_STEPS = 200

@@ -14,7 +14,7 @@ from torchvision.ops import box_iou
 
 from conceptlight.arrays import Array
 from conceptlight.errors import require_at_least, require_share
-from conceptlight.parts import Part
+from conceptlight.parts.marks import Part
 
 POINTING_RADIUS = 0.15
 _MATCHING_IOU = 0.5

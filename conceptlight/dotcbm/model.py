@@ -17,7 +17,7 @@ from conceptlight.dotcbm.keypoints import PartFinder
 from conceptlight.dotcbm.priors import PATCH_PRIORS, cooccurrence_prior
 from conceptlight.encoders.base import Tokens
 from conceptlight.errors import DivergedError, InputError, require_at_least, require_share
-from conceptlight.models.classifiers import LinearModel, Output
+from conceptlight.models.linear import LinearModel, Output
 from conceptlight.transport import Transport, sinkhorn
 from conceptlight.transport.exportable import exportable_sinkhorn
 from conceptlight.transport.solver import sinkhorn_without_waiting

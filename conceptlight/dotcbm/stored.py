@@ -10,7 +10,7 @@ from conceptlight.dotcbm.concept_set import PRESENT
 from conceptlight.dotcbm.model import DOTCBM, BottleneckSettings, within
 from conceptlight.encoders.base import Blueprint, ImageEncoder
 from conceptlight.encoders.choice import untrained_image_encoder
-from conceptlight.model_folder import Concept, StoredModel, Term
+from conceptlight.serving.model_folder import Concept, StoredModel, Term
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

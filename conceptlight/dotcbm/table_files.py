@@ -15,8 +15,8 @@ import numpy as np
 
 from conceptlight.arrays import Array
 from conceptlight.errors import InputError
-from conceptlight.files import read_spreadsheet_text
-from conceptlight.text import as_meant
+from conceptlight.io.files import read_spreadsheet_text
+from conceptlight.io.text import as_meant
 
 log = logging.getLogger("conceptlight")
 

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from conceptlight.encoders.base import ImageEncoder, Tokens
 from conceptlight.errors import InputError
-from conceptlight.files import leftovers, write_tensors
+from conceptlight.io.files import leftovers, write_tensors
 
 log = logging.getLogger("conceptlight")
 

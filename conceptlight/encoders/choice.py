@@ -14,7 +14,7 @@ from torch import Tensor
 from conceptlight.encoders.base import Blueprint, ImageEncoder
 from conceptlight.encoders.text import TextEncoder, cannot_tell_apart
 from conceptlight.errors import InputError, did_you_mean, first_line
-from conceptlight.loading_errors import remedy_for
+from conceptlight.models.loading_errors import remedy_for
 
 _IMAGE_ENCODERS = {
     "timm": "conceptlight.encoders.timm_vit:TimmEncoder",

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from conceptlight.encoders.choice import names_an_encoder
 from conceptlight.errors import InputError, did_you_mean, first_line
-from conceptlight.loading_errors import remedy_for
 from conceptlight.models import strides
+from conceptlight.models.loading_errors import remedy_for
 from conceptlight.models.own_network import create_own_network, tried_out
 from conceptlight.models.weights import load_exactly, load_weights, read_tensors
 

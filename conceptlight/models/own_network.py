@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from conceptlight.errors import InputError
-from conceptlight.plugins import import_class, told
+from conceptlight.io.plugins import import_class, told
 
 
 def create_own_network(class_path: str, init_args: dict[str, Any]) -> nn.Module:

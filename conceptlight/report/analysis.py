@@ -13,7 +13,7 @@ from conceptlight.conformal.calibration import images_needed
 from conceptlight.conformal.evaluation import calibrate_and_score
 from conceptlight.metrics import prediction_metrics, scores_by_name
 from conceptlight.report.findings import ByScore, ClassResults, Curve, Rate
-from conceptlight.study import HeldOut
+from conceptlight.runs.study import HeldOut
 
 _ALPHAS = (0.3, 0.25, 0.2, 0.15, 0.1, 0.075, 0.05, 0.04, 0.03, 0.02, 0.01)
 _RESPLITS = 20

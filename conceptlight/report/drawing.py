@@ -9,8 +9,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from PIL import Image
 
-from conceptlight.files import write_text
-from conceptlight.own_files import guard_of
+from conceptlight.io.files import write_text
+from conceptlight.io.own_files import guard_of
 from conceptlight.progress import progress_bar
 from conceptlight.report import class_figures, concept_figures, curve_figures, feature_figures, page
 from conceptlight.report.findings import DOTCBMFindings, Findings, QPMFindings

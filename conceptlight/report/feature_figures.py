@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageDraw, ImageOps
 
 from conceptlight.arrays import Array
-from conceptlight.concepts import FeatureDetail
+from conceptlight.qpm.concepts import FeatureDetail
 from conceptlight.report.feature_examples import Choice, choose, outcome, owners
 from conceptlight.report.findings import Example, QPMFindings
 from conceptlight.report.lettering import fitted, two_lines

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from conceptlight.arrays import Array
-from conceptlight.concepts import ConceptSplit
+from conceptlight.qpm.concepts import ConceptSplit
 
 
 @dataclass(frozen=True, eq=False)

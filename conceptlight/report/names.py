@@ -5,7 +5,7 @@ from string import ascii_lowercase
 
 import numpy as np
 
-from conceptlight.concepts import ConceptSplit
+from conceptlight.qpm.concepts import ConceptSplit
 
 SUMMARY_FIGURES = (
     "set_sizes",

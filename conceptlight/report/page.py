@@ -16,7 +16,7 @@ from PIL import Image
 from conceptlight import __version__
 from conceptlight.arrays import Array
 from conceptlight.dotcbm.concept_set import PRESENT
-from conceptlight.private_paths import without_paths
+from conceptlight.io.private_paths import without_paths
 from conceptlight.report.confusions import hardest_pair
 from conceptlight.report.feature_examples import outcome
 from conceptlight.report.findings import DOTCBMFindings, Findings, QPMFindings, Rate

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from conceptlight.arrays import Array
-from conceptlight.files import replacing
+from conceptlight.io.files import replacing
 
 # Okabe and Ito's colours, which people with any common colour blindness tell apart.
 BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW = PALETTE = (

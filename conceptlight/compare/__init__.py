@@ -1,0 +1,1 @@
+"""Tables and heatmaps over several finished runs."""

@@ -1,0 +1,131 @@
+"""A comparison as text, Markdown, LaTeX or CSV. Names and settings are users' text, and stay text in each."""
+
+import csv
+import io
+import re
+import shutil
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+
+from conceptlight.compare.comparison import Comparison
+from conceptlight.compare.tables import Table, document
+from conceptlight.io.text import no_formula, printable
+
+_MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]<>|$&#~@]|:(?=\S)")
+_LATEX_SIGNS = str.maketrans(
+    {
+        **{sign: "\\" + sign for sign in "&%$#_{}"},
+        **{sign: "{" + sign + "}" for sign in "[]*"},  # After a row's end, they would be its options.
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        '"': r"\texttt{\char34}",
+        "±": r"$\pm$",
+    }
+)
+
+
+def as_text(comparison: Comparison, metrics: Sequence[str]) -> str:
+    content, width = document(comparison, metrics), max(shutil.get_terminal_size((100, 0)).columns, 80)
+
+    def paragraph(text: str) -> str:
+        return textwrap.fill(printable(text), width, break_long_words=False, break_on_hyphens=False)
+
+    blocks = [
+        f"{paragraph(table.title)}\n{paragraph(table.subtitle)}\n\n" + "\n\n".join(_text_blocks(table, width))
+        for table in content.tables
+    ]
+    return "\n\n".join([*blocks, "\n".join(map(paragraph, content.footnotes))]) + "\n"
+
+
+def as_markdown(comparison: Comparison, metrics: Sequence[str]) -> str:
+    def line(cells: Sequence[str]) -> str:
+        return "| " + " | ".join(re.sub("^  ", "&emsp;", _markdown(cell)) for cell in cells) + " |"
+
+    content, blocks = document(comparison, metrics), []
+    for table in content.tables:
+        rule = "|---|" + "---:|" * (len(table.header) - 1)
+        lines = [line(table.header), rule, *map(line, table.rows)]
+        blocks += [f"### {_markdown(table.title)}", _markdown(table.subtitle), "\n".join(lines)]
+    return "\n\n".join([*blocks, *map(_markdown, content.footnotes)]) + "\n"
+
+
+def as_latex(comparison: Comparison, metrics: Sequence[str]) -> str:
+    def line(cells: Sequence[str]) -> str:
+        name, *numbers = map(_latex, cells)
+        signed = [re.sub(r"^-(?=\d)", "$-$", number) for number in numbers]
+        return " & ".join([re.sub("^  ", r"\\quad ", name), *signed]) + r" \\"
+
+    content, blocks = document(comparison, metrics), [r"% Needs \usepackage{booktabs,graphicx}."]
+    for table in content.tables:
+        # Not floats, of which LaTeX holds too few for a large grid.
+        lines = [
+            r"\begin{center}\small",
+            rf"\textbf{{{_latex(table.title)}}}\par\nopagebreak",
+            rf"{_latex(table.subtitle)}\par\nopagebreak\smallskip",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
+            *[r"\toprule", line(table.header), r"\midrule", *map(line, table.rows), r"\bottomrule"],
+            r"\end{tabular}}",
+            r"\end{center}",
+        ]
+        blocks.append("\n".join(lines))
+    return "\n\n".join([*blocks, *(rf"{{\small\noindent {_latex(note)}\par}}" for note in content.footnotes)]) + "\n"
+
+
+def as_csv(comparison: Comparison, metrics: Sequence[str]) -> str:
+    """A row for each group, model and metric, with the numbers unrounded."""
+    keys = sorted({key for group in comparison.groups for key in group.label})
+    names = "model command metric n mean std baseline difference difference_std relative_change runs"
+    rows: list[list[object]] = [["group", *keys, *names.split()]]
+    for number, group in enumerate(comparison.groups, start=1):
+        settings, runs = [group.label.get(key) for key in keys], "; ".join(run.name for run in group.runs)
+        for row in group.rows:
+            for metric in filter(row.scores.__contains__, metrics):
+                score = row.scores[metric]
+                value, difference = score.value, score.difference
+                change = [group.baseline, difference.mean, difference.std] if difference else [None] * 3
+                numbers = [value.n, value.mean, value.std, *change, score.relative_change]
+                rows.append([number, *settings, row.model, row.command, metric, *numbers, runs])
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
+        [no_formula(printable(cell)) if isinstance(cell, str) else cell for cell in row] for row in rows
+    )
+    return text.getvalue()
+
+
+FORMATS: dict[str, Callable[[Comparison, Sequence[str]], str]] = {
+    "text": as_text,
+    "markdown": as_markdown,
+    "csv": as_csv,
+    "latex": as_latex,
+}
+SUFFIXES = {".txt": "text", ".md": "markdown", ".csv": "csv", ".tex": "latex"}
+
+
+def _text_blocks(table: Table, width: int) -> Iterator[str]:
+    """Columns that do not fit beside the others go under them, with the rows' names again."""
+    columns = []
+    for number, cells in enumerate(zip(table.header, *table.rows, strict=True)):
+        plain = list(map(printable, cells))
+        columns.append([(cell.rjust if number else cell.ljust)(max(map(len, plain))) for cell in plain])
+    names, rest = columns[: table.n_names], columns[table.n_names :]
+    while True:
+        block = names + rest[:1]
+        del rest[:1]
+        while rest and sum(len(column[0]) + 2 for column in block) + len(rest[0][0]) <= width:
+            block.append(rest.pop(0))
+        yield "\n".join("  ".join(cells).rstrip() for cells in zip(*block, strict=True))
+        if not rest:
+            return
+
+
+def _markdown(text: str) -> str:
+    return _MARKDOWN_SIGNS.sub(r"\\\g<0>", printable(text))
+
+
+def _latex(text: str) -> str:
+    return re.sub("-(?=-)", "-{}", printable(text).translate(_LATEX_SIGNS))

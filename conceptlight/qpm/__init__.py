@@ -1,0 +1,1 @@
+"""QPM and MonoQPM: the model, its losses, its concepts and their measures."""

@@ -1,0 +1,92 @@
+"""The dense model and the QPM, which are heads over the spatial means of a backbone's maps."""
+
+import torch
+from torch import Tensor, nn
+
+from conceptlight.encoders.base import Tokens
+from conceptlight.models.adapter import AdaptedEncoder, Adapter
+from conceptlight.models.backbone import Backbone
+from conceptlight.models.linear import Output
+
+
+class DenseModel(nn.Module):
+    """The black box: every class weighs every feature."""
+
+    def __init__(
+        self, backbone: Backbone | Adapter, n_classes: int, dropout: float = 0.0, temperature: float = 1.0
+    ) -> None:
+        super().__init__()
+        self.temperature = temperature
+        self.backbone = backbone
+        self.norm = backbone.norm_after_pooling()
+        self.dropout = nn.Dropout(dropout)
+        self.linear = nn.Linear(backbone.n_features, n_classes)
+
+    @property
+    def class_weights(self) -> Tensor:
+        """[C, F]"""
+        return self.linear.weight * self.norm.weight if isinstance(self.norm, nn.LayerNorm) else self.linear.weight
+
+    def forward(self, images: Tensor | Tokens) -> Output:
+        maps = self.backbone(images)
+        features = self.dropout(self.norm(maps.mean(dim=(2, 3))))
+        return Output(self.linear(features) / self.temperature, features, maps)
+
+
+class QPM(nn.Module):
+    """Each class is the plain sum of a few standardised features. Only the backbone has parameters.
+
+    Args:
+        selected: [K] channels of the backbone that are kept.
+        assignment: bool [C, K].
+        feature_mean: [K], from the dense model on the training images.
+        feature_std: [K], likewise, times the temperature.
+    """
+
+    selected: Tensor
+    assignment: Tensor
+    feature_mean: Tensor
+    feature_std: Tensor
+
+    def __init__(
+        self,
+        backbone: Backbone | Adapter | AdaptedEncoder,
+        selected: Tensor,
+        assignment: Tensor,
+        feature_mean: Tensor,
+        feature_std: Tensor,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.dropout = nn.Dropout(dropout)
+        self.register_buffer("selected", selected.long())
+        self.register_buffer("assignment", assignment.bool())
+        self.register_buffer("feature_mean", feature_mean.float())
+        self.register_buffer("feature_std", feature_std.float())
+
+    @property
+    def class_weights(self) -> Tensor:
+        """[C, K]"""
+        return self.assignment.float()
+
+    def forward(self, images: Tensor | Tokens) -> Output:
+        return self._read(self.backbone(images, self.selected))
+
+    def with_embeddings(self, images: Tensor) -> tuple[Output, Tensor]:
+        """Also the images as [B, D]: a frozen encoder's CLS tokens, or the means of all the backbone's maps."""
+        if isinstance(self.backbone, AdaptedEncoder):
+            tokens = self.backbone.encoder(images)
+            return self._read(self.backbone.adapter(tokens, self.selected)), tokens.cls
+        maps = self.backbone(images)
+        return self._read(maps.index_select(1, self.selected)), maps.float().mean(dim=(2, 3))
+
+    def _read(self, maps: Tensor) -> Output:
+        maps = maps.float()
+        features = (self.dropout(maps.mean(dim=(2, 3))) - self.feature_mean) / self.feature_std
+        # Classes differ by one term of the sum, which half precision would round coarsely.
+        with torch.autocast(maps.device.type, enabled=False):
+            return Output(features @ self.class_weights.T, features, maps)
+
+
+Classifier = DenseModel | QPM

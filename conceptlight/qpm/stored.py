@@ -1,0 +1,132 @@
+"""A MonoQPM as `RUN/model/` holds it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor, nn
+
+from conceptlight.encoders.base import Blueprint
+from conceptlight.encoders.choice import untrained_image_encoder
+from conceptlight.models.adapter import AdaptedEncoder, Adapter, AdapterSettings
+from conceptlight.models.backbone import TIMMS_KEYS, Backbone, BackboneSettings
+from conceptlight.qpm import concept_names
+from conceptlight.qpm.concepts import ConceptSplit
+from conceptlight.qpm.model import QPM
+from conceptlight.serving.model_folder import Concept, StoredModel, Term
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StoredQPM(StoredModel):
+    kind = "qpm"
+
+    qpm: QPM
+    concepts: ConceptSplit
+    users_names: Mapping[str, str] = field(default_factory=dict)
+    is_split: bool = True
+
+    @property
+    def network(self) -> nn.Module:
+        return self.qpm
+
+    def description(self) -> dict[str, Any]:
+        concepts = self.concepts
+        return _describe_backbone(self.qpm.backbone) | {
+            "concepts": concepts.listed(),
+            "inactive_value": concepts.inactive_value.tolist(),
+            "left_whole": concepts.left_whole,
+        }
+
+    @classmethod
+    def foreign_class(cls, description: dict[str, Any]) -> str | None:
+        return description.get("backbone", {}).get("class_path")
+
+    @classmethod
+    def rebuild(cls, description: dict[str, Any], weights: dict[str, Tensor]) -> dict[str, Any]:
+        backbone = _rebuild_backbone(description)
+        qpm = QPM(backbone, weights["selected"], weights["assignment"], weights["feature_mean"], weights["feature_std"])
+        labels = np.arange(len(description["class_names"]))
+        concepts = ConceptSplit(
+            concept_assignment=np.stack([np.isin(labels, each["classes"]) for each in description["concepts"]], axis=1),
+            concept_feature=np.array([each["feature"] for each in description["concepts"]]),
+            inactive_value=np.array(description["inactive_value"], np.float32),
+            left_whole={int(feature): reason for feature, reason in description["left_whole"].items()},
+        )
+        if not np.array_equal(concepts.assignment, weights["assignment"]):
+            raise ValueError("its concepts and its assignment do not match")
+        return {"qpm": qpm, "concepts": concepts}
+
+    def _look(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        output, embeddings = self.qpm.with_embeddings(images)
+        return output.features, output.maps, embeddings
+
+    def logits(self, features: Tensor) -> Tensor:
+        return self.concepts.logits(features)
+
+    def heads(self) -> dict[str, Callable[[Tensor], Tensor]]:
+        return {"qpm": ConceptSplit.unsplit(self.concepts.assignment).logits, "monoqpm": self.logits}
+
+    @property
+    def name(self) -> str:
+        return "monoqpm" if self.is_split else "qpm"
+
+    def as_model(self, name: str) -> Self:
+        if super().as_model(name).name == name:
+            return self
+        return replace(self, concepts=ConceptSplit.unsplit(self.concepts.assignment), is_split=False)
+
+    def with_users_names(self, folder: Path) -> Self:
+        return replace(self, users_names=concept_names.read(folder, self.concepts))
+
+    def write_extras(self, folder: Path) -> None:
+        concept_names.write_blank(folder, self.concepts)
+
+    def concept_list(self) -> list[Concept]:
+        owners = (np.flatnonzero(column).tolist() for column in self.concepts.concept_assignment.T)
+        return list(map(Concept, self._names, self.concepts.concept_feature.tolist(), owners))
+
+    def activations(self, features: Tensor) -> Tensor:
+        return self.concepts.activations(features)
+
+    def terms(self, features: Tensor, label: int) -> tuple[list[Term], float]:
+        activations, terms = self.activations(features[None])[0], []
+        for feature, name, concepts in self._owned(label):
+            value, share = features[feature].item(), activations[concepts].max().item()
+            terms.append(Term(feature, name, value, share, is_own=True, is_active=share == value))
+        return terms, 0.0
+
+    def named_concepts(self, features: Tensor, label: int) -> dict[str, float]:
+        """The predicted class's concepts are all active, so these sum to its logit."""
+        return {name: features[feature].item() for feature, name, _ in self._owned(label)}
+
+    def _owned(self, label: int) -> Iterator[tuple[int, str, list[int]]]:
+        """Each of the class's features, with its concepts of that feature, which count once together."""
+        owned, feature_of = self.concepts.concept_assignment[label], self.concepts.concept_feature
+        for feature in np.unique(feature_of[owned]).tolist():
+            concepts = np.flatnonzero(owned & (feature_of == feature)).tolist()
+            yield feature, " / ".join(self._names[concept] for concept in concepts), concepts
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return concept_names.shown(self.concepts, self.users_names, "concept" if self.is_split else "feature")
+
+
+def _describe_backbone(backbone: nn.Module) -> dict[str, Any]:
+    if isinstance(backbone, AdaptedEncoder):
+        return {"encoder": asdict(backbone.encoder.blueprint), "adapter": asdict(backbone.adapter.settings)}
+    assert isinstance(backbone, Backbone)
+    settings = asdict(backbone.settings.untrained())
+    keys = ("class_path", "init_args") if settings["class_path"] else TIMMS_KEYS
+    return {"backbone": {key: settings[key] for key in keys}}
+
+
+def _rebuild_backbone(description: dict[str, Any]) -> Backbone | AdaptedEncoder:
+    if "adapter" in description:
+        encoder = untrained_image_encoder(Blueprint(**description["encoder"]))
+        adapter = Adapter(AdapterSettings(**description["adapter"]), encoder.width, encoder.blueprint.grid)
+        return AdaptedEncoder(encoder, adapter)
+    image_size = description["preprocessing"]["height"], description["preprocessing"]["width"]
+    return Backbone(BackboneSettings(**description["backbone"]).untrained(), image_size)

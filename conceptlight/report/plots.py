@@ -1,0 +1,90 @@
+"""Figures. They never touch pyplot, so they need no display, and names are drawn as they are, not as TeX."""
+
+import logging
+import textwrap
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from PIL import Image, ImageDraw
+
+from conceptlight.arrays import Array
+from conceptlight.dotcbm.interventions import Curves
+from conceptlight.io.files import replacing
+from conceptlight.io.images import Box
+from conceptlight.parts.marks import Part
+
+log = logging.getLogger("conceptlight")
+
+_SIDE = 224
+_ORDER_NAMES = {"random": "in random order", "uncertain": "most uncertain first"}
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    picture: Image.Image
+
+
+def thumbnail(image: Image.Image) -> Image.Image:
+    scale = _SIDE / max(image.size)
+    return image.resize((max(round(scale * image.width), 1), max(round(scale * image.height), 1)))
+
+
+def overlay(image: Image.Image, heatmap: Array, box: Box | None = None, parts: Sequence[Part] = ()) -> Image.Image:
+    """`heatmap` [rows, columns] over the image, scaled to its own peak, with its box in white and `parts` in cyan."""
+    heat = Image.fromarray((heatmap / max(heatmap.max(), 1e-12)).astype(np.float32))
+    colours = colormaps["inferno"](np.asarray(heat.resize(image.size, Image.Resampling.BILINEAR)), bytes=True)
+    picture = Image.blend(image.convert("L").convert("RGB"), Image.fromarray(colours[:, :, :3]), 0.65)
+    canvas, size = ImageDraw.Draw(picture), np.array(image.size) - 1
+    if box is not None:
+        canvas.rectangle((np.tile(size, 2) * box).tolist(), outline="white", width=2)
+    for part in parts:
+        if part.point:
+            x, y = size * part.point
+            canvas.ellipse((x - 5, y - 5, x + 5, y + 5), outline="cyan", width=3)
+        else:
+            canvas.rectangle((np.tile(size, 2) * part.box).tolist(), outline="cyan", width=1)
+    return picture
+
+
+def panel_grid(rows: Sequence[Sequence[Panel]], caption: str) -> Figure:
+    n_columns = max(map(len, rows))
+    figure = Figure(figsize=(max(1.9 * n_columns, 7), 2.3 * len(rows) + 0.4), layout="constrained")
+    for axes_row, panels in zip(figure.subplots(len(rows), n_columns, squeeze=False), rows, strict=True):
+        for axes in axes_row:
+            axes.set_axis_off()
+        for axes, panel in zip(axes_row, panels, strict=False):
+            lines = (textwrap.fill(line, 28, max_lines=2, placeholder="...") for line in panel.title.splitlines())
+            axes.imshow(panel.picture)
+            axes.set_title("\n".join(lines), fontsize=8, parse_math=False)
+    figure.supxlabel(textwrap.fill(caption, int(14 * figure.get_figwidth())), fontsize=9)
+    return figure
+
+
+def intervention_plot(curves: Curves) -> Figure:
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    axes = figure.subplots()
+    for order, accuracy in curves.accuracy.items():
+        axes.plot(curves.counts, accuracy, marker="o", markersize=4, label=_ORDER_NAMES[order])
+    axes.set(xlabel="Concepts corrected in each image", ylabel="Test accuracy", title="Interventions")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
+    low, high = axes.get_ylim()
+    axes.set_yticks([tick for tick in axes.get_yticks() if low <= tick <= min(high, 1 + 1e-9)])
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower right")
+    return figure
+
+
+def save(figure: Figure, path: Path) -> None:
+    with replacing(path) as temporary, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        figure.savefig(temporary, format="png", dpi=120)
+    if any("Glyph" in str(each.message) for each in caught):  # There is one for each letter that the font lacks.
+        log.warning("%s shows boxes for letters that matplotlib's font lacks. Set font.family in matplotlibrc.", path)

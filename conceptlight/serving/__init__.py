@@ -1,0 +1,1 @@
+"""Using a stored model: loading, predicting, explaining, calibrating and exporting."""

@@ -1,0 +1,22 @@
+"""The `prepare` command: download what a config needs, for a `fit` on nodes with no network."""
+
+import logging
+from collections.abc import Sequence
+
+from conceptlight_pipelines.config.parsing import Config
+from conceptlight_pipelines.launch import console
+from conceptlight_pipelines.launch.signals import Signals
+
+log = logging.getLogger("conceptlight")
+
+
+def run(args: Sequence[str], signals: Signals) -> None:
+    """No Trainer is made, so a config for eight GPUs can be prepared on a login node with none."""
+    console.quieten_libraries()
+    config = Config(args, "prepare", "Download the data and the weights that fit needs with the same options.")
+    pipeline = config.pipeline(config.build())
+    pipeline.data.download()
+    if getattr(pipeline.data, "root", True):  # The weights do not depend on a folder that is named only later.
+        pipeline.data.prepare_data()
+    pipeline.fetch_weights()
+    log.info("Everything is here. Where there is no network, run fit from this folder with HF_HUB_OFFLINE=1.")

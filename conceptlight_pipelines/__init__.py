@@ -1,0 +1,1 @@
+"""The engine behind `conceptlight.fit` and the commands: settings, stages, the run folder and reporting."""

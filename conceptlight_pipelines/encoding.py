@@ -1,0 +1,141 @@
+"""What the methods on a frozen encoder share: the feature cache, and the linear probe that is their black box."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+import torch
+from jsonargparse import Namespace
+from torch import Tensor
+
+from callbacks.conformal import ConformalEvaluation, ConformalSettings
+from conceptlight import inference
+from conceptlight.encoders.base import ImageEncoder
+from conceptlight.encoders.choice import ImageEncoderSettings, image_encoder
+from conceptlight.io.files import default_cache
+from conceptlight.models.linear import LinearModel
+from conceptlight_pipelines.runner import Stage, StageRunner
+from datamodules import ImageDataModule
+from datamodules.catalog import Split
+from datamodules.loaders.encoded import EncodedImages
+from datamodules.loaders.features import FeatureTables, Standardised, tables_on_disk
+from lightning_modules.linear import LinearModule
+from lightning_modules.settings import ProbeSettings
+
+Compute = Callable[[inference.Batches, str | None], Iterator[Tensor]]
+
+
+@dataclass(frozen=True)
+class EncodeSettings:
+    """A frozen encoder's feature cache, which all runs share.
+
+    Args:
+        cache: False encodes the images at every step instead, with all of data.augmentation.
+        cache_dir: By default $CONCEPTLIGHT_CACHE, or else ~/.cache/conceptlight.
+    """
+
+    cache: bool = True
+    cache_dir: Path | None = None
+
+    def folder(self) -> Path:
+        return (self.cache_dir.expanduser() if self.cache_dir else default_cache()) / "features"
+
+
+def cache_folder(settings: Namespace) -> Path | None:
+    """Of a run with these settings, if it caches anything."""
+    is_frozen = settings.method == "dotcbm" or settings.backbone.is_frozen
+    return settings.encode.folder() if is_frozen and settings.encode.cache else None
+
+
+@dataclass(eq=False)
+class Encoding:
+    """One run's encoder and tokens.
+
+    Args:
+        key: Where `source` stands in the config, for messages.
+        find_codes: Gives the widths of the encoder's blocks of activation codes, if those are to be cached.
+        mirror: Train on mirror images too.
+    """
+
+    key: str
+    source: ImageEncoderSettings
+    settings: EncodeSettings
+    data: ImageDataModule
+    find_codes: Callable[[ImageEncoder], list[int]] | None = None
+    mirror: bool = False
+    opened: EncodedImages | None = field(default=None, init=False)
+
+    @cached_property
+    def encoder(self) -> ImageEncoder:
+        encoder = image_encoder(self.source, self.data.height_and_width, self.key)
+        self.data.resize_by(encoder.blueprint.interpolation)
+        return encoder
+
+    @cached_property
+    def code_widths(self) -> list[int]:
+        return self.find_codes(self.encoder) if self.find_codes else []
+
+    def tokens(self, runner: StageRunner) -> EncodedImages:
+        """Each stage asks for them, since a run that goes on may find the cache gone."""
+        if self.opened is None:
+            trainers = runner.trainers
+            folder = runner.run.path / "features" if trainers.is_trial else self.settings.folder()
+            self.opened = EncodedImages(
+                self.data,
+                self.encoder,
+                folder if self.settings.cache else None,
+                trainers.device,
+                trainers.shows_progress,
+                self.code_widths,
+                self.mirror,
+            )
+        self.opened.fill_cache()
+        return self.opened
+
+    def tables(
+        self, runner: StageRunner, stage: str, width: int, compute: Compute
+    ) -> AbstractContextManager[dict[Split, Tensor]]:
+        """For each split, the vectors that `compute` makes of its tokens."""
+        data = self.tokens(runner)
+
+        def batches(split: Split) -> Iterator[Tensor]:
+            return compute(data.evaluation_loader(split), progress_title(runner, split))
+
+        return tables_on_disk(self.data.catalog, batches, width, runner.run.stage_folder(stage))
+
+    def probe_stage(self, settings: ProbeSettings, conformal: ConformalSettings) -> Stage:
+        def train(runner: StageRunner) -> dict[str, float]:
+            with ExitStack() as stack:
+                tokens = stack.enter_context(self.tables(runner, "probe", self.encoder.width, inference.cls_tokens))
+                deviation, mean = torch.std_mean(tokens["train"], dim=0, correction=0)
+                standardised = partial(Standardised, mean=mean, deviation=deviation.clamp_min(1e-6))
+                features = {split: standardised(each) for split, each in tokens.items()}
+                mirrored = standardised(stack.enter_context(self._mirrored(runner))["train"]) if self.mirror else None
+                model = LinearModel(len(mean), len(self.data.catalog.class_names), settings.temperature)
+                data = FeatureTables(self.data, features, settings.min_steps, mirrored)
+                return train_linear(runner, LinearModule("probe", model, settings), data, conformal).metrics
+
+        return Stage("probe", "Training a linear probe, as the baseline", train)
+
+    def _mirrored(self, runner: StageRunner) -> AbstractContextManager[dict[Split, Tensor]]:
+        """The mirror images' CLS tokens. Without them the probe would be an easier rival than it should."""
+        catalog = replace(self.data.catalog, samples=self.data.catalog.of("train"))
+        batches = inference.cls_tokens(self.tokens(runner).mirrored_loader(), progress_title(runner, "train"))
+        return tables_on_disk(
+            catalog, lambda _: batches, self.encoder.width, runner.run.stage_folder("probe"), "mirrored-"
+        )
+
+
+def train_linear(
+    runner: StageRunner, module: LinearModule, data: FeatureTables, conformal: ConformalSettings
+) -> ConformalEvaluation:
+    evaluation = ConformalEvaluation(conformal, runner.seed)
+    runner.train(module, module.settings.epochs, [evaluation], data)
+    runner.keep_answers(module.name, evaluation.logits)
+    return evaluation
+
+
+def progress_title(runner: StageRunner, split: Split) -> str | None:
+    return f"{split} images" if runner.trainers.shows_progress else None

@@ -1,0 +1,199 @@
+"""The `fit` command: check everything that can be checked, then run the stages."""
+
+import logging
+import tempfile
+from contextlib import ExitStack, nullcontext, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from lightning import seed_everything
+from lightning.pytorch.plugins.environments import SLURMEnvironment
+
+from conceptlight import distributed
+from conceptlight.errors import InputError, some_of
+from conceptlight.runs import run_files
+from conceptlight.runs.run_state import differences, read_state, settings_that_matter
+from conceptlight_pipelines.config.parsing import Config, flatten
+from conceptlight_pipelines.encoding import cache_folder
+from conceptlight_pipelines.launch import console
+from conceptlight_pipelines.launch.signals import Signals
+from conceptlight_pipelines.launch.trainers import Trainers
+from conceptlight_pipelines.launch.watchdog import Watchdog
+from conceptlight_pipelines.reporting.tracking import tracking
+from conceptlight_pipelines.runner import StageRunner
+from conceptlight_pipelines.runs import run_folder, run_split
+from conceptlight_pipelines.runs.run_folder import RunFolder
+from datamodules.checks import file_checks, problems
+from datamodules.stored_split import StoredSplit
+
+log = logging.getLogger("conceptlight")
+
+_LAST_WORDS_SECONDS = 10
+_QUICKLY_READ_IMAGES = 5000
+
+
+class _Prepared(NamedTuple):
+    run: RunFolder
+    wandb_mode: str
+    split: StoredSplit
+    fingerprints: dict[str, str]
+
+
+class Fit:
+    """Every rank runs this. `again` names a stage that is run even if it is done."""
+
+    def __init__(self, config: Config, signals: Signals, again: str | None = None) -> None:
+        self.again = again
+        self.config = config
+        self.signals = signals
+        self.settings = config.build()
+        self.resolved = config.resolved()
+        self.trainers = trainers = Trainers(lambda: dict(vars(config.build().trainer)))
+        self.pipeline = config.pipeline(self.settings)
+        self.data = self.pipeline.data
+        self.watchdog = Watchdog(
+            signals, trainers.rank, starts_others=trainers.starts_others, speaks_for_node=trainers.node > 0
+        )
+        if isinstance(trainers.environment, SLURMEnvironment):
+            signals.requeue_on(trainers.environment.requeue_signal if trainers.environment.auto_requeue else None)
+
+    def run(self) -> None:
+        trainers = self.trainers
+        if not trainers.is_first_rank:
+            console.leave_the_talking_to_first_rank()
+        seed_everything(self.settings.seed_everything, verbose=False)
+        with ExitStack() as stack:
+            # A mistake is told before other ranks are started. Ranks that are there already connect first, since
+            # their rendezvous would time out while rank 0 downloads and checks.
+            if trainers.is_alone_at_first:
+                self.data.prepare_data()
+                prepared = self._prepare(stack)
+            if trainers.world_size > 1:
+                stack.enter_context(self.watchdog)
+            trainers.launch()
+            if trainers.world_size > 1:
+                self.watchdog.connect()
+            if not trainers.is_alone_at_first:
+                self.data.prepare_data()
+            if not trainers.is_first_rank:
+                _ = self.data.listing.scan  # While rank 0 reads its node's files.
+            run, wandb_mode, split, fingerprints = distributed.on_first_rank(
+                lambda: prepared if trainers.is_alone_at_first else self._prepare(stack)
+            )
+            # The others take rank 0's split, since they need not see the run folder.
+            is_same = trainers.is_first_rank or (split.fits(self.data.listing) and self._check(split) == fingerprints)
+            if not all(distributed.gather(is_same)):
+                raise InputError("The ranks do not see the same data. Give every node the same files under data.root.")
+            self._run_stages(run, wandb_mode)
+
+    def _check(self, split: StoredSplit) -> dict[str, str]:
+        """Serve the images in this split. Returns the fingerprints of the data."""
+        self.data.adopt(split)
+        if self.trainers.is_trial:
+            self.pipeline.shorten()
+        self.pipeline.check()
+        self._check_sizes()
+        return self.pipeline.fingerprints()
+
+    def _refuse_early(self) -> None:
+        """Reading the files and looking for copies is long work, and most mistakes can be told without it."""
+        if (named := self.settings.run_dir) and not self.trainers.is_trial:
+            run_folder.refuse_places_inside_data(named.expanduser(), self.resolved, cache_folder(self.settings))
+            run_files.refuse_occupied(named.expanduser(), "--run_dir")
+        if len(self.data.listing.catalog.samples) > _QUICKLY_READ_IMAGES:
+            with console.silently(), self.data.provisionally():
+                self.pipeline.check()
+
+    def _find_run(self) -> tuple[Path | None, dict[str, str]]:
+        """The folder of the run that this command goes on with, if there is one, and the data's fingerprints."""
+        flat, named = dict(flatten(self.resolved)), self.settings.run_dir
+        if self.trainers.is_trial:
+            earlier = []
+        elif named:
+            earlier = [named.expanduser()] * (named.expanduser() / "state.json").exists()
+        else:
+            earlier = run_split.runs_like(self.config.name, flat)
+        for path in earlier:
+            with nullcontext() if named else suppress(run_split.EditedImagesError):
+                if split := run_split.split_of(path, state := read_state(path), self.data):
+                    fingerprints = self._check(split)
+                    if named or not differences(state.settings, settings_that_matter(flat, fingerprints)):
+                        return path, fingerprints
+        return None, self._check(self.data.new_split())
+
+    def _check_sizes(self) -> None:
+        catalog, n_devices = self.data.catalog, self.trainers.world_size
+        if (batch_size := min(self.data.batch_size, len(catalog.of("train")))) < n_devices:
+            raise InputError(
+                f"A batch of {batch_size} images cannot be divided among {n_devices} devices. "
+                "Raise data.batch_size, or lower trainer.devices."
+            )
+        if not self.trainers.is_trial:
+            problems.stop_or_warn(problems.of_alpha(catalog, self.settings.conformal.alpha))
+
+    def _prepare(self, stack: ExitStack) -> _Prepared:
+        """Rank 0's work before the stages. The run folder is held until `stack` closes."""
+        self._refuse_early()
+        found, fingerprints = self._find_run()
+        catalog, trainers = self.data.catalog, self.trainers
+        wandb_mode = "disabled" if trainers.is_trial else self.settings.wandb.resolved_mode()
+        flat = dict(flatten(self.resolved))
+        identity = settings_that_matter(flat, fingerprints)
+        if trainers.is_trial:
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="conceptlight-trial-")))
+        elif self.settings.run_dir:
+            path = self.settings.run_dir.expanduser()
+        else:
+            path = found or run_folder.default_path(self.config.name, identity)
+            run_folder.refuse_places_inside_data(path, self.resolved, cache_folder(self.settings))
+        if not (path / "checkpoints").exists():  # A run that goes on has checked these same files.
+            problems.stop_or_warn(file_checks.of_the_files(catalog.samples, self.data.listing.scan))
+            self.pipeline.check_new_run(identity)
+        run = stack.enter_context(RunFolder.claim(path, identity))
+        run.refuse_to_lose_edits([stage.name for stage in self.pipeline.stages], self.again, self.settings.report.draw)
+        run_split.store(run, self.data)
+        self.signals.advice = (
+            "This was a trial."
+            if trainers.is_trial
+            else f"The same command goes on from the last finished epoch in {path}"
+        )
+        self.resolved["run_dir"] = str(path.absolute())
+        finished = all(stage.name in run.state.stages for stage in self.pipeline.stages)
+        if not finished:
+            self.pipeline.check_disk(run, trainers.world_size)
+            run.write_config(self.resolved)
+            run.record_precision(trainers.precision)
+        if self.data.skip_unreadable:
+            run.record_skipped(catalog.unreadable)
+
+        counts = {split: len(catalog.of(split)) for split in ("train", "validation", "calibration", "test")}
+        described = ", ".join(f"{count:,} {split}" for split, count in counts.items() if count)
+        log.info("%d classes: %s", len(catalog.class_names), some_of(catalog.class_names, 2))
+        log.info("Images: %s", described)
+        log.info("Devices: %d x %s, precision %s", trainers.world_size, trainers.device.type, trainers.precision)
+        return _Prepared(run, "disabled" if finished and not self.again else wandb_mode, self.data.split, fingerprints)
+
+    def _run_stages(self, run: RunFolder, wandb_mode: str) -> None:
+        with tracking(self.settings.wandb, wandb_mode, run, self.resolved) as logger:
+            if logger:
+                self.watchdog.last_words.append(lambda: logger.close(1, _LAST_WORDS_SECONDS))
+            runner = StageRunner(run, self.data, self.trainers, logger, self.settings.seed_everything)
+            runner.run_all(self.pipeline.stages, self.again)
+            if self.trainers.is_first_rank:
+                run.write_metrics()
+                if logger:
+                    logger.log_summary(run.metrics)
+                    if self.settings.wandb.log_model:
+                        logger.log_model_folder(run.model)
+                log.info("\n%s\n", self.pipeline.summary(run.metrics))
+                if n_copies := run.metrics.get("data/left_out_copies"):
+                    log.info("Copies left out: %d, listed in %s", n_copies, run.path / run_split.COPIES_FILE)
+                if skipped := self.data.catalog.unreadable:
+                    log.info("Unreadable images left out: %d, listed in %s", len(skipped), run.skipped_images)
+        if (run.path / "report.html").exists() and not self.trainers.is_trial:
+            log.info("Report: %s", run.path / "report.html")
+        log.info(
+            "This was a trial on a few images; nothing was kept."
+            if self.trainers.is_trial
+            else f"Run folder: {run.path}"
+        )

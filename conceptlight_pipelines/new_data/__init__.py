@@ -1,0 +1,1 @@
+"""A finished model on labelled images that may not be its run's own."""

@@ -1,0 +1,64 @@
+"""What `fit` needs of a method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from jsonargparse import ArgumentParser, Namespace
+
+from callbacks.conformal import ConformalSettings
+from conceptlight.report.analysis import Analysis
+from conceptlight.runs.run_state import CONTENTS, DATASET
+from conceptlight_pipelines.reporting.publishing import ReportSettings
+from conceptlight_pipelines.runner import Stage
+from conceptlight_pipelines.runs.run_folder import RunFolder
+from datamodules import ImageDataModule
+
+
+class Pipeline(ABC):
+    """A method's groups of settings, and its stages."""
+
+    stages: list[Stage]
+
+    @staticmethod
+    @abstractmethod
+    def add_arguments(parser: ArgumentParser) -> None: ...
+
+    def __init__(self, settings: Namespace) -> None:
+        self.data: ImageDataModule = settings.data
+        self.conformal: ConformalSettings = settings.conformal
+        self.report: ReportSettings = settings.report
+        self.analysis = Analysis(self.conformal.alpha, self.conformal.randomized, settings.seed_everything)
+
+    def shorten(self) -> None:
+        """Make the work outside the training loops brief too, for a trial run."""
+        self.data.keep_at_most(2)
+
+    @abstractmethod
+    def check(self) -> None:
+        """Refuse settings that a later stage would fail on."""
+
+    def fingerprints(self) -> dict[str, str]:
+        """Digests of the inputs that decide the result and are not settings."""
+        catalog, listing = self.data.catalog, self.data.listing
+        return {
+            "images": catalog.fingerprint(),
+            "training_images": catalog.fingerprint(("train", "validation")),
+            DATASET: listing.catalog.fingerprint_across_seeds(),
+            CONTENTS: listing.digest_of(listing.catalog.samples),
+            "training_contents": listing.digest_of(catalog.learnt()),
+        }
+
+    def check_new_run(self, settings: Mapping[str, Any]) -> None:
+        """Get what only the first stage needs, for a run with these `settings_that_matter` that has not begun."""
+        self.fetch_weights()
+
+    def check_disk(self, run: RunFolder, n_ranks: int) -> None:  # noqa: B027
+        """Refuse a run folder with no room for what the remaining stages write."""
+
+    @abstractmethod
+    def fetch_weights(self) -> None:
+        """Fill the hub's cache once, before several ranks ask for it. This does not read the data."""
+
+    @abstractmethod
+    def summary(self, metrics: Mapping[str, float]) -> str: ...

@@ -1,0 +1,118 @@
+"""Trying splitters on the answers that a run has stored, for `fit`'s split stage and for the `split` command."""
+
+import logging
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from conceptlight.errors import InputError, some_of
+from conceptlight.metrics import concept_classes_similarity, concept_metrics
+from conceptlight.qpm.concepts import ConceptSplit
+from conceptlight.qpm.feature_views import FeatureEmbeddings, ViewSettings, embed_features
+from conceptlight.report.analysis import Analysis
+from conceptlight.runs.study import Images, Study, Training
+from conceptlight.runs.trials import Trial
+from splitters import Splitter, WardSplitter
+
+log = logging.getLogger("conceptlight")
+
+SIMILARITY = "dino_concept_similarity"
+OWN_MODELS = ("dense", "qpm", "ward1", "ward2", "monoqpm")
+TAKEN_NAMES = (*OWN_MODELS, "probe", "dotcbm", "data", "assign", "finetune", "report", "trainer")
+
+
+def checked_name(name: object, key: str) -> str:
+    """It becomes a file's name and a section in W&B."""
+    if not (isinstance(name, str) and re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,49}", name)):
+        raise InputError(f"{key} cannot be {name!r}. Use at most 50 lower-case letters, digits and the signs _ . -")
+    return name
+
+
+def own_splits(study: Study) -> dict[str, ConceptSplit]:
+    """Those of every QPM run."""
+    training = study.training()
+    baselines = {f"ward{splits}": ward_split(training, splits) for splits in (1, 2)}
+    return {"qpm": ConceptSplit.unsplit(training.assignment), **baselines, "monoqpm": study.concepts()}
+
+
+def ward_split(training: Training, splits: float) -> ConceptSplit:
+    return WardSplitter(training.dense_weights, splits).split(training.codes, training.layer_widths, *training.answers)
+
+
+@dataclass(frozen=True)
+class Bench:
+    """One run's QPM, on which every splitter is measured alike."""
+
+    study: Study
+    images: Images
+    analysis: Analysis
+    similarity: ViewSettings
+
+    def split(self, splitter: Splitter) -> ConceptSplit:
+        split = splitter._split_run(self.study.training(), self.images)
+        _check(split, self.study.training(), type(splitter).__name__)
+        return split
+
+    def trial(self, split: ConceptSplit, name: str, splitter: dict[str, Any]) -> Trial:
+        logits, truth = self.study.held_out("qpm").through(split.logits), self.study.truth()
+        metrics = self.analysis.metrics(logits) | concept_metrics(split, truth.similarity, truth.origins)
+        return Trial(
+            name=name,
+            splitter=splitter,
+            similarity=self.similarity_settings,
+            metrics=self.own_similarities | keyed(name, metrics | self._similarity_of(split)),
+            spread=keyed(name, self.analysis.spread(logits)),
+            concepts=split.listed(),
+            left_whole={str(feature): str(reason) for feature, reason in split.left_whole.items()},
+        )
+
+    @property
+    def similarity_settings(self) -> dict[str, Any] | None:
+        return asdict(self.similarity) if self.similarity.encoder else None
+
+    @cached_property
+    def own_similarities(self) -> dict[str, float]:
+        splits = own_splits(self.study) if self.similarity.encoder else {}
+        return {k: v for name, each in splits.items() for k, v in keyed(name, self._similarity_of(each)).items()}
+
+    def _similarity_of(self, split: ConceptSplit) -> dict[str, float]:
+        value = concept_classes_similarity(split, self._embeddings.similarity) if self.similarity.encoder else None
+        return {} if value is None else {SIMILARITY: value}
+
+    @cached_property
+    def _embeddings(self) -> FeatureEmbeddings:
+        rows = self.similarity.subset(self.study.held_out("qpm").labels.numpy(), self.analysis.seed)
+        encoder, batches = self.similarity.build_encoder(), self.images.batches("test", rows)
+        return embed_features(self.images.qpm, encoder, batches, "pooled_masked_cls")
+
+
+def keyed(model: str, metrics: Mapping[str, float]) -> dict[str, float]:
+    return {f"{model}/{key}": value for key, value in metrics.items()}
+
+
+def say_what_is_left_whole(split: ConceptSplit) -> None:
+    for reason in sorted(set(split.left_whole.values())):
+        features = [str(feature) for feature, why in split.left_whole.items() if why == reason]
+        log.info("  left whole, since %s: feature %s", reason, some_of(features))
+
+
+def _check(split: object, training: Training, kind: str) -> None:
+    remedy = "Return ConceptSplit.of_owners(owners, features), with a bool [classes, concepts] for each feature."
+    if not isinstance(split, ConceptSplit):
+        raise InputError(f"{kind}.split returned {type(split).__name__}. {remedy}")
+    n_classes, n_features = training.assignment.shape
+    owners = split.concept_assignment
+    shapes = np.shape(owners), np.shape(split.inactive_value)
+    if shapes != ((n_classes, len(split.concept_feature)), (n_features,)) or owners.dtype != bool:
+        raise InputError(f"{kind}'s concepts do not fit {n_classes} classes and {n_features} features. {remedy}")
+    if len(wrong := np.argwhere(split.assignment != training.assignment)):
+        raise InputError(
+            f"{kind} changes whether class {wrong[0, 0]} has feature {wrong[0, 1]}, so the top-1 could change. "
+            "Each class must own a concept of each of its features, and of no other."
+        )
+    if not owners.any(axis=0).all():
+        raise InputError(f"{kind} made a concept that no class owns, which would count as one. Leave it out.")

@@ -1,0 +1,100 @@
+"""A run's own split of its images: storing it, finding it again, and working it out for a run of format 1."""
+
+import csv
+import glob
+import io
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from conceptlight.errors import InputError
+from conceptlight.io.files import write_text
+from conceptlight.io.images import Preprocessing, marks_of, pixel_key
+from conceptlight.io.pixel_ranges import WHOLE_RANGES
+from conceptlight.io.text import no_formula, printable
+from conceptlight.runs.data_folders import config_of
+from conceptlight.runs.run_state import CONTENTS, RunState, differences, settings_that_matter
+from conceptlight.runs.study import Study
+from conceptlight_pipelines.config.parsing import flatten
+from conceptlight_pipelines.runs.run_folder import RunFolder
+from datamodules import ImageDataModule
+from datamodules.catalog import Catalog, file_of, name_of
+from datamodules.stored_split import SPLIT_FILE, StoredSplit
+
+COPIES_FILE = "copies.csv"
+
+_BY_CONTENTS = {"backbone.weights": ""}  # Its path may change.
+# An edit changes the size of these, and so format 1's fingerprint. Their pixels may also differ between decoders.
+_COMPRESSED = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".gif")
+
+
+class EditedImagesError(InputError):
+    """A run of format 1 has images of these names and sizes, but with other pixels."""
+
+
+def runs_like(config_name: str, settings: Mapping[str, Any]) -> list[Path]:
+    """The runs in the default place that have these flat settings, whatever their data."""
+    ours, found = settings_that_matter(settings, _BY_CONTENTS), []
+    for file in sorted(Path("runs").glob(f"{glob.escape(config_name)}-{'[0-9a-f]' * 8}/state.json")):
+        theirs = settings_that_matter(dict(flatten(config_of(file.parent))), _BY_CONTENTS)
+        if not differences(theirs, ours):
+            found.append(file.parent)
+    return found
+
+
+def split_of(run: Path, state: RunState, data: ImageDataModule) -> StoredSplit | None:
+    """None if `data` is not what the run was made from."""
+    if (run / SPLIT_FILE).exists():
+        split = StoredSplit.read(run / SPLIT_FILE)
+        return split if split.fits(data.listing) else None
+    if state.format_version == 1:
+        return _of_format_1(run, state, data)
+    if state.settings.get(CONTENTS) != data.listing.digest_of(data.listing.catalog.samples):
+        return None
+    split = data.new_split()  # The run was killed before it had stored one.
+    return split if data.survey(split)[0].fingerprint() == state.settings["images"] else None
+
+
+def store(run: RunFolder, data: ImageDataModule) -> None:
+    """With the list of its copies. A run of format 1 thereby becomes one of today's."""
+    if not ((file := run.path / SPLIT_FILE).exists() and StoredSplit.read(file).fits(data.listing)):
+        if copies := data.catalog.copies:
+            rows = csv.writer(text := io.StringIO(), lineterminator="\n")
+            rows.writerow(["path", "split", "copy_of", "split_of_that"])
+            for pair in copies:
+                rows.writerow(cell for each in pair[:2] for cell in (no_formula(printable(name_of(each))), each.split))
+            write_text(run.path / COPIES_FILE, text.getvalue())
+        data.split.write(file)
+    run.record_split(sum(each.sample.split == "left_out" for each in data.catalog.copies))
+
+
+def _of_format_1(run: Path, state: RunState, data: ImageDataModule) -> StoredSplit | None:
+    """Format 1 dealt copies and unnamed groups like any image, and scaled deep pixels by their type's whole range."""
+    split = replace(data.split_as_listed(), ranges=WHOLE_RANGES)
+    catalog, _ = data.survey(split)
+    if catalog.fingerprint() != state.settings.get("images"):
+        return None
+    _refuse_edited(run, catalog)
+    return data.with_copies_noted(split)
+
+
+def _refuse_edited(run: Path, catalog: Catalog) -> None:
+    """By the digests of resized pixels that a finished run has of its training and calibration images."""
+    try:
+        preprocessing = Preprocessing(**json.loads((run / "model/model.json").read_bytes())["preprocessing"])
+        marks = set(np.concatenate([*Study(run / "study").seen().values()]).tolist())
+    except (OSError, ValueError, KeyError):
+        return  # It is not finished.
+    for sample in catalog.samples if marks else ():
+        file = file_of(sample)
+        if file and sample.split not in ("test", "shifted") and file.path.suffix.lower() not in _COMPRESSED:
+            (mark,) = marks_of([pixel_key(preprocessing(sample.picture.open()))])
+            if mark not in marks:
+                raise EditedImagesError(
+                    f"{run} holds a run on other images: {file.location} has changed. "
+                    "Restore it to continue that run, or pass another --run_dir."
+                )

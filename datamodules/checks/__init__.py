@@ -1,0 +1,1 @@
+"""Reading every file once, and what can be wrong with a dataset."""

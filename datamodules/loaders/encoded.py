@@ -1,0 +1,236 @@
+"""A dataset as a frozen encoder sees it: from the feature cache, or encoded batch by batch."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from lightning import LightningDataModule
+from torch import Tensor
+from torch.utils.data import DataLoader, default_collate
+
+from conceptlight import distributed
+from conceptlight.encoders.base import IMAGES_AT_ONCE, ImageEncoder, Tokens, join_tokens
+from conceptlight.encoders.cache import FeatureCache
+from conceptlight.inference import exactly
+from conceptlight.io.files import in_bytes, require_disk
+from conceptlight.io.images import pixel_key
+from conceptlight.models.codes import recording_codes
+from conceptlight.progress import progress_bar
+from datamodules.base import ImageDataModule
+from datamodules.catalog import Catalog, Sample, Split
+from datamodules.loaders.loading import Lookup
+
+log = logging.getLogger("conceptlight")
+
+_SPLITS: tuple[Split, ...] = ("train", "validation", "calibration", "test", "shifted")
+
+
+class _Kind(NamedTuple):
+    """Of an entry in the cache."""
+
+    dtype: torch.dtype
+    has_codes: bool
+
+
+class _View(NamedTuple):
+    split: Split
+    is_mirrored: bool = False
+
+
+class EncodedImages(LightningDataModule):
+    """Batches of `Tokens` and labels. With no `cache_dir`, training images are augmented and encoded at every step.
+
+    Args:
+        code_widths: The blocks of the encoder's activation codes, if `codes` is going to be asked for.
+        mirror: Cache the training images' mirror images too, and train on either.
+    """
+
+    def __init__(
+        self,
+        images: ImageDataModule,
+        encoder: ImageEncoder,
+        cache_dir: Path | None,
+        device: torch.device,
+        progress: bool = False,
+        code_widths: Sequence[int] = (),
+        mirror: bool = False,
+    ) -> None:
+        super().__init__()
+        self.images = images
+        self.encoder = encoder
+        self.device = device
+        self.progress = progress and distributed.rank() == 0
+        self.code_widths = code_widths
+        self.mirror = mirror
+        self._kinds = self._what_to_cache() if cache_dir else {}
+        self._caches = {
+            kind: FeatureCache(cache_dir, encoder, kind.dtype, sum(code_widths) * kind.has_codes)
+            for kind in self._kinds.values()
+            if cache_dir
+        }
+        self._keys: dict[_View, list[bytes]] = {}
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.images.catalog
+
+    def _what_to_cache(self) -> dict[_View, _Kind]:
+        """The coverage guarantee needs calibration to see what prediction will, so only images that train are rounded.
+
+        Where the seed decides which those are, each image is kept fit for either part, and no seed encodes it again.
+        """
+        kinds, is_fixed = {}, self.catalog.has_own_splits
+        for split in _SPLITS:
+            may_train = split in ("train", "validation") or not is_fixed
+            dtype = torch.float16 if may_train and is_fixed else torch.float32
+            kinds[_View(split)] = _Kind(dtype, has_codes=may_train and bool(self.code_widths))
+            if may_train and self.mirror:
+                kinds[_View(split, is_mirrored=True)] = _Kind(torch.float16, has_codes=False)
+        return kinds
+
+    def fill_cache(self) -> None:
+        """Encode what the cache lacks, with each rank taking its share. Every rank calls this before all else."""
+        if self._keys or not self._caches:
+            return
+        # Decoding every image is what it costs never to serve one that has changed.
+        for view in self._kinds:
+            keys = self.images.pixel_keys(view.split, self.device, self.progress)
+            self._keys[view] = [*map(_key_of_mirror_image, keys)] if view.is_mirrored else keys
+        missing = distributed.on_first_rank(self._missing)
+        self._encode([missing[index] for index in distributed.share(len(missing))])
+        distributed.wait_for_all()
+        self._encode(self._lacking())  # Nodes with a disk each have only their own share so far.
+        self._refresh()
+        self.encoder.cpu()
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        return self.images.shuffled_loader(self._cached("train") if self._caches else None, self.trainer)
+
+    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        if self._caches:
+            return batch
+        assert self.trainer is not None
+        with self.trainer.precision_plugin.forward_context():
+            return self.encoder.to(self.device)(batch[0]), batch[1]
+
+    def evaluation_loader(self, split: Split, device: torch.device | None = None) -> "DataLoader[Any] | _Encoding":
+        """This rank's share of a split, in order, with no augmentation and no padding."""
+        if not self._caches:
+            return _Encoding(self.images.evaluation_loader(split, device or self.device), self)
+        return self.images.loader_of_share(self._cached(split), device or self.device)
+
+    def mirrored_loader(self) -> "DataLoader[Any] | _Encoding":
+        """As `evaluation_loader`, for the training images' mirror images."""
+        if not self._caches:
+            return _Encoding(self.images.evaluation_loader("train", self.device), self, is_mirrored=True)
+        return self.images.loader_of_share(self._cached("train").other_view, self.device)
+
+    def codes(self) -> Iterator[Tensor]:
+        """The encoder's activation codes [B, sum(code_widths)] for this rank's share of the training images."""
+        if not self._caches:
+            for images, _ in self.images.evaluation_loader("train", self.device):
+                yield from (self._tokens_and_codes(some, True)[1] for some in images.split(IMAGES_AT_ONCE))
+            return
+        cache, keys = self._caches[self._kinds[_View("train")]], self._keys[_View("train")]
+        yield from (cache.codes(keys[index])[None] for index in distributed.share(len(keys)))
+
+    def tokens_of(self, split: Split, indices: Sequence[int]) -> Tokens:
+        """Of a few images, on the CPU."""
+        if self._caches:
+            cached = self._cached(split)
+            return default_collate([cached[index][0] for index in indices]).to(torch.float32)
+        samples = self.catalog.of(split)
+        return self.encode(torch.stack([self.images.preprocessing(samples[i].picture.open()) for i in indices])).to(
+            "cpu"
+        )
+
+    def encode(self, images: Tensor) -> Tokens:
+        with exactly(self.device):
+            return self.encoder.to(self.device)(images.to(self.device, non_blocking=True))
+
+    def _cached(self, split: Split) -> Lookup:
+        def of(view: _View) -> Lookup:
+            return Lookup(self._caches[self._kinds[view]], self._keys[view], self.catalog.labels(split))
+
+        plain = of(_View(split))
+        return replace(plain, other_view=of(_View(split, True))) if self.mirror and split == "train" else plain
+
+    def _refresh(self) -> None:
+        for cache in self._caches.values():
+            cache.refresh()
+
+    def _lacking(self) -> list[tuple[_View, int]]:
+        """One place for each entry that the cache lacks."""
+        self._refresh()
+        places: dict[tuple[_Kind, bytes], tuple[_View, int]] = {}
+        for view, kind in self._kinds.items():
+            cache = self._caches[kind]
+            places |= {(kind, key): (view, i) for i, key in enumerate(self._keys[view]) if key not in cache}
+        return list(places.values())
+
+    def _missing(self) -> list[tuple[_View, int]]:
+        missing, n_images = self._lacking(), sum(map(len, self._keys.values()))
+        folder, what = next(iter(self._caches.values())).folder.parent, "images" + " and mirror images" * self.mirror
+        if not missing:
+            log.info("  all %s %s are in the cache, %s", f"{n_images:,}", what, folder)
+        else:
+            needed = sum(self._caches[self._kinds[view]].bytes_per_image for view, _ in missing)
+            remedy = "Name another folder as encode.cache_dir, or pass --encode.cache false."
+            require_disk(folder, needed, "feature cache", remedy)
+            counts = f"{len(missing):,} of {n_images:,}"
+            log.info("  encoding %s %s takes %s in %s", counts, what, in_bytes(needed), folder)
+        return missing
+
+    def _encode(self, places: Sequence[tuple[_View, int]]) -> None:
+        by_split = {split: self.catalog.of(split) for split in _SPLITS}
+        groups: dict[tuple[_Kind, bool], list[Sample]] = {}
+        for view, index in places:
+            groups.setdefault((self._kinds[view], view.is_mirrored), []).append(by_split[view.split][index])
+        with progress_bar("encoding", total=len(places), show=self.progress and bool(places), unit="image") as bar:
+            for (kind, is_mirrored), samples in groups.items():
+                self._encode_into(self._caches[kind], samples, is_mirrored, bar)
+
+    def _encode_into(self, cache: FeatureCache, samples: Sequence[Sample], mirrored: bool, bar: Any) -> None:
+        keys, tokens, codes = list[bytes](), list[Tokens](), list[Tensor]()
+        loader = self.images.loader(self.images.resized(samples), self.device, IMAGES_AT_ONCE)
+        for number, (images, _) in enumerate(loader, start=1):
+            keys += [_key_of_mirror_image(key) if mirrored else key for key in map(pixel_key, images)]
+            found = self._tokens_and_codes(images.flip(3) if mirrored else images, cache.has_codes)
+            tokens.append(found[0])
+            codes.append(found[1])
+            bar.update(len(images))
+            if len(keys) >= cache.images_per_shard or number == len(loader):
+                cache.add(keys, join_tokens(tokens), torch.cat(codes) if cache.has_codes else None)
+                keys, tokens, codes = [], [], []
+
+    def _tokens_and_codes(self, images: Tensor, with_codes: bool) -> tuple[Tokens, Tensor]:
+        """A kernel's rounding can follow the batch's size, and an entry should not depend on what else was missing."""
+        filler = images.new_zeros(IMAGES_AT_ONCE - len(images), *images.shape[1:])
+        with ExitStack() as stack:
+            blocks = stack.enter_context(recording_codes(self.encoder)) if with_codes else []
+            tokens = self.encode(torch.cat([images, filler]))
+        codes = torch.cat(blocks, dim=1) if with_codes else torch.empty(0)
+        return Tokens(*(field[: len(images)].cpu() for field in tokens)), codes[: len(images)].cpu()
+
+
+def _key_of_mirror_image(key: bytes) -> bytes:
+    """It follows from the image's own, so that no file is read twice."""
+    return key[::-1]
+
+
+@dataclass(frozen=True)
+class _Encoding:
+    loader: DataLoader[Any]
+    data: EncodedImages
+    is_mirrored: bool = False
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[tuple[Tokens, Tensor]]:
+        for images, labels in self.loader:
+            yield self.data.encode(images.flip(3) if self.is_mirrored else images), labels

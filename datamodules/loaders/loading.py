@@ -1,0 +1,149 @@
+"""Datasets and samplers whose batches do not depend on how many ranks or workers there are."""
+
+import gc
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import BatchSampler, Dataset, Sampler, get_worker_info
+
+from conceptlight import distributed
+from conceptlight.io.images import Preprocessing
+from datamodules.catalog import ImageFile, Sample
+
+_BYTES_KEPT = 256 << 20
+
+Draw = tuple[int, int]
+"""An image's index, and the seed of its augmentation."""
+
+
+class _PackedFiles:
+    """A list in a few tensors, which loader workers share. Reading a Python object writes its reference count, so
+    a forked worker would come to hold a copy of a list of them, and a spawned one is sent a copy.
+    """
+
+    def __init__(self, files: Sequence[ImageFile]) -> None:
+        names = [os.fsencode(file.location) for file in files]
+        self._text = torch.frombuffer(bytearray().join(names), dtype=torch.uint8).clone()
+        self._starts = torch.from_numpy(np.cumsum([0, *map(len, names)]))
+        self._ranges = files[0].ranges  # A dataset has one scale.
+        no_box, is_cropped = (math.nan,) * 4, any(file.box for file in files)
+        self._boxes = torch.tensor([file.box or no_box for file in files], dtype=torch.float64) if is_cropped else None
+
+    def __getitem__(self, index: int) -> ImageFile:
+        name = self._text[self._starts[index] : self._starts[index + 1]].numpy().tobytes()
+        if self._boxes is None or self._boxes[index, 0].isnan():
+            return ImageFile(os.fsdecode(name), None, self._ranges)
+        left, top, right, bottom = self._boxes[index].tolist()
+        return ImageFile(os.fsdecode(name), (left, top, right, bottom), self._ranges)
+
+
+def leave_inherited_objects_alone(worker: int) -> None:
+    """The garbage collector too writes to each object that it visits."""
+    gc.freeze()
+
+
+class EvaluationImages(Dataset[tuple[Tensor, int]]):
+    def __init__(self, samples: Sequence[Sample], preprocessing: Preprocessing) -> None:
+        pictures = [sample.picture for sample in samples]
+        files = [picture for picture in pictures if isinstance(picture, ImageFile)]
+        self.pictures = _PackedFiles(files) if files and len(files) == len(pictures) else pictures
+        self.labels = torch.tensor([sample.label for sample in samples])
+        self.preprocessing = preprocessing
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        return self.preprocessing(self.pictures[index].open()), int(self.labels[index])
+
+
+class AugmentedImages(Dataset[tuple[Tensor, int]]):
+    """Without workers, decoding takes its time from training, so as many resized images as fit are kept."""
+
+    def __init__(self, images: EvaluationImages, augment: Callable[[Tensor], Tensor]) -> None:
+        self.images = images
+        self.augment = augment
+        self._kept: dict[int, tuple[Tensor, int]] = {}
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, draw: Draw) -> tuple[Tensor, int]:
+        index, seed = draw
+        image, label = self._kept.get(index) or self.images[index]
+        if get_worker_info() is None and len(self._kept) * image.numel() < _BYTES_KEPT:
+            self._kept[index] = image, label
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return self.augment(image), label
+
+
+@dataclass(frozen=True)
+class Lookup(Dataset[tuple[Any, int]]):
+    """What was computed from each image before, found in `table` under the image's key.
+
+    Args:
+        other_view: Answers half of the draws in training. No other augmentation is possible.
+    """
+
+    table: Any
+    keys: Sequence[Any]
+    labels: Sequence[int]
+    other_view: "Lookup | None" = None
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, draw: int | Draw) -> tuple[Any, int]:
+        index, seed = (draw, 0) if isinstance(draw, int) else draw
+        if self.other_view is not None and seed % 2:
+            return self.other_view[index]
+        return self.table[self.keys[index]], self.labels[index]
+
+
+class EpochDraws(Sampler[Draw]):
+    """Every image once a pass, in an order that follows from the seed and the epoch. Lightning calls `set_epoch`."""
+
+    def __init__(self, n_images: int, seed: int, epoch: int = 0, passes: int = 1) -> None:
+        self.n_images = n_images
+        self.seed = seed
+        self.epoch = epoch
+        self.passes = passes
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return self.n_images * self.passes
+
+    def __iter__(self) -> Iterator[Draw]:
+        rng = np.random.default_rng([self.seed, self.epoch])
+        order = np.concatenate([rng.permutation(self.n_images) for _ in range(self.passes)])
+        return zip(order.tolist(), rng.integers(2**32, size=len(self)).tolist(), strict=True)
+
+
+class SharedBatches(BatchSampler):
+    """Forms the same global batches on every rank, and yields this rank's part of each."""
+
+    def __iter__(self) -> Iterator[list[int]]:
+        for batch in super().__iter__():
+            yield [batch[position] for position in distributed.share(len(batch))]
+
+
+def shared_batches(n_images: int, batch_size: int, min_steps: int, epoch: int) -> SharedBatches:
+    """An epoch's batches, from as many passes over the images as `min_steps` takes."""
+    batch_size = min(batch_size, n_images)
+    draws = EpochDraws(n_images, run_seed(), epoch, math.ceil(min_steps * batch_size / n_images))
+    # A small last batch would upset batch norm, and could leave a rank empty. Other images fall in it each epoch.
+    return SharedBatches(draws, batch_size, drop_last=True)  # type: ignore[arg-type]
+
+
+def run_seed() -> int:
+    """What `seed_everything` was last given. Lightning's own samplers read it the same way."""
+    return int(os.environ.get("PL_GLOBAL_SEED", 0))

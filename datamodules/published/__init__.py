@@ -1,0 +1,1 @@
+"""The readers of published datasets, one file each."""

@@ -1,0 +1,1 @@
+"""Images that are drawn or altered on demand."""

@@ -1,0 +1,1 @@
+"""MonoQPM's numerical steps, from activation codes to groups of images."""

@@ -1,0 +1,101 @@
+"""Both pipelines on CUDA, in mixed precision, and under NCCL."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import conceptlight
+from conceptlight import conformal
+from splitters import MonoQPMSplitter
+from splitters.clustering import projection
+from tests.support.helpers import (
+    INTERRUPTIBLE,
+    SMALL_DEMO,
+    SMALL_DOTCBM_DEMO,
+    SMALL_FROZEN_DEMO,
+    command,
+    fit,
+    read_metrics,
+    run_program,
+    small_demo_data,
+)
+from tests.support.planted_concepts import planted
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
+    pytest.mark.usefixtures("in_an_empty_folder"),
+]
+needs_two = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+both_methods = pytest.mark.parametrize(
+    ("demo", "model", "moment"),
+    [
+        (SMALL_DEMO, "monoqpm", "qpm 1 2"),
+        (SMALL_FROZEN_DEMO, "monoqpm", "qpm 1 2"),
+        (SMALL_DOTCBM_DEMO, "dotcbm", "concepts 1 2"),
+    ],
+)
+
+CUDA = ["--trainer.accelerator=cuda", "--trainer.devices=1", "--wandb.mode=disabled"]
+
+
+def assert_the_cpu_agrees(run_dir, model):
+    samples = small_demo_data().catalog.of("test")
+    images = [sample.picture.open() for sample in samples]
+    answers, on_gpu = (conceptlight.load(run_dir, device=device).predict(images) for device in ("cpu", "cuda"))
+    assert sum(one.label != other.label for one, other in zip(answers, on_gpu, strict=True)) <= 1
+    names = small_demo_data().catalog.class_names
+    right = sum(answer.label == names[sample.label] for answer, sample in zip(answers, samples, strict=True))
+    assert right == pytest.approx(len(samples) * read_metrics(run_dir)[f"{model}/accuracy"], abs=1.01)  # a near tie
+
+
+@both_methods
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
+def test_a_resumed_run_is_an_undisturbed_one(demo, model, moment, precision, monkeypatch):
+    arguments = [
+        *demo,
+        *CUDA,
+        f"--trainer.precision={precision}",
+        INTERRUPTIBLE,
+    ]
+    assert fit(*arguments, "--run_dir=calm") == 0
+    monkeypatch.setenv("INTERRUPT_AT", moment)
+    assert fit(*arguments, "--run_dir=shaken") == 130
+    monkeypatch.delenv("INTERRUPT_AT")
+    assert fit(*arguments, "--run_dir=shaken") == 0
+    assert read_metrics(Path("shaken")) == read_metrics(Path("calm"))
+    assert_the_cpu_agrees(Path("calm"), model)
+
+
+@both_methods
+@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=needs_two)])
+def test_every_stage_runs_under_nccl(demo, model, moment, devices):
+    run_program(command("fit", *demo, *CUDA, "--trainer.strategy=ddp", f"--trainer.devices={devices}", "--run_dir=run"))
+    assert_the_cpu_agrees(Path("run"), model)
+
+
+@needs_two
+def test_batch_norm_is_synchronised():
+    still = ["--dense.lr=0", "--dense.head_lr=0", "--trainer.max_steps=3"]
+    for devices in "12":
+        run_program(command("fit", *SMALL_DEMO, *CUDA, *still, f"--trainer.devices={devices}", "--run_dir", devices))
+    weights = (load_file(f"{run}/checkpoints/dense/weights.safetensors") for run in "12")
+    torch.testing.assert_close(*weights, atol=1e-3, rtol=1e-2)
+
+
+@pytest.mark.parametrize("most_in_memory", [0, 10**9])
+def test_splitting_gives_the_cpus_concepts(most_in_memory, monkeypatch):
+    monkeypatch.setattr(projection, "_MOST_IN_MEMORY", most_in_memory)
+    inputs = planted([0, 1, 2, 0, 1, 2])
+    on_gpu = MonoQPMSplitter().split(**inputs | {"codes": torch.tensor(inputs["codes"], device="cuda")})
+    assert np.array_equal(on_gpu.concept_assignment, MonoQPMSplitter().split(**inputs).concept_assignment)
+
+
+@pytest.mark.parametrize("score", ["thr", "aps", "raps", "aps_plain"])
+def test_conformal_scores_are_the_cpus(score):
+    logits, noise = torch.randn(50, 7, generator=torch.Generator().manual_seed(0)), np.linspace(0, 0.9, 50)
+    found, expected = (conformal.scores(each, score, noise) for each in (logits.cuda(), logits))
+    np.testing.assert_allclose(found, expected, atol=1e-12)

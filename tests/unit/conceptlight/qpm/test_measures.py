@@ -1,0 +1,99 @@
+"""Each measure of the study against its formula written plainly, SciPy or scikit-learn."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.distance import cosine
+from scipy.special import softmax
+from scipy.stats import binomtest, norm
+from sklearn.metrics import confusion_matrix, recall_score, top_k_accuracy_score
+
+from conceptlight import conformal
+from conceptlight.metrics import classification_metrics
+from conceptlight.qpm import interpretability
+from conceptlight.report.analysis import Analysis, wilson
+from conceptlight.runs.study import HeldOut
+
+
+def held_out(n_classes=25, n_images=600):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(n_classes, size=2 * n_images)
+    logits = rng.normal(size=(2 * n_images, n_classes)) + 2 * np.eye(n_classes)[labels]
+    logits, labels = torch.tensor(logits), torch.tensor(labels)
+    return HeldOut(logits[:n_images], labels[:n_images], logits[n_images:], labels[n_images:])
+
+
+def test_top_k_is_scikit_learns():
+    *_, logits, labels = held_out()
+    metrics = classification_metrics(logits, labels)
+    for k in (2, 5, 10, 20):
+        assert metrics[f"top{k}_accuracy"] == pytest.approx(top_k_accuracy_score(labels, logits, k=k))
+
+
+def test_sid5_is_the_sum_of_the_strongest_softmax_at_each_place():
+    rng = np.random.default_rng(0)
+    maps, weights = rng.normal(size=(3, 8, 4, 4)), rng.random((3, 8))
+    expected = [
+        np.max([softmax(own[f] / np.abs(own[f]).mean()) for f in np.argsort(-row)[:5]], axis=0).sum() / 5
+        for own, row in zip(maps, weights, strict=True)
+    ]
+    np.testing.assert_allclose(interpretability.spatial_diversity(torch.tensor(maps), torch.tensor(weights)), expected)
+
+
+def test_sid5_runs_from_a_fifth_for_equal_maps_to_one_for_separate_peaks():
+    peaks, weights = torch.eye(49)[:5].view(1, 5, 7, 7), torch.ones(1, 5)
+    assert interpretability.spatial_diversity(peaks, weights).item() == pytest.approx(1)
+    assert interpretability.spatial_diversity(peaks[:, [0] * 5], weights).item() == pytest.approx(0.2)
+
+
+def test_class_independence_is_one_less_the_strongest_classs_share():
+    rng = np.random.default_rng(0)
+    features, labels = rng.normal(size=(60, 4)), rng.integers(3, size=60)
+    shares = [max(own[labels == c].sum() for c in range(3)) / own.sum() for own in (features - features.min(0)).T]
+    assert interpretability.class_independence(features, labels) == pytest.approx(1 - np.mean(shares))
+
+
+def test_contrastiveness_is_one_less_the_overlap_of_two_normals():
+    rng = np.random.default_rng(0)
+    two_modes = rng.normal(size=20_000) + 4 * rng.integers(2, size=20_000)
+    assert interpretability.contrastiveness(two_modes[:, None]) == pytest.approx(1 - 2 * norm.cdf(-2), abs=0.005)
+    assert interpretability.contrastiveness(np.ones((9, 1))) == 0
+
+
+def test_structural_grounding_compares_the_25_most_alike_pairs():
+    rng = np.random.default_rng(0)
+    weights, attributes = rng.random((12, 6)), rng.random((12, 9))
+    pairs = sorted(itertools.combinations(range(12), 2), key=lambda pair: cosine(*attributes[list(pair)]))[:25]
+    learnt, truth = (sum(1 - cosine(rows[a], rows[b]) for a, b in pairs) for rows in (weights, attributes))
+    assert interpretability.structural_grounding(weights, attributes) == pytest.approx(learnt / truth)
+
+
+def test_wilsons_interval_is_scipys_and_a_class_without_images_has_none():
+    hits, counts = np.array([0, 3, 7, 90, 0]), np.array([5, 10, 7, 100, 0])
+    rate = wilson(hits, counts)
+    expected = [binomtest(*each).proportion_ci(method="wilson") for each in zip(hits[:4], counts[:4], strict=True)]
+    np.testing.assert_allclose(np.stack([rate.low, rate.high], axis=1)[:4], expected, atol=1e-12)
+    assert np.isnan([rate.value[4], rate.low[4], rate.high[4]]).all()
+
+
+def test_the_classes_figures_add_up_to_the_runs():
+    logits, analysis = held_out(), Analysis(alpha=0.2, seed=3)
+    results, metrics, predicted = analysis.classes(logits), analysis.metrics(logits), logits.test.argmax(dim=1)
+    assert (results.confusion == confusion_matrix(logits.labels, predicted)).all()
+    np.testing.assert_allclose(results.recall.value, recall_score(logits.labels, predicted, average=None))
+    assert np.average(results.coverage.value, weights=results.counts) == pytest.approx(metrics["aps_coverage"])
+
+
+def test_the_curve_of_set_sizes_passes_through_each_alphas_evaluation():
+    logits = held_out()
+    for score, curve in Analysis().set_sizes(logits).items():
+        for alpha in (0.2, 0.05):
+            result = conformal.evaluate(*logits, score, alpha)
+            assert np.isclose(np.c_[curve.x, curve.y], [result.coverage, result.set_size]).all(axis=1).any()
+
+
+def test_the_spread_of_coverage_is_what_theory_expects():
+    expected = np.sqrt(0.1 * 0.9 * (1 / 600 + 1 / 600))
+    assert Analysis().spread(held_out())["aps_coverage"] == pytest.approx(expected, rel=0.4)

@@ -1,0 +1,162 @@
+"""report.html in headless Chromium."""
+
+import os
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+import yaml
+from playwright.sync_api import sync_playwright
+
+from conceptlight.report import drawing
+from conceptlight.report.names import concept_tags
+from tests.support.report_data import HOSTILE, dotcbm_findings, qpm_findings
+
+BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+BOTH = pytest.mark.parametrize("kind", ["qpm", "dotcbm"])
+
+
+@pytest.fixture(scope="module")
+def browser():
+    names = [os.environ["CONCEPTLIGHT_BROWSER"]] if "CONCEPTLIGHT_BROWSER" in os.environ else BROWSERS
+    if not (path := next(filter(None, map(shutil.which, names)), None)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("No Chromium on the PATH or in CONCEPTLIGHT_BROWSER")
+    offline = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=offline)
+
+
+@pytest.fixture(scope="module")
+def reports(tmp_path_factory):
+    found = {}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(drawing, "write_pdf", lambda *_: None)  # They take a third of the time.
+        for kind, findings in {"qpm": qpm_findings(hostile=True), "dotcbm": dotcbm_findings(hostile=True)}.items():
+            drawing.draw_report(findings, folder := tmp_path_factory.mktemp(kind))
+            shutil.rmtree(folder / "figures")
+            found[kind] = findings, (folder / "report.html").as_uri()
+    return found
+
+
+@pytest.fixture
+def kind():
+    return "qpm"
+
+
+@pytest.fixture
+def findings(reports, kind):
+    return reports[kind][0]
+
+
+@pytest.fixture
+def page(browser, reports, kind):
+    """Whatever a test does with it, there must be no error and no request."""
+    page, complaints, address = browser.new_page(), [], reports[kind][1]
+    page.on("pageerror", complaints.append)
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("request", lambda each: each.url.startswith((address, "data:")) or complaints.append(each.url))
+    page.goto(address)
+    yield page
+    page.close()
+    assert complaints == []
+
+
+def visible_classes(page):
+    return page.locator("#class-table tbody tr:visible th bdi").all_text_contents()
+
+
+@BOTH
+def test_hostile_names_stay_text(page, findings):
+    assert visible_classes(page) == findings.class_names
+    assert page.locator("#first option").all_text_contents() == findings.class_names
+    page.select_option("#first", index=0)
+    page.select_option("#second", index=1)
+    assert page.locator("#difference h4 bdi").all_text_contents() == HOSTILE[:2]
+    assert page.locator("h1").inner_text() == findings.title
+    assert yaml.safe_load(page.locator("pre").text_content()) == yaml.safe_load(findings.config)
+    assert (page.locator("script").count(), page.locator("b, [onerror]").count()) == (2, 0)
+    assert page.evaluate("window.ran") is None
+
+
+@BOTH
+def test_the_pictures_are_inside_and_the_page_fits_a_phone(page, kind):
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    widths = page.evaluate("[...document.images].map(each => each.naturalWidth)")
+    assert (len(widths), min(widths) > 0) == ({"qpm": 8 + 6, "dotcbm": 6 + 8}[kind], True)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+@BOTH
+def test_search_finds_classes_by_name(page, findings):
+    expected = {"CAB chevrolet": [findings.class_names[10]], "evoluee": [HOSTILE[8]], "$x$": ["$x$"], ".*": []}
+    for query, names in {**expected, "海": [HOSTILE[9]], "": findings.class_names}.items():
+        page.fill("#classes .search", query)
+        assert visible_classes(page) == names
+
+
+def test_search_keeps_the_classs_features_and_a_concept_leads_to_its_own(page, findings):
+    page.fill("#features .search", "a/b")
+    own = [f"feature-{feature}" for feature in np.flatnonzero(findings.split.assignment[3])]
+    assert [each.get_attribute("id") for each in page.locator(".feature:visible").all()] == own
+    assert page.locator("#classes-found").inner_text() == "1 of 12 classes"
+    page.locator("#class-table tr:visible .chip").last.click()
+    assert page.locator(f"#{own[-1]} img").is_visible()
+
+
+def test_a_heading_sorts_and_a_mistake_leads_to_its_pair(page, findings):
+    page.click("#class-table button:text('Recall')")
+    order = np.argsort(findings.classes.recall.value, kind="stable")
+    assert visible_classes(page) == [findings.class_names[label] for label in order]
+    page.locator("[data-pair]").first.click()
+    first, second = (int(page.input_value(each)) for each in ("#first", "#second"))
+    assert (first, findings.classes.confusion[first, second] > 0, first != second) == (order[0], True, True)
+
+
+def test_two_classes_differ_by_the_concepts_that_they_own(page, findings):
+    owns, tags = findings.split.concept_assignment, np.array(concept_tags(findings.split))
+    other = 1 + int((owns[1:] & owns[0]).sum(axis=1).argmax())
+    page.select_option("#first", index=0)
+    page.select_option("#second", index=other)
+    shown = [each.locator(".chip").all_text_contents() for each in page.locator("#difference ul").all()]
+    groups = owns[0] & ~owns[other], owns[0] & owns[other], owns[other] & ~owns[0]
+    assert shown == [tags[group].tolist() for group in groups]
+
+
+@pytest.mark.parametrize("kind", ["dotcbm"])
+def test_two_classes_differ_by_the_heads_weights(page, findings):
+    page.select_option("#first", index=4)
+    page.select_option("#second", index=11)
+    lead = findings.head_weights[4] - findings.head_weights[11]
+    for column, sign, holder in zip(page.locator("#difference ul").all(), (1, -1), "AB", strict=True):
+        top = findings.concept_names.index(column.locator("bdi").first.text_content())
+        assert sign * lead[top] == pytest.approx((sign * lead).max(), abs=0.03)
+        assert column.locator("small").first.text_content().endswith(f"the table gives it to {holder}")
+
+
+def test_the_policy_stops_requests_and_foreign_scripts(browser, reports):
+    heard = []
+
+    class Listener(BaseHTTPRequestHandler):
+        def do_GET(self):
+            heard.append(self.path)
+            self.send_error(404)
+
+    attempt = """async (address) => {
+        document.body.append(Object.assign(document.createElement("script"), {textContent: "window.ran = 1"}));
+        await fetch(address, {mode: "no-cors"}).catch(() => {});
+        await new Promise((done) => Object.assign(new Image(), {onerror: done, src: address}));
+        return window.ran;
+    }"""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Listener) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        ran = {}
+        for name, options in {"guarded": {}, "unguarded": {"bypass_csp": True}}.items():
+            page = browser.new_page(**options)
+            page.goto(reports["qpm"][1])
+            ran[name] = page.evaluate(attempt, f"http://127.0.0.1:{server.server_port}/{name}")
+            page.close()
+        server.shutdown()
+    assert (ran, set(heard)) == ({"guarded": None, "unguarded": 1}, {"/unguarded"})

@@ -1,0 +1,96 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from conceptlight.report.findings import ClassResults, Curve
+from conceptlight.report.tables import metric_tables
+from conceptlight.report.verdict import verdict
+from tests.support.report_data import dotcbm_findings, qpm_findings, rate
+
+
+@pytest.fixture(scope="module")
+def sound():
+    """A run in which splitting halved the fuzziness, and nothing is amiss."""
+    metrics = {f"{model}/accuracy": 0.9 for model in ("dense", "qpm", "monoqpm")}
+    for score in ("thr", "aps"):
+        metrics |= {f"qpm/{score}_fuzziness": 2, f"monoqpm/{score}_fuzziness": 1, f"monoqpm/{score}_coverage": 0.9}
+    return replace(qpm_findings(), metrics=metrics, spread={"qpm/aps_fuzziness": 0.2}, temperatures={})
+
+
+def changed(findings, **metrics):
+    return replace(findings, metrics=findings.metrics | {key.replace("__", "/"): v for key, v in metrics.items()})
+
+
+def said(findings, tone):
+    return " ".join(f"{each.lead} {each.detail}" for each in verdict(findings) if each.tone == tone)
+
+
+def test_a_sound_run_gets_no_caution(sound):
+    assert said(sound, "caution") == ""
+    assert "APS fuzziness fell from 2.000 to 1.000 (-50%)" in said(sound, "good")
+    assert "Coverage is in line with the 90% target" in said(sound, "good")
+
+
+@pytest.mark.parametrize(
+    ("metrics", "tone", "words"),
+    [
+        ({"monoqpm__aps_fuzziness": 3, "monoqpm__thr_fuzziness": 2}, "caution", "Splitting did not help"),
+        ({"monoqpm__aps_fuzziness": 3}, "caution", "helped by one score and hurt by the other"),
+        ({"monoqpm__aps_fuzziness": 1.85, "monoqpm__thr_fuzziness": 2}, "note", "did not clearly help"),
+        ({"monoqpm__aps_fuzziness": 1.85}, "good", "by one of the two scores"),
+        ({"ward1__thr_fuzziness": 0.5}, "note", "Ward 1 has a fuzziness of 0.500"),
+        ({"monoqpm__aps_coverage": 0.7}, "caution", "under the 90% target by more than chance"),
+        ({"monoqpm__aps_coverage": 0.84}, "good", "in line with"),
+        ({"monoqpm__thr_coverage": 1}, "caution", "over the 90% target by more than chance"),
+        ({"monoqpm__accuracy": 0.1}, "caution", "not clearly better than always answering the commonest class"),
+        ({"dense__accuracy": 0.98}, "caution", "costs 8.0 points"),
+        ({"monoqpm__balanced_accuracy": 0.6}, "caution", "Rare classes do worse"),
+    ],
+)
+def test_the_verdict_follows_the_metrics(sound, metrics, tone, words):
+    assert words in said(changed(sound, **metrics), tone)
+
+
+def test_a_temperature_that_beats_splitting_is_named(sound):
+    curve = Curve(np.array([0.5, 1, 2]), np.array([0.6, 2, 3]))
+    assert "QPM at temperature 0.5" in said(replace(sound, temperatures={"aps": curve}), "note")
+
+
+def test_thin_data_is_told(sound):
+    confusion = np.diag([0, *[3] * 11])
+    own = rate(confusion.diagonal(), confusion.diagonal())
+    thin = replace(sound, classes=ClassResults(confusion, own, own), images={"calibration": 8}, skipped_images=3)
+    for words in ("few test images", "without any: 1", "skipped 3 unreadable images", "set holds all classes"):
+        assert words in said(thin, "caution")
+
+
+def test_a_class_that_the_sets_miss_is_named(sound):
+    coverage = rate(np.array([18, 18, 6, *[18] * 9]), sound.classes.counts)
+    missed = replace(sound, classes=replace(sound.classes, coverage=coverage))
+    assert f"“{sound.class_names[2]}”, at 30% of 20 images" in said(missed, "caution")
+
+
+def test_dotcbm_is_held_to_its_baselines():
+    findings = dotcbm_findings()
+    assert "find parts better than the baseline" in said(findings, "good")
+    cautions = said(changed(findings, dotcbm__pointing=0.3, dotcbm__concept_accuracy=0.6), "caution")
+    assert "no better than guessing" in cautions
+    assert "do not clearly beat the baseline" in cautions
+
+
+@pytest.mark.parametrize("make", [qpm_findings, dotcbm_findings])
+def test_every_metric_is_in_exactly_one_cell(make):
+    findings = changed(make(), mine__novel=0.5)
+    cells = [cell for table in metric_tables(findings) for _, row in table.rows for cell in row]
+    assert sum(bool(cell.text) for cell in cells) == len(findings.metrics)
+    assert metric_tables(replace(findings, metrics={})) == []
+
+
+def test_the_best_readable_model_is_marked_beside_its_spread(sound):
+    table = metric_tables(changed(sound, dense__aps_fuzziness=0.1))[0]
+    assert {model: row[-1] for model, row in table.rows} == {
+        "Dense": ("0.100", "", False),
+        "QPM": ("2.000", "0.200", False),
+        "MonoQPM": ("1.000", "", True),
+    }
