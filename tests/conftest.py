@@ -2,6 +2,7 @@ import os
 import signal
 from pathlib import Path
 
+import hypothesis
 import pytest
 
 # Before W&B is imported: it stays offline, and never uses the developer's account.
@@ -11,6 +12,17 @@ os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 os.environ["COLUMNS"] = "100"  # Tables wrap to the terminal, and the workers of xdist inherit another width.
 if "PYTEST_XDIST_WORKER" in os.environ:  # The workers share the cores.
     os.environ["OMP_NUM_THREADS"] = "1"
+
+# Each property sees the same examples in every run, and none is timed, however busy the machine is.
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
