@@ -1,1 +1,1 @@
-"""Measurements on real data. docs/results.md has their commands and figures."""
+"""Measurements on real data. docs/background/results.md has their commands and figures."""

@@ -1,4 +1,4 @@
-# Laid over folder_qpm.yaml or folder_resnet_qpm.yaml, this gives the birds and cars tables of docs/results.md.
+# Laid over folder_qpm.yaml or folder_resnet_qpm.yaml, this gives the birds and cars of docs/background/results.md.
 data:
   class_path: datamodules.UnionDataModule
   init_args:

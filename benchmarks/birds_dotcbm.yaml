@@ -1,4 +1,4 @@
-# Laid over folder_dotcbm.yaml, this gives the DOT-CBM tables of docs/results.md, which has the commands.
+# Laid over folder_dotcbm.yaml, this gives the DOT-CBM tables of docs/background/results.md, which has the commands.
 data:
   class_path: datamodules.CUBDataModule
   init_args:

@@ -1,4 +1,4 @@
-"""Which image is in which split, as a run keeps it. `docs/run-folder.md` gives the format."""
+"""Which image is in which split, as a run keeps it. `docs/reference/run-folder.md` gives the format."""
 
 import json
 from dataclasses import asdict, dataclass, replace

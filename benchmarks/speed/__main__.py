@@ -1,4 +1,4 @@
-"""Print the table of docs/performance.md:  python -m benchmarks.speed [PART ...]
+"""Print the table of docs/background/results.md:  python -m benchmarks.speed [PART ...]
 
 The stored solver instances are found through $CONCEPTLIGHT_TEST_DATA. A GPU is used if there is one.
 """

@@ -1,6 +1,7 @@
 """DOT-CBM: from a frozen encoder's tokens to named concepts, and from those to classes.
 
-B images, P patches, M concepts, C classes, E the width of the shared space. `docs/dotcbm.md` explains the repairs.
+B images, P patches, M concepts, C classes, E the width of the shared space.
+`docs/background/methods.md` explains the repairs.
 """
 
 import math

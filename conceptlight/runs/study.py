@@ -74,7 +74,7 @@ class Images(Protocol):
 
 @dataclass(frozen=True)
 class Study:
-    """`docs/run-folder.md` gives the format."""
+    """`docs/reference/run-folder.md` gives the format."""
 
     folder: Path
 

@@ -1,4 +1,4 @@
-"""What a further splitter made of a run's QPM. `docs/run-folder.md` gives the format."""
+"""What a further splitter made of a run's QPM. `docs/reference/run-folder.md` gives the format."""
 
 import json
 from dataclasses import asdict, dataclass

@@ -1,4 +1,7 @@
-"""`RUN/model/`: everything that prediction needs, in JSON and safetensors. `docs/run-folder.md` gives the format."""
+"""`RUN/model/`: everything that prediction needs, in JSON and safetensors.
+
+`docs/reference/run-folder.md` gives the format.
+"""
 
 import json
 from abc import ABC, abstractmethod

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.helpers import CHECKOUT
 
-API_PAGE = (CHECKOUT / "docs" / "api.md").read_text()
+API_PAGE = (CHECKOUT / "docs/reference/python.md").read_text()
 
 
 def test_the_api_pages_examples_run():

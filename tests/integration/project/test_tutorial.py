@@ -7,7 +7,7 @@ from pathlib import Path
 from conceptlight_cli import main
 from tests.support.helpers import CHECKOUT, TINY_FROZEN, run_program, write_image
 
-PAGE = (CHECKOUT / "docs" / "tutorial.md").read_text()
+PAGE = (CHECKOUT / "docs/tutorial.md").read_text()
 
 
 def test_every_command_and_line_of_code_runs(in_an_empty_folder):

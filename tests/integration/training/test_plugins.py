@@ -1,4 +1,4 @@
-"""Classes from a user's own files. The files are those that docs/extending.md shows."""
+"""Classes from a user's own files. The files are those that docs/how-to/extend.md shows."""
 
 import json
 import re
@@ -22,7 +22,7 @@ from datamodules import ListedDataModule
 from tests.support.helpers import CHECKOUT, TINY, fit, read_metrics, write_image
 from tests.support.tiny_backbones import images, normalised
 
-PAGE = (CHECKOUT / "docs" / "extending.md").read_text()
+PAGE = (CHECKOUT / "docs/how-to/extend.md").read_text()
 FILES = dict(re.findall(r"```(?:python|yaml)\n# (my_\w+\.\w+)\n(.*?)```", PAGE, re.DOTALL))
 COMMANDS = {words[1]: words[1:] for words in map(shlex.split, re.findall(r"^conceptlight .*", PAGE, re.MULTILINE))}
 CLASSES = ["crow", "dove", "gull", "kite", "lark", "sea-eagle", "wren"]

@@ -88,7 +88,7 @@ def test_the_docs_example_splits_the_authors_file(small_state):
         f"{split}_loader": DataLoader(TensorDataset(pixels[start : start + 40], labels[start : start + 40]), 16)
         for split, start in zip(SPLITS, (0, 40, 80), strict=True)
     }
-    page = (CHECKOUT / "docs" / "extending.md").read_text()
+    page = (CHECKOUT / "docs/how-to/extend.md").read_text()
     exec(re.search(r"```python\n(from splitters import read_authors_qpm.*?)```", page, re.DOTALL)[1], names)
     metrics = names["result"].metrics
     assert metrics["qpm/accuracy"] == metrics["monoqpm/accuracy"] == 0.75

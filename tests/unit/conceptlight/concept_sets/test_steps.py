@@ -279,7 +279,7 @@ def test_one_class_that_the_model_declines_does_not_stop_the_others(place, per_r
 
 
 def test_the_manuals_example_runs(monkeypatch):
-    page = (CHECKOUT / "docs/concept-sets.md").read_text()
+    page = (CHECKOUT / "docs/how-to/train-dotcbm.md").read_text()
     (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     Path("captions.csv").write_text("caption\na robin on a fence\n")
     monkeypatch.setattr("conceptlight.encoders.choice.TextEncoderSettings.name", "words")
