@@ -9,6 +9,7 @@ from callbacks.splitting import FeatureSplitting
 from conceptlight.errors import require_at_least, require_share
 from conceptlight.metrics import classification_metrics, prediction_metrics
 from conceptlight.runs.study import HeldOut
+from conceptlight.settings import harmless
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class ConformalSettings:
 
     alpha: float = 0.1
     randomized: bool = True
-    every_n_epochs: int = 4
+    every_n_epochs: int = harmless(4)
 
     def __post_init__(self) -> None:
         require_share({"conformal.alpha": self.alpha})

@@ -16,6 +16,7 @@ from conceptlight.encoders.base import ImageEncoder
 from conceptlight.encoders.choice import ImageEncoderSettings, image_encoder
 from conceptlight.io.files import default_cache
 from conceptlight.models.linear import LinearModel
+from conceptlight.settings import harmless
 from conceptlight_pipelines.runner import Stage, StageRunner
 from datamodules import ImageDataModule
 from datamodules.catalog import Split
@@ -37,7 +38,7 @@ class EncodeSettings:
     """
 
     cache: bool = True
-    cache_dir: Path | None = None
+    cache_dir: Path | None = harmless(None)
 
     def folder(self) -> Path:
         return (self.cache_dir.expanduser() if self.cache_dir else default_cache()) / "features"

@@ -24,6 +24,7 @@ from conceptlight.errors import InputError, did_you_mean, require_at_least, requ
 from conceptlight.io.images import Preprocessing, pixel_key
 from conceptlight.io.text import tidy_name
 from conceptlight.progress import progress_bar
+from conceptlight.settings import harmless
 from datamodules.catalog import Catalog, Sample, Split
 from datamodules.checks import depths, problems
 from datamodules.class_weights import weights_of_classes
@@ -83,7 +84,7 @@ class ImageDataModule(LightningDataModule, ABC):
     class_weights: Literal["balanced"] | dict[str, float] | None = None
     skip_unreadable: bool = False
     shortcut: bool = False
-    num_workers: int | None = None
+    num_workers: int | None = harmless(None)
     seed: int | None = None
 
     def __post_init__(self) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 from conceptlight.errors import InputError, require_at_least, require_share
+from conceptlight.settings import neutral
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,10 @@ class TrainingSettings(OptimizerSettings):
 
     dropout: float = 0.2
     diversity: float = 0.196
-    map_sparsity: float = 0.0
-    feature_sparsity: float = 0.0
-    label_smoothing: float = 0.0
-    temperature: float = 1.0
+    map_sparsity: float = neutral(0.0)
+    feature_sparsity: float = neutral(0.0)
+    label_smoothing: float = neutral(0.0)
+    temperature: float = neutral(1.0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -170,7 +171,7 @@ class ProbeSettings(HeadSettings):
 
     lr: float = 0.005
     min_steps: int = 200
-    temperature: float = 1.0
+    temperature: float = neutral(1.0)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -13,6 +13,7 @@ from conceptlight.arrays import Array
 from conceptlight.dotcbm.table_files import Table, loosely, unnumbered
 from conceptlight.errors import InputError, did_you_mean, require_at_least, some_of
 from conceptlight.parts.marks import part_named_in
+from conceptlight.settings import harmless
 
 log = logging.getLogger("conceptlight")
 
@@ -32,7 +33,7 @@ class ConceptSetSettings:
         parts: The part of each concept whose name does not contain it, or null for a concept with no place.
     """
 
-    table: Path | None = None
+    table: Path | None = harmless(None)
     threshold: float | None = None
     min_classes: int = 0
     parts: dict[str, str | None] = field(default_factory=dict)

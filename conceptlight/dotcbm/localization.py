@@ -15,6 +15,7 @@ from torchvision.ops import box_iou
 from conceptlight.arrays import Array
 from conceptlight.errors import require_at_least, require_share
 from conceptlight.parts.marks import Part
+from conceptlight.settings import harmless
 
 POINTING_RADIUS = 0.15
 _MATCHING_IOU = 0.5
@@ -34,7 +35,7 @@ class LocalizationSettings:
 
     box_rule: Literal["peak", "top"] = "peak"
     box_level: float = 0.6
-    every_n_epochs: int = 4
+    every_n_epochs: int = harmless(4)
 
     def __post_init__(self) -> None:
         require_share({"localization.box_level": self.box_level})

@@ -19,6 +19,7 @@ from conceptlight.dotcbm.priors import PATCH_PRIORS, cooccurrence_prior
 from conceptlight.encoders.base import Tokens
 from conceptlight.errors import DivergedError, InputError, require_at_least, require_share
 from conceptlight.models.linear import LinearModel, Output
+from conceptlight.settings import harmless
 from conceptlight.transport import Transport, sinkhorn
 from conceptlight.transport.exportable import exportable_sinkhorn
 from conceptlight.transport.solver import sinkhorn_without_waiting
@@ -50,7 +51,7 @@ class BottleneckSettings:
     transport: bool = True
     epsilon: float = 0.1
     max_iterations: int = 1000
-    gpu_iterations: int | None = 100
+    gpu_iterations: int | None = harmless(100)
     backend: Literal["conceptlight", "pot"] = "conceptlight"
     patch_prior: Literal["attention", "rollout", "dot_product", "printed", "uniform"] = "attention"
     concept_prior: Literal["cooccurrence", "uniform"] = "cooccurrence"

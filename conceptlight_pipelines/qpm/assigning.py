@@ -11,6 +11,7 @@ from conceptlight import distributed, qp
 from conceptlight.errors import require_at_least
 from conceptlight.qp.problem import check_feasible
 from conceptlight.qp.search import check_effort
+from conceptlight.settings import neutral
 
 log = logging.getLogger("conceptlight")
 
@@ -30,8 +31,8 @@ class AssignSettings:
 
     n_features: int | None = None
     n_per_class: int | None = None
-    growth: float = 3.0
-    bias: bool = True
+    growth: float = neutral(3.0)
+    bias: bool = neutral(True)
     restarts: int = 8
     time_limit: float | None = None
 

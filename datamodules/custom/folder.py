@@ -11,6 +11,7 @@ from typing import Literal
 from conceptlight.errors import InputError, require_share, some_of
 from conceptlight.io.text import printable, tidy_name
 from conceptlight.io.walking import entries
+from conceptlight.settings import harmless
 from datamodules import splits
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, ImageFile
@@ -41,12 +42,12 @@ class ImageFolderDataModule(ImageDataModule):
         keypoints: For DOT-CBM, a CSV file with the columns image (its path from root), part, x and y (in pixels).
     """
 
-    root: Path | None = None
-    labels: Path | None = None
+    root: Path | None = harmless(None)
+    labels: Path | None = harmless(None)
     group: Literal[False] | str | None = None
     held_out_share: float = 0.3
-    masks: Path | None = None
-    keypoints: Path | None = None
+    masks: Path | None = harmless(None)
+    keypoints: Path | None = harmless(None)
 
     def _check_root(self) -> None:
         require_share({f"{self._key}.held_out_share": self.held_out_share})

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from PIL import Image
 
@@ -30,6 +30,9 @@ class ListedDataModule(ImageDataModule):
     Args:
         held_out_share: With no test or val split, the share of each class that is kept for calibration and testing.
     """
+
+    # A subclass's paths may move, since the images that they lead to are recognised by their contents.
+    harmless_endings: ClassVar = ("root", "labels", "keypoints", "masks")
 
     held_out_share: float = 0.3
 

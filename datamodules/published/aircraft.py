@@ -7,6 +7,7 @@ from PIL import Image
 
 from conceptlight.errors import InputError
 from conceptlight.io.images import frame_of, open_image
+from conceptlight.settings import harmless
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, ImageFile, Sample, Split
 from datamodules.published.download import download_and_unpack
@@ -31,7 +32,7 @@ class AircraftDataModule(ImageDataModule):
 
     _has_official_splits = True
 
-    root: Path | None = None
+    root: Path | None = harmless(None)
 
     def download(self) -> None:
         if self.root is None:

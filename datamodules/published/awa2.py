@@ -7,6 +7,7 @@ import numpy as np
 
 from conceptlight.arrays import Array
 from conceptlight.errors import InputError, require_share
+from conceptlight.settings import harmless
 from datamodules import splits
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog
@@ -40,7 +41,7 @@ class AwA2DataModule(ImageDataModule):
         held_out_share: The share of each class that is kept for calibration and testing.
     """
 
-    root: Path | None = None
+    root: Path | None = harmless(None)
     held_out_share: float = 0.3
 
     def _check_root(self) -> None:

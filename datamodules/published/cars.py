@@ -6,6 +6,7 @@ from pathlib import Path
 
 from conceptlight.errors import InputError
 from conceptlight.io.walking import entries
+from conceptlight.settings import harmless
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, ImageFile, Sample
 from datamodules.custom.folder import ImageFolderDataModule
@@ -40,7 +41,7 @@ class CarsDataModule(ImageDataModule):
 
     _has_official_splits = True
 
-    root: Path | None = None
+    root: Path | None = harmless(None)
     crop_to_box: bool = False
 
     def _check_root(self) -> None:

@@ -12,6 +12,7 @@ from torchvision.datasets import CIFAR100
 
 from conceptlight.arrays import Array
 from conceptlight.errors import InputError
+from conceptlight.settings import harmless
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, Sample, Split
 from datamodules.published.download import download_and_unpack
@@ -34,7 +35,7 @@ class CIFAR100DataModule(ImageDataModule):
 
     _has_official_splits = True
 
-    root: Path | None = None
+    root: Path | None = harmless(None)
 
     def download(self) -> None:
         if self.root is None:

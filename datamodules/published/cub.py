@@ -15,6 +15,7 @@ from conceptlight.arrays import Array
 from conceptlight.errors import InputError
 from conceptlight.io.images import Box, frame_of, open_image
 from conceptlight.parts.marks import Part, Point, box_around
+from conceptlight.settings import harmless
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, ImageFile, Sample, Split
 from datamodules.published.download import download_and_unpack
@@ -43,7 +44,7 @@ class CUBDataModule(ImageDataModule):
 
     _has_official_splits = True
 
-    root: Path | None = None
+    root: Path | None = harmless(None)
     crop_to_box: bool = True
 
     def download(self) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from conceptlight.errors import InputError, some_of
+from conceptlight.settings import harmless
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, Sample
 from datamodules.published.imagenet_labels import read_validation_synsets
@@ -55,7 +56,7 @@ class ImageNetDataModule(ImageDataModule):
 
     _has_official_splits = True
 
-    root: Path | None = None
+    root: Path | None = harmless(None)
 
     def _check_root(self) -> None:
         self._folders()

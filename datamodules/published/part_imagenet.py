@@ -12,6 +12,7 @@ from conceptlight.arrays import Array
 from conceptlight.errors import InputError, require_share
 from conceptlight.io.images import frame_of
 from conceptlight.parts.marks import Part
+from conceptlight.settings import harmless
 from datamodules import splits
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, ImageFile, Sample, Split
@@ -49,7 +50,7 @@ class PartImageNetDataModule(ImageDataModule):
 
     _has_official_splits = True
 
-    root: Path | None = None
+    root: Path | None = harmless(None)
     held_out_share: float = 0.3
 
     def _check_root(self) -> None:

@@ -17,6 +17,7 @@ from conceptlight.errors import InputError, require_share, some_of
 from conceptlight.io.images import Box, frame_of
 from conceptlight.parts.marks import Part
 from conceptlight.progress import progress_bar
+from conceptlight.settings import harmless
 from datamodules import splits
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, ImageFile, Sample, Split
@@ -57,7 +58,7 @@ class PascalPartDataModule(ImageDataModule):
 
     _has_official_splits = True
 
-    root: Path | None = None
+    root: Path | None = harmless(None)
     held_out_share: float = 0.3
 
     def _check_root(self) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from conceptlight.errors import InputError
+from conceptlight.settings import harmless
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, Sample, Split
 from datamodules.published.download import download_and_unpack
@@ -40,7 +41,7 @@ class Places365DataModule(ImageDataModule):
 
     _has_official_splits = True
 
-    root: Path | None = None
+    root: Path | None = harmless(None)
 
     def download(self) -> None:
         if self.root is None:

@@ -18,6 +18,7 @@ from conceptlight.errors import InputError, some_of
 from conceptlight.io.images import DECODING_ERRORS, open_image
 from conceptlight.parts.marks import Part
 from conceptlight.progress import progress_bar
+from conceptlight.settings import harmless
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, ImageFile, Sample, Split
 from datamodules.published.layouts import RESTORE, folder_with, read_json, report_left_out
@@ -57,7 +58,7 @@ class RIVAL10DataModule(ImageDataModule):
 
     _has_official_splits = True
 
-    root: Path | None = None
+    root: Path | None = harmless(None)
 
     def _check_root(self) -> None:
         self._folder()
