@@ -7,9 +7,13 @@ import shutil
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 
+from tabulate import tabulate
+from wcwidth import wcswidth
+
 from conceptlight.compare.comparison import Comparison
 from conceptlight.compare.tables import Table, document
 from conceptlight.io.text import no_formula, printable
+from conceptlight.io.text_table import text_table
 
 _MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]<>|$&#~@]|:(?=\S)")
 _LATEX_SIGNS = str.maketrans(
@@ -43,18 +47,17 @@ def as_text(comparison: Comparison, metrics: Sequence[str]) -> str:
 
 
 def as_markdown(comparison: Comparison, metrics: Sequence[str]) -> str:
-    def line(cells: Sequence[str]) -> str:
-        return "| " + " | ".join(re.sub("^  ", "&emsp;", _markdown(cell)) for cell in cells) + " |"
-
     content, blocks = document(comparison, metrics), []
     for table in content.tables:
-        rule = "|---|" + "---:|" * (len(table.header) - 1)
-        lines = [line(table.header), rule, *map(line, table.rows)]
-        blocks += [f"### {_markdown(table.title)}", _markdown(table.subtitle), "\n".join(lines)]
+        rows = [[re.sub("^  ", "&emsp;", _markdown(cell)) for cell in row] for row in (table.header, *table.rows)]
+        text = tabulate(rows, "firstrow", "pipe", stralign="right", colalign=["left"], disable_numparse=True)
+        blocks += [f"### {_markdown(table.title)}", _markdown(table.subtitle), text]
     return "\n\n".join([*blocks, *map(_markdown, content.footnotes)]) + "\n"
 
 
 def as_latex(comparison: Comparison, metrics: Sequence[str]) -> str:
+    """tabulate's booktabs format would leave `[`, `*` and `|` unescaped, and escape our own commands."""
+
     def line(cells: Sequence[str]) -> str:
         name, *numbers = map(_latex, cells)
         signed = [re.sub(r"^-(?=\d)", "$-$", number) for number in numbers]
@@ -108,19 +111,16 @@ SUFFIXES = {".txt": "text", ".md": "markdown", ".csv": "csv", ".tex": "latex"}
 
 def _text_blocks(table: Table, width: int) -> Iterator[str]:
     """Columns that do not fit beside the others go under them, with the rows' names again."""
-    columns = []
-    for number, cells in enumerate(zip(table.header, *table.rows, strict=True)):
-        plain = list(map(printable, cells))
-        columns.append([(cell.rjust if number else cell.ljust)(max(map(len, plain))) for cell in plain])
-    names, rest = columns[: table.n_names], columns[table.n_names :]
-    while True:
-        block = names + rest[:1]
-        del rest[:1]
-        while rest and sum(len(column[0]) + 2 for column in block) + len(rest[0][0]) <= width:
-            block.append(rest.pop(0))
-        yield "\n".join("  ".join(cells).rstrip() for cells in zip(*block, strict=True))
-        if not rest:
-            return
+    start, n_columns = table.n_names, len(table.header)
+
+    def block(stop: int) -> str:
+        return text_table([[*row[: table.n_names], *row[start:stop]] for row in (table.header, *table.rows)], gap=2)
+
+    for column in range(start + 1, n_columns):
+        if max(map(wcswidth, block(column + 1).splitlines())) > width:
+            yield block(column)
+            start = column
+    yield block(n_columns)
 
 
 def _markdown(text: str) -> str:

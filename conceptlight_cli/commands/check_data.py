@@ -15,11 +15,11 @@ from lightning import seed_everything
 from conceptlight.encoders.choice import EncoderUnavailableError
 from conceptlight.errors import InputError
 from conceptlight.io.own_files import OwnFiles
+from conceptlight.io.text_table import text_table
 from conceptlight.runs.data_folders import refuse_file_inside_data
 from conceptlight_pipelines.config.parsing import Config
 from conceptlight_pipelines.launch import console
 from conceptlight_pipelines.launch.signals import Signals
-from conceptlight_pipelines.reporting.summary import aligned
 from datamodules import ImageDataModule
 from datamodules.catalog import Catalog, Split
 from datamodules.checks import file_checks, problems
@@ -105,7 +105,7 @@ def _as_text(catalog: Catalog, found: Sequence[Problem]) -> str:
     rows = [["", *counts]]
     rows += [[name, *(f"{each[i]:,}" for each in counts.values())] for i, name in enumerate(catalog.class_names)]
     rows += [[f"{len(catalog.class_names):,} classes", *(f"{each.sum():,}" for each in counts.values())]]
-    lines = [*aligned(rows), ""] if catalog.samples else []
+    lines = [text_table(rows), ""] if catalog.samples else []
     for problem in found:
         lines.append(f"{'error' if problem.fatal else 'warning'}: {problem.as_list()}")
     stops = any(problem.fatal for problem in found)

@@ -19,6 +19,7 @@ from conceptlight.concept_sets.selection import identical_classes
 from conceptlight.encoders.choice import embed_legible
 from conceptlight.errors import InputError, first_line, some_of
 from conceptlight.io.images import glance_at
+from conceptlight.io.text_table import text_table
 from conceptlight.models.loading_errors import remedy_for
 from conceptlight.progress import progress_bar
 from conceptlight_cli.options.concepts import ConceptsOptions
@@ -102,8 +103,8 @@ def _print_counts(recipe: Recipe) -> None:
     counts = recipe.count()
     rows = [*counts, ("in all", sum(each.requests for each in counts), all(each.is_exact for each in counts))]
     log.info("Requests still to send, without those that have to be repeated:")
-    for step, requests, is_exact in rows:
-        log.info("  %-17s %7s %9s", step, "" if is_exact else "at most", f"{requests:,}")
+    cells = [[f"  {step}", "" if is_exact else "at most", f"{requests:,}"] for step, requests, is_exact in rows]
+    log.info("%s", text_table(cells, gap=2))
     if recipe.settings.questions_per_request == 1 and rows[-1][1]:
         log.info("--questions_per_request 25 or a lower --per_object would need fewer.")
 

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from wcwidth import ljust, wcswidth
+
 from conceptlight.io.text import no_formula, printable
 from conceptlight_cli.options import stored_model as model_options
 from conceptlight_pipelines.launch.signals import Signals
@@ -108,10 +110,13 @@ def _as_csv() -> Callable[[Row], object]:
 
 
 def _as_table(paths: Sequence[str], class_names: Sequence[str]) -> Callable[[Row], object]:
-    first, second = (min(max(5, *map(len, each)), _WIDEST_COLUMN) for each in (paths, class_names))
+    """Each row is printed as it comes, so the columns' widths are fixed before the first."""
+    first, second = (
+        min(max(5, *(wcswidth(printable(text)) for text in each)), _WIDEST_COLUMN) for each in (paths, class_names)
+    )
 
     def line(path: str, label: str, rest: str) -> None:
-        print(printable(f"{path:<{first}}  {label:<{second}}  {rest}").rstrip())
+        print(f"{ljust(printable(path), first)}  {ljust(printable(label), second)}  {printable(rest)}".rstrip())
 
     def write(row: Row) -> None:
         if "error" in row:

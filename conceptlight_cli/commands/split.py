@@ -24,8 +24,7 @@ from conceptlight.runs.study import Study
 from conceptlight.runs.trials import Trial, read_trials
 from conceptlight_cli.options.split import SplitOptions
 from conceptlight_pipelines.launch.signals import Signals
-from conceptlight_pipelines.qpm import trying
-from conceptlight_pipelines.reporting import summary
+from conceptlight_pipelines.qpm import summary, trying
 from conceptlight_pipelines.runs.opened_run import run_config
 from splitters import Splitter
 

@@ -27,11 +27,10 @@ from conceptlight.encoders.base import ImageEncoder
 from conceptlight.encoders.choice import ImageEncoderSettings, TextEncoderSettings, check_text_encoder, embed_concepts
 from conceptlight.report.findings import DOTCBMFindings
 from conceptlight.transport.solver import NotConvergedWarning
-from conceptlight_pipelines.dotcbm import concept_inputs
+from conceptlight_pipelines.dotcbm import concept_inputs, summary
 from conceptlight_pipelines.encoding import EncodeSettings, Encoding, progress_title, train_linear
 from conceptlight_pipelines.pipeline import Pipeline
 from conceptlight_pipelines.reporting import publishing as reporting
-from conceptlight_pipelines.reporting import summary
 from conceptlight_pipelines.runner import Stage, StageRunner
 from conceptlight_pipelines.runs.run_folder import RunFolder
 from datamodules.loaders.augmentation import Augmentation

@@ -27,12 +27,11 @@ from conceptlight.qpm.stored import StoredQPM
 from conceptlight.runs.run_state import differences, keeps_old_split, read_state
 from conceptlight.runs.study import GroundTruth, Study
 from conceptlight_pipelines.pipeline import Pipeline
-from conceptlight_pipelines.qpm import assigning, trying
+from conceptlight_pipelines.qpm import assigning, summary, trying
 from conceptlight_pipelines.qpm.assigning import AssignSettings
 from conceptlight_pipelines.qpm.backbones import FROZEN_GROUPS, BackboneKind
 from conceptlight_pipelines.qpm.run_images import RunImages
 from conceptlight_pipelines.reporting import publishing as reporting
-from conceptlight_pipelines.reporting import summary
 from conceptlight_pipelines.runner import Stage, StageRunner
 from conceptlight_pipelines.runs.run_folder import RunFolder
 from datamodules.stored_split import SPLIT_FILE, StoredSplit

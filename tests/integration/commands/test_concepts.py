@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import subprocess
 import threading
 import time
@@ -281,7 +282,8 @@ def test_after_a_kill_no_answered_request_is_repeated():
 
 
 def counts_in(output):
-    return {line[:20].strip(): line[20:].split() for line in output.splitlines() if line.startswith("  ")}
+    rows = (re.split(r"  +", line.strip()) for line in output.splitlines() if line.startswith("  "))
+    return {step: " ".join(cells).split() for step, *cells in rows}
 
 
 def test_a_dry_run_counts_and_sends_nothing(capsys):

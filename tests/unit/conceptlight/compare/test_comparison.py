@@ -296,6 +296,26 @@ def test_names_do_not_control_the_terminal(write_run, compare):
     assert all(any(line.startswith(f"{name} ") for line in lines) for name in (r"\x1b[2Jx\ny", *HOSTILE))
 
 
+@pytest.mark.parametrize("form", ["text", "markdown"])
+def test_a_name_that_looks_like_a_number_is_kept_as_written(write_run, compare, form):
+    write_run("a", models=("007", "1e3", "1.50"))
+    first_cells = {line.strip("| ").partition(" ")[0] for line in compare("a", "--format", form).out.splitlines()}
+    assert first_cells >= {"007", "1e3", "1.50"}
+
+
+def test_columns_that_do_not_fit_the_terminal_go_under_the_others(write_run, compare, monkeypatch):
+    for seed in range(2):
+        write_run(f"runs/{seed}", seed, ("qpm", "鳥" * 12))
+    monkeypatch.setenv("COLUMNS", "500")
+    (whole,) = re.findall("^鳥+ +2 (.*)", compare("runs").out, re.MULTILINE)
+    monkeypatch.setenv("COLUMNS", "80")
+    text = compare("runs").out
+    parts = re.findall("^鳥+ +2 (.*)", text, re.MULTILINE)
+    assert len(parts) > 1
+    assert " ".join(parts).split() == whole.split()
+    assert max(len(line) + line.count("鳥") for line in text.splitlines()) <= 80
+
+
 def test_the_heatmaps_and_the_grids_table_hold_the_means(write_run, compare, tmp_path, monkeypatch):
     cells = [(8, 2), (8, 3), (10, 2)]
     runs = {

@@ -1,0 +1,52 @@
+"""What is printed at the end of a QPM's run, and of the `split` command."""
+
+from collections.abc import Mapping, Sequence
+
+from conceptlight.io.text_table import text_table
+from conceptlight.runs.finished_runs import MODEL_NAMES
+from conceptlight_pipelines.reporting.summary import of_models
+
+_SPLITTER_COLUMNS = (
+    ("concepts", "a feature", "concepts_per_feature", ".2f"),
+    ("THR", "fuzziness", "thr_fuzziness", ".3f"),
+    ("APS", "fuzziness", "aps_fuzziness", ".3f"),
+    ("", "NLL", "nll", ".3f"),
+    ("similar:", "truth", "gt_concept_similarity", ".3f"),
+    ("similar:", "DINO", "dino_concept_similarity", ".3f"),
+)
+
+
+def of_qpm(metrics: Mapping[str, float], alpha: float) -> str:
+    lines = [of_models(metrics, alpha)]
+    if "probe/accuracy" in metrics:
+        gap = 100 * (metrics["qpm/accuracy"] - metrics["probe/accuracy"])
+        lines.append(f"Against the black box, a linear probe on CLS, the QPM has {gap:+.1f} points of accuracy.")
+    found, effective = metrics["monoqpm/concepts_per_feature"], metrics["monoqpm/effective_concepts_per_feature"]
+    distinct = f", {effective:.2f} of them with distinct classes" if effective < found else ""
+    lines.append(f"MonoQPM found {found:.2f} concepts a feature{distinct}.")
+    lines.append("Ward1 and Ward2 are the baseline, which makes 2 and 3 where there are classes enough.")
+    if "qpm/mixed_origin_features" in metrics:
+        before, after = int(metrics["qpm/mixed_origin_features"]), int(metrics["monoqpm/mixed_origin_features"])
+        lines.append(
+            f"{before} features served two families of classes; {before - after} of them were split by family."
+        )
+    if "monoqpm/gt_concept_similarity" in metrics:
+        similarities = metrics["qpm/gt_concept_similarity"], metrics["monoqpm/gt_concept_similarity"]
+        lines.append(
+            "Similarity of classes that share a concept: {:.3f} in QPM, {:.3f} in MonoQPM.".format(*similarities)
+        )
+    return "\n".join(lines)
+
+
+def of_splitters(models: Sequence[str], metrics: Mapping[str, float], spread: Mapping[str, float]) -> str:
+    """The columns of the paper's tables 4 and 5."""
+
+    def cell(key: str, style: str) -> str:
+        deviation = f"±{spread[key]:.3f}" if key in spread else ""
+        return format(metrics[key], style) + deviation if key in metrics else "-"
+
+    columns = [column for column in _SPLITTER_COLUMNS if any(f"{model}/{column[2]}" in metrics for model in models)]
+    rows = [["", *(column[0] for column in columns)], ["", *(column[1] for column in columns)]]
+    rows += [[MODEL_NAMES.get(m, m), *(cell(f"{m}/{key}", style) for *_, key, style in columns)] for m in models]
+    notes = "Accuracy is the QPM's in every row. ± is the standard deviation over calibration splits."
+    return "\n".join([text_table(rows), "", notes])
