@@ -1,22 +1,20 @@
 """Fetching and unpacking a dataset's archive."""
 
-import hashlib
 import logging
+import socket
 import tarfile
 import tempfile
-import urllib.request
 from http.client import HTTPException
 from pathlib import Path, PureWindowsPath
 
 from filelock import FileLock
+from torchvision.datasets.utils import calculate_md5, download_url
 
-from conceptlight import __version__
 from conceptlight.errors import InputError
 from conceptlight.progress import progress_bar
 
 log = logging.getLogger("conceptlight")
 
-_CHUNK_BYTES = 1 << 20
 _TIMEOUT_SECONDS = 30
 
 
@@ -38,33 +36,29 @@ def download_and_unpack(url: str, md5: str, folder: Path, key: str) -> None:
             log.info("Downloading %s to %s", url, folder)
             with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
                 archive, contents = Path(scratch, "archive"), Path(scratch, "contents")
-                if (found := _download(url, archive)) != md5:
+                _download(url, archive)
+                if (found := calculate_md5(archive)) != md5:
                     raise InputError(f"The download of {url} is damaged: its checksum is {found}, not {md5}. {remedy}")
                 _unpack(archive, contents)
                 contents.rename(folder)
     except tarfile.TarError as error:
         raise InputError(f"Refused to unpack {url}: {error}. {remedy}") from error
-    except (OSError, HTTPException) as error:
+    except (OSError, HTTPException, RecursionError) as error:  # The last stands for too many redirects.
         raise InputError(f"Cannot download {url} to {folder} ({error}). {remedy}") from error
 
 
-def _download(url: str, path: Path) -> str:
-    """Returns the MD5 digest, which is the checksum that datasets publish."""
-    digest = hashlib.md5(usedforsecurity=False)
-    request = urllib.request.Request(url, headers={"User-Agent": f"conceptlight/{__version__}"})
-    with (
-        urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response,
-        path.open("wb") as file,
-        progress_bar("download", total=response.length, unit="B", unit_scale=True) as bar,
-    ):
-        while chunk := response.read(_CHUNK_BYTES):
-            file.write(chunk)
-            digest.update(chunk)
-            bar.update(len(chunk))
-    return digest.hexdigest()
+def _download(url: str, path: Path) -> None:
+    """torchvision sets no timeout, so a host that falls silent would keep the lock held for good."""
+    usual = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(_TIMEOUT_SECONDS)
+    try:
+        download_url(url, path.parent, path.name)
+    finally:
+        socket.setdefaulttimeout(usual)
 
 
 def _unpack(archive: Path, folder: Path) -> None:
+    """torchvision's `extract_archive` has no filter, and would write wherever the archive says."""
     with tarfile.open(archive) as tar:
         tar.extractall(folder, members=progress_bar("unpacking", tar, unit="file"), filter=_staying_inside)
 

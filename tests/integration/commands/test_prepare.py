@@ -16,7 +16,7 @@ def test_the_data_is_fetched_where_the_configs_devices_are_not(server):
     assert main(["prepare", *arguments, "--trainer.accelerator=cuda", "--trainer.devices=8"]) == 0
     server.status = 503
     assert fit(*arguments, "--trainer.fast_dev_run=true") == 0
-    assert server.requests == 1
+    assert server.downloads == 1
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 import contextlib
 import hashlib
+import socket
 import tarfile
 
 import pytest
@@ -14,7 +15,7 @@ from datamodules import (
     Places365DataModule,
     UnionDataModule,
 )
-from datamodules.published import aircraft, cifar100, cub, places365
+from datamodules.published import aircraft, cifar100, cub, download, places365
 from tests.support.download_server import archive_of, cub_server  # noqa: F401
 from tests.support.paper_data import write_aircraft, write_cifar100, write_places365
 
@@ -28,7 +29,7 @@ def test_with_no_root_it_downloads_once(server, tmp_path):
         data = CUBDataModule()
         data.prepare_data()
         assert len(data.catalog.samples) == 21
-    assert (server.requests, leftovers(tmp_path)) == (1, ["cub"])
+    assert (server.downloads, leftovers(tmp_path)) == (1, ["cub"])
 
 
 @pytest.mark.parametrize(("fault", "value", "message"), [("cut", 500, "checksum"), ("status", 404, "404")])
@@ -40,6 +41,14 @@ def test_a_failed_download_leaves_nothing_and_can_be_repeated(server, tmp_path, 
     server.cut, server.status = None, 200
     CUBDataModule().prepare_data()
     assert leftovers(tmp_path) == ["cub"]
+
+
+def test_a_host_that_falls_silent_is_given_up(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(download, "_TIMEOUT_SECONDS", 0.05)
+    server.is_awake.clear()
+    with pytest.raises(InputError, match=r"timed out.*--data\.root"):
+        CUBDataModule().prepare_data()
+    assert (leftovers(tmp_path), socket.getdefaulttimeout()) == ([], None)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +88,7 @@ def test_other_datasets_download_once_too(server, tmp_path, monkeypatch, module,
     for _ in range(2):
         (data := reader()).prepare_data()
     assert data.catalog.fingerprint() == reader(root=tmp_path / "other").catalog.fingerprint()
-    assert server.requests == 1
+    assert server.downloads == 1
 
 
 def test_places365_keeps_the_archives_that_it_has_when_the_next_one_fails(server, tmp_path, monkeypatch):
@@ -101,17 +110,17 @@ def test_places365_keeps_the_archives_that_it_has_when_the_next_one_fails(server
         with contextlib.suppress(InputError):
             Places365DataModule().prepare_data()
     assert Places365DataModule().catalog.fingerprint() == Places365DataModule(root=source).catalog.fingerprint()
-    assert server.requests == 5
+    assert server.downloads == 5
 
 
 def test_a_named_root_is_never_downloaded_to(server, tmp_path):
     (root := tmp_path / "mine").mkdir()
     with pytest.raises(InputError, match=r"not in .*mine"):
         CUBDataModule(root=root).prepare_data()
-    assert (server.requests, list(root.iterdir())) == (0, [])
+    assert (server.downloads, list(root.iterdir())) == (0, [])
 
 
 def test_a_union_names_its_missing_part_before_downloading_the_other(server):
     with pytest.raises(InputError, match=r"--data\.second\.root"):
         UnionDataModule(first=CUBDataModule(), second=ImageFolderDataModule()).prepare_data()
-    assert server.requests == 0
+    assert server.downloads == 0
