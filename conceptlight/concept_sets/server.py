@@ -1,21 +1,20 @@
 """An OpenAI-compatible server, asked from several threads that share one pace.
 
-The openai package can retry, but each request for itself: the others would go on into a rate limit.
+The openai package repeats the requests that fail. But it holds back only the thread that met a rate limit, would repeat
+a request to a wrong address or with no credit, and takes any body for a reply. So each attempt goes through `_attempt`.
 """
 
 import json
 import logging
-import math
 import os
-import random
 import re
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
+import httpx2
 import openai
 
 from conceptlight.concept_sets.messages import Deliver, Reply, Request
@@ -25,22 +24,13 @@ from conceptlight.errors import InputError
 
 log = logging.getLogger("conceptlight")
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
-_LONGEST_DEMANDED_PAUSE = 600.0
-_PAUSE_WORTH_A_LINE = 8.0
+_PAUSE_WORTH_A_LINE = 5.0
 _SECONDS_FOR_LAST_REPLIES = 3.0
 _SHORTEST_REAL_KEY = 8  # A placeholder such as "x" would be found in every reply.
 _PASSING = (408, 409, 429)
+_NO_CREDIT = "insufficient_quota"
 _OUT_OF_ROOM = re.compile(r"max_\w*tokens (?:or model output limit )?was reached")
 _GO_ON = "The answers so far are kept: repeat the command to go on."
-
-
-class _SetbackError(Exception):
-    """A failure that may pass. `pause` is the seconds that the server asked for."""
-
-    def __init__(self, reason: str, pause: float | None = None, *, is_rate_limit: bool = False) -> None:
-        super().__init__(reason)
-        self.pause, self.is_rate_limit = pause, is_rate_limit
 
 
 class _Pace:
@@ -54,25 +44,38 @@ class _Pace:
         with self._lock:
             self._next = max(self._next, time.monotonic() + seconds)
 
-    def wait(self, stop: threading.Event) -> bool:
-        """False if `stop` came first."""
+    def wait(self, stop: threading.Event) -> None:
         while not stop.is_set():
             with self._lock:
                 if (left := self._next - (now := time.monotonic())) <= 0:
                     self._next = now + self._gap
-                    return True
+                    return
             stop.wait(left)
-        return False
+        raise InterruptedError  # The openai package does not repeat after it.
+
+
+class _HttpClient(openai.DefaultHttpxClient):
+    def __init__(self, attempt: Callable[[Callable[[], httpx2.Response]], httpx2.Response]) -> None:
+        super().__init__()
+        self._attempt = attempt
+
+    def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        return self._attempt(partial(super().send, request, **options))
 
 
 class Server:
     def __init__(self, settings: ModelSettings) -> None:
         self._settings = settings
         self._key = _key_from(settings.api_key_env)
+        self._pace, self._stop = _Pace(settings.requests_per_minute), threading.Event()
         self._client = openai.OpenAI(
-            base_url=settings.base_url, api_key=self._key or "none", timeout=settings.timeout, max_retries=0
+            base_url=settings.base_url,
+            api_key=self._key or "none",
+            timeout=settings.timeout,
+            max_retries=settings.retries,
+            on_retry=self._before_retry,
+            http_client=_HttpClient(self._attempt),
         )
-        self._pace = _Pace(settings.requests_per_minute)
         self._has_answered = False
         # Ollama ignores the limit's newer name, and OpenAI's reasoning models refuse the older one.
         self._limit_name = "max_tokens"
@@ -86,18 +89,17 @@ class Server:
         self._send_together(numbered, deliver)
 
     def _send_together(self, numbered: Sequence[tuple[int, Request]], deliver: Deliver) -> None:
-        waiting, stop, errors = list(reversed(numbered)), threading.Event(), list[Exception]()
+        waiting, errors = list(reversed(numbered)), list[Exception]()
+        self._stop = stop = threading.Event()
 
         def work() -> None:
             try:
-                while True:
+                while not stop.is_set():
                     try:
                         index, request = waiting.pop()
                     except IndexError:
                         return
-                    if (reply := self._persist(request, stop)) is None:
-                        return
-                    deliver(index, reply)
+                    deliver(index, self._ask(request))
             except Exception as error:
                 errors.append(error)
                 stop.set()
@@ -117,34 +119,30 @@ class Server:
         if errors:
             raise errors[0]
 
-    def _persist(self, request: Request, stop: threading.Event) -> Reply | None:
-        """None if `stop` is set first."""
-        failures = 0
-        while self._pace.wait(stop):
-            try:
-                if (reply := self._ask(request)) is not None:
-                    return reply
-            except _SetbackError as setback:
-                failures += 1
-                stop.wait(self._pause_after(setback, failures))
-        return None
+    def _attempt(self, send: Callable[[], httpx2.Response]) -> httpx2.Response:
+        """The openai package repeats after an error of httpx2, and not after an InputError."""
+        self._pace.wait(self._stop)
+        try:
+            response = send()
+        except httpx2.ConnectError as error:
+            if self._has_answered:
+                raise
+            reason = self._quoted(str(error))
+            raise self._error(f"cannot be reached ({reason}). Start it, or check llm.base_url.") from None
+        if response.is_success:
+            self._reply_in(response.text)
+        elif _NO_CREDIT in response.text:
+            response.headers["x-should-retry"] = "false"
+        return response
 
-    def _pause_after(self, setback: _SetbackError, failures: int) -> float:
-        if failures > self._settings.retries:
-            slower = " Lower llm.concurrency, or set llm.requests_per_minute." * setback.is_rate_limit
-            raise self._error(f"failed {failures} times on one request: {setback}.{slower} {_GO_ON}") from None
-        growing = min(_FIRST_PAUSE * 2 ** min(failures - 1, 20), _LONGEST_PAUSE) * random.uniform(0.75, 1)
-        pause = max(growing, setback.pause or 0)
-        if pause > _LONGEST_DEMANDED_PAUSE:
-            raise self._error(f"asks to be left alone for {pause / 60:.0f} minutes: {setback}. {_GO_ON}") from None
-        if setback.is_rate_limit or setback.pause:
-            self._pace.hold_all(pause)
-        if pause >= _PAUSE_WORTH_A_LINE:
-            log.warning("Trying again in %.0f seconds, after: %s.", pause, self._quoted(str(setback)))
-        return pause
+    def _before_retry(self, event: openai.RetryEvent) -> None:
+        if event.status_code == 429 or event.server_delay:
+            self._pace.hold_all(event.planned_delay)
+        if event.planned_delay >= _PAUSE_WORTH_A_LINE:
+            reason = f"status {event.status_code}" if event.reason == "http" else f"a {event.reason} error"
+            log.warning("Trying again in %.0f seconds, after %s.", event.planned_delay, reason)
 
-    def _ask(self, request: Request) -> Reply | None:
-        """None if the request is to be sent again in a form that this server takes."""
+    def _ask(self, request: Request) -> Reply:
         fields = {**self.parameters, self._limit_name: request.max_tokens}
         messages: Any = request.messages
         try:
@@ -152,18 +150,12 @@ class Server:
                 model=str(self._settings.model), messages=messages, extra_body=fields
             )
         except openai.APITimeoutError:
-            seconds = self._settings.timeout
-            raise _SetbackError(
-                f"no reply in {seconds:g} seconds. Raise llm.timeout or lower llm.concurrency"
-            ) from None
+            reason = f"no reply in {self._settings.timeout:g} seconds. Raise llm.timeout or lower llm.concurrency"
+            raise self._given_up(reason) from None
         except openai.APIConnectionError as error:
-            reason = self._quoted(str(error.__cause__ or error))
-            # A server that took the connection and then dropped it is there.
-            if not self._has_answered and type(error.__cause__).__name__ == "ConnectError":
-                raise self._error(f"cannot be reached ({reason}). Start it, or check llm.base_url.") from None
-            raise _SetbackError(reason) from None
+            raise self._given_up(self._quoted(str(error.__cause__ or error))) from None
         except openai.APIStatusError as error:
-            return self._after_refusal(error, fields)
+            return self._after_refusal(error, fields) or self._ask(request)
         return self._reply_in(response.text)
 
     def _reply_in(self, body: str) -> Reply:
@@ -178,20 +170,24 @@ class Server:
         except (ValueError, LookupError, TypeError, AttributeError):
             if not self._has_answered and body.lstrip().startswith("<"):
                 raise self._error("sent a web page. Check llm.base_url, which usually ends in /v1.") from None
-            raise _SetbackError(f"its reply is no chat completion ({self._quoted(body) or 'it is empty'})") from None
+            raise httpx2.DecodingError(f"its reply is no chat completion ({self._quoted(body) or 'empty'})") from None
         self._has_answered = True
         if len(self._key) >= _SHORTEST_REAL_KEY:
             text = text.replace(self._key, "***")
         return Reply(text, is_cut_off, model=self._quoted(str(content.get("model") or "")))
 
     def _after_refusal(self, error: openai.APIStatusError, sent: Mapping[str, Any]) -> Reply | None:
+        """None if the request is to be sent again in a form that this server takes."""
         status, body = error.status_code, error.body
         said = str((body.get("message") or body.get("detail") or body) if isinstance(body, dict) else body or "")
         reason = f"status {status}, {self._quoted(said) or 'with no reason'}"
-        if error.code == "insufficient_quota":
+        if error.code == _NO_CREDIT:
             raise self._error(f"has no credit left for this key ({reason}). {_GO_ON}") from None
         if status in _PASSING or status >= 500:
-            raise _SetbackError(reason, _demanded_pause(error.response.headers), is_rate_limit=status == 429) from None
+            if pause := error.response.headers.get("retry-after"):
+                reason += f" (Retry-After: {self._quoted(pause)})"
+            slower = ". Lower llm.concurrency, or set llm.requests_per_minute" * (status == 429)
+            raise self._given_up(reason + slower) from None
         if error.code == "content_filter":  # It concerns this question alone.
             return Reply(f"(refused: {reason})")
         if status == 400 and _OUT_OF_ROOM.search(said):  # OpenAI's word for a budget that went on reasoning alone.
@@ -211,6 +207,9 @@ class Server:
             remedy = "Check llm.model, and llm.base_url, which usually ends in /v1."
         raise self._error(f"refused the request ({reason}). {remedy}") from None
 
+    def _given_up(self, reason: str) -> InputError:
+        return self._error(f"failed on one request: {reason}. {_GO_ON}")
+
     def _error(self, what: str) -> InputError:
         return InputError(f"The server at {self._settings.base_url} {what}")
 
@@ -227,14 +226,3 @@ def _key_from(variable: str) -> str:
     if not (key.isascii() and key.isprintable()):
         raise InputError(f"The key in ${variable} holds a line break or a letter that no key has. Set it again.")
     return key
-
-
-def _demanded_pause(headers: Mapping[str, str]) -> float | None:
-    """In seconds. Retry-After is a number of them or a date."""
-    for name, scale in (("retry-after-ms", 1000), ("retry-after", 1)):
-        with suppress(KeyError, ValueError):
-            if math.isfinite(pause := float(headers[name]) / scale):
-                return pause
-    with suppress(KeyError, ValueError):
-        return parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
-    return None

@@ -19,7 +19,7 @@ class ModelSettings:
         base_url: An OpenAI-compatible server. The address usually ends in /v1.
         api_key_env: The environment variable that holds the server's key, if it needs one.
         concurrency: Requests at a time. For a local model, the batch size.
-        requests_per_minute: Send no more than this. A server's own calls to wait are always obeyed.
+        requests_per_minute: Send no more than this. A server's own calls to wait are obeyed too.
         timeout: Seconds to wait for a reply.
         retries: How often a request is repeated after a timeout, a rate limit or a server's error.
         max_tokens: The least room for a reply. A model that reasons first needs a thousand or more.
@@ -32,7 +32,7 @@ class ModelSettings:
     concurrency: int = 8
     requests_per_minute: float | None = None
     timeout: float = 120.0
-    retries: int = 8
+    retries: int = 14  # Their pauses outlast a rate limit of a minute.
     max_tokens: int | None = None
     options: dict[str, Any] = field(default_factory=dict)
 

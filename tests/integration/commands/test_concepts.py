@@ -16,7 +16,6 @@ import numpy as np
 import pytest
 from filelock import FileLock
 
-from conceptlight.concept_sets import server as server_module
 from conceptlight.dotcbm.concept_set import ConceptSetSettings, concept_set
 from conceptlight.dotcbm.table_files import read_table
 from conceptlight_cli import main
@@ -51,7 +50,7 @@ FAULTS = {
 def _ready(in_an_empty_folder, monkeypatch):
     Path("classes.txt").write_text("\n".join(CLASSES))
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    monkeypatch.setattr(server_module, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.001)
 
 
 def arguments(server, *more, out="out", classes=("--classes", "classes.txt")):
@@ -120,7 +119,7 @@ def test_a_faulty_server_gives_the_same_table_as_a_clean_one(per_request):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("429", "failed 2 times on one request: status 429, Slow down. Lower llm.concurrency"),
+        ("429", "429, Slow down"),
         ("500", "status 500, Broken"),
         ("timeout", "no reply in 0.3 seconds. Raise llm.timeout"),
         ("half a body", "no chat completion"),
@@ -134,6 +133,7 @@ def test_a_fault_that_stays_is_a_clear_error_and_no_table(name, message, capsys)
         assert concepts(server, "--llm.retries", 1, "--llm.timeout", 0.3 if name == "timeout" else 60) == 2
     assert message in capsys.readouterr().err
     assert len(server.asked) < N_REQUESTS / 2
+    assert max(server.asked.values()) == (3 if name in ("empty", "cut off", "rambling") else 2)
     assert not list(Path("out").glob("*.csv"))
 
 
@@ -163,7 +163,7 @@ def test_an_answer_that_is_neither_is_asked_again_and_reported_and_never_a_no(ca
         (Response(f"Incorrect key: {KEY}", 401), "(status 401, Incorrect key: ***). Check the key in $OPENAI_API_KEY."),
         (Response("There is no model mock", 404), "There is no model mock). Check llm.model"),
         (Response("Pay first", 429, code="insufficient_quota"), "no credit left"),
-        (Response("Daily limit", 429, headers=[("Retry-After", "7200")]), "120 minutes"),
+        (Response("Daily limit", 429, headers=[("Retry-After", "7200")]), "Retry-After: 7200"),
         (Response(raw="<html>Welcome</html>"), "sent a web page"),
     ],
 )
@@ -174,6 +174,22 @@ def test_a_refusal_fails_at_the_first_request_with_the_servers_reason(response, 
     assert len(server.seen) == 1
     assert message in said.err
     assert KEY not in said.out + said.err
+
+
+def test_a_refusal_ends_the_repeats_of_the_other_threads():
+    def fault(question, before, right):
+        if "usually" not in question:
+            return None
+        failing.setdefault("first", question)
+        if question == failing["first"]:
+            return Response("Broken", 500)
+        return Response("Stop", 400, delay=0.05)
+
+    failing = {}
+    with serving(fault) as server:
+        assert concepts(server, "--llm.concurrency", 2, "--llm.retries", 16) == 2
+    assert server.asked[failing["first"]] <= 16
+    assert len(server.asked) == len(CLASSES) + 2
 
 
 def test_a_server_that_is_not_running_is_named(capsys):
