@@ -1,6 +1,6 @@
 """The figures of `metrics.json`, as functions of stored logits and concepts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import partial
 
@@ -14,6 +14,10 @@ from conceptlight.arrays import Array
 from conceptlight.qpm.concepts import ConceptSplit
 
 _TOP_K = (2, 5, 10, 20)
+
+
+def keyed(model: str, metrics: Mapping[str, float]) -> dict[str, float]:
+    return {f"{model}/{key}": value for key, value in metrics.items()}
 
 
 def classification_metrics(logits: Tensor, labels: Tensor) -> dict[str, float]:

@@ -15,7 +15,8 @@ class Splitter(ABC):
     name: str
     """The model's name in metrics, as in `monoqpm/accuracy`. By default the class's, in lower case, less "Splitter"."""
 
-    _needs_images = False
+    reads_run_images = False
+    """Whether `split_from_run` opens the images, so that the commands look for them before long work."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -42,9 +43,9 @@ class Splitter(ABC):
             assignment: bool [C, K].
         """
 
-    def _fetch(self) -> None:  # noqa: B027
+    def prefetch_weights(self) -> None:  # noqa: B027
         """Get any weights that it needs, so that their absence is told before long work."""
 
-    def _split_run(self, training: Training, images: Images) -> ConceptSplit:
+    def split_from_run(self, training: Training, images: Images) -> ConceptSplit:
         """What the commands call. A splitter that looks at something other than the codes takes it from here."""
         return self.split(training.codes, training.layer_widths, *training.answers)

@@ -177,7 +177,7 @@ def _check_splitters(splitters: Sequence[Splitter]) -> None:
         if not isinstance(each, Splitter):
             raise InputError(f"splitters must hold instances of Splitter, such as MonoQPMSplitter(), not {each!r:.80}.")
         # Their `split` would cluster the plain codes, and report MonoQPM's result under another name.
-        if type(each)._split_run not in (Splitter._split_run, WardSplitter._split_run):
+        if type(each).split_from_run not in (Splitter.split_from_run, WardSplitter.split_from_run):
             raise InputError(f"splitters: {each.name} reads a run's images itself. Use it with the split command.")
         if each.name in taken:
             raise InputError(f"splitters: the name {each.name!r} is taken. Give a subclass a `name` of its own.")

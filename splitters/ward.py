@@ -50,7 +50,7 @@ class WardSplitter(Splitter):
         owners = [_owners(own, trees[feature], 1 + undone.count(feature)) for feature, own in enumerate(assignment.T)]
         return ConceptSplit.of_owners(owners, features)
 
-    def _split_run(self, training: Training, images: Images) -> ConceptSplit:
+    def split_from_run(self, training: Training, images: Images) -> ConceptSplit:
         given = WardSplitter(training.dense_weights, self.splits)
         return given.split(training.codes, training.layer_widths, *training.answers)
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, Self, TypeVar
 
-from conceptlight.errors import some_of
+from conceptlight.errors import InputError, some_of
 from conceptlight.io.private_paths import is_path, last_name, without_paths
-from conceptlight.runs.finished_runs import MODEL_NAMES, FinishedRun, Metrics
+from conceptlight.methods import model_title, model_titles, registered
+from conceptlight.runs.finished_runs import FinishedRun, Metrics
 from conceptlight.runs.run_state import (
     CONTENTS,
     DATASET,
@@ -23,7 +24,6 @@ from conceptlight.runs.run_state import (
     value_in,
 )
 
-_BASELINES = {"qpm": "qpm", "dotcbm": "probe"}
 _DIGEST_LENGTH = 8
 _SAME_SIMILARITY = 1e-3  # Two devices differ by less.
 
@@ -72,7 +72,7 @@ class Row:
 
     @property
     def title(self) -> str:
-        return MODEL_NAMES.get(self.model, self.model) + " (split)" * (self.command == "split")
+        return model_title(self.model) + " (split)" * (self.command == "split")
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class Comparison:
                     f"These runs were split before copies and groups counted, and the data has some: {some_of(old)}. "
                     "Their figures may look too good. Train them anew, or leave them out."
                 )
-            baseline = _BASELINES.get(settings.get("method", ""), "qpm")
+            baseline = _baseline_of(kept[0])
             splits = _common_splits(kept, notes)
             models = [_with_similarities(run, splits, notes) for run in kept]
             rows = _rows_of_fit(models, baseline) + [_row_of_split(name, kept, baseline) for name in splits]
@@ -172,6 +172,12 @@ def _as_text(key: str, value: Any) -> str:
     if isinstance(value, str):
         return value[:_DIGEST_LENGTH] if key in FINGERPRINTS or key.startswith("code.") else value
     return json.dumps(without_paths(value, key), ensure_ascii=False)
+
+
+def _baseline_of(run: FinishedRun) -> str:
+    if not (method := registered().get(name := run.settings.get("method", ""))):
+        raise InputError(f"{run.path} is a run of an unknown method, {name!r}. Upgrade, or leave that run out.")
+    return method.baseline
 
 
 def _with_leaks_that_others_lack(runs: Sequence[FinishedRun]) -> list[str]:
@@ -230,7 +236,7 @@ def _sharing_a_dense_model(runs: Sequence[FinishedRun]) -> list[str]:
 
 def _rows_of_fit(runs: Sequence[Mapping[str, Metrics]], baseline: str) -> list[Row]:
     rows = []
-    for model in dict.fromkeys([*MODEL_NAMES, *(model for run in runs for model in run)]):
+    for model in dict.fromkeys([*model_titles(), *(model for run in runs for model in run)]):
         if having := [run for run in runs if model in run]:
             repeats = [(run[model], {} if model == baseline else run.get(baseline, {})) for run in having]
             rows.append(Row(model, "fit", len(having), _scores(repeats)))

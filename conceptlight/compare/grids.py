@@ -7,7 +7,7 @@ from pathlib import Path
 
 from conceptlight.compare.comparison import Group, Score, grouped, in_words, labels
 from conceptlight.io.own_files import OwnFiles
-from conceptlight.runs.finished_runs import MODEL_NAMES
+from conceptlight.methods import model_title
 from conceptlight.runs.run_state import canonical
 
 SIZE_KEYS = ("assign.n_features", "assign.n_per_class")
@@ -67,7 +67,7 @@ def write_heatmaps(grids: Sequence[Grid], own: OwnFiles) -> None:
     def panel(grid: Grid, model: str, values: Cells) -> grid_plots.Heatmap:
         counts = sorted({len(group.runs) for group in grid.cells.values()})
         seeds = f"{counts[0]} to " * (len(counts) > 1) + f"{counts[-1]} seed{'s' * (counts[-1] > 1)}"
-        title = f"{MODEL_NAMES[model]}, {seeds}\n{grid.title}".strip()
+        title = f"{model_title(model)}, {seeds}\n{grid.title}".strip()
         return grid_plots.Heatmap(title, dict.fromkeys(grid.cells, math.nan) | values)
 
     for metric, quantity, scale, decimals in (

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from conceptlight.compare.comparison import Comparison, Estimate, Group, Score, in_words
 from conceptlight.compare.grids import AGAINST_QPM, SPLIT_MODELS, Grid, grids_of
 from conceptlight.errors import some_of
-from conceptlight.runs.finished_runs import MODEL_NAMES
+from conceptlight.methods import model_title
 
 _HEADINGS = {
     "accuracy": "Accuracy",
@@ -61,7 +61,7 @@ def _of_group(group: Group, metrics: Sequence[str]) -> Table:
         scores = {metric: row.scores.get(metric) for metric in present}
         rows.append([row.title, str(row.n), *(_value(metric, score, row.n) for metric, score in scores.items())])
         if any(changes := [_change(metric, score) for metric, score in scores.items()]):
-            rows.append([f"  vs {MODEL_NAMES[group.baseline]}", "", *changes])
+            rows.append([f"  vs {model_title(group.baseline)}", "", *changes])
     dataset = str(group.settings.get("data.class_path", "Runs")).rpartition(".")[2].removesuffix("DataModule")
     label = in_words(group.label)
     seeds = [
@@ -88,7 +88,7 @@ def _of_grid(grid: Grid) -> Table:
         title="Over the K by m grid" + f": {grid.title}" * bool(grid.title),
         subtitle="Mean percent of QPM's value, and in how many cells it is lower than QPM's.",
         header=["Model", *AGAINST_QPM.values()],
-        rows=[[MODEL_NAMES[model], *(summary(model, metric) for metric in AGAINST_QPM)] for model in SPLIT_MODELS],
+        rows=[[model_title(model), *(summary(model, metric) for metric in AGAINST_QPM)] for model in SPLIT_MODELS],
         n_names=1,
     )
 

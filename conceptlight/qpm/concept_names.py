@@ -9,8 +9,8 @@ from pathlib import Path
 
 from conceptlight.errors import InputError, did_you_mean
 from conceptlight.io.files import read_spreadsheet_text, write_text
+from conceptlight.qpm.concept_tags import concept_tags
 from conceptlight.qpm.concepts import ConceptSplit
-from conceptlight.report.names import concept_tags
 
 _FILE = "concept_names.csv"
 _LAYOUT = "It needs the header concept,name and rows such as 3b,red wing."

@@ -3,7 +3,7 @@
 import numpy as np
 
 from conceptlight.arrays import Array, row_cosines
-from conceptlight.report.findings import DOTCBMFindings, Findings, QPMFindings
+from conceptlight.report.findings import Findings
 
 
 def commonest_mistakes(confusion: Array, most: int) -> list[tuple[int, int]]:
@@ -26,7 +26,6 @@ def hardest_pair(findings: Findings) -> tuple[int, int]:
     confusion = findings.classes.confusion
     if mistakes := commonest_mistakes(confusion + confusion.T, 1):
         return mistakes[0]
-    assert isinstance(findings, QPMFindings | DOTCBMFindings)
-    table = findings.split.concept_assignment if isinstance(findings, QPMFindings) else findings.class_concepts
+    table = findings.concepts_of_classes
     likeness = row_cosines(table.astype(np.float32)) - 2 * np.eye(len(table))
     return divmod(int(likeness.argmax()), len(table))

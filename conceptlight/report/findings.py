@@ -1,13 +1,15 @@
-"""All that the figures and the page show, as plain data. C classes, K features, N training images."""
+"""All that the figures and the page show. C classes, M concepts."""
 
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, ClassVar
 
 from PIL import Image
 
 from conceptlight.arrays import Array
-from conceptlight.qpm.concepts import ConceptSplit
+from conceptlight.methods import Method
+from conceptlight.report.pieces import Column, FigureMakers, Rows, Sections, Statement, Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +50,8 @@ ByScore = Mapping[str, Curve]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Findings:
-    """What both methods report.
+class Findings(ABC):
+    """What every method reports. A method's subclass adds its own data, and makes its own pieces of the report.
 
     Attributes:
         title: The name of the run.
@@ -66,8 +68,15 @@ class Findings:
         config: The resolved settings, as YAML.
     """
 
+    method: ClassVar[Method]
+    lines: ClassVar[Mapping[str, tuple[str, Any]]] = {}
+    """The colour and matplotlib's line style of each of the method's models."""
+    columns: ClassVar[Mapping[str, Sequence[Column]]] = {}
+    """The method's own columns in the page's tables of models, by the title of a shared table or of a new one."""
+
     title: str
     class_names: Sequence[str]
+    concept_names: Sequence[str]
     images: Mapping[str, int]
     skipped_images: int
     leaked_copies: int = 0
@@ -80,53 +89,34 @@ class Findings:
     set_sizes: Mapping[str, ByScore]
     config: str
 
+    @property
+    @abstractmethod
+    def concepts_of_classes(self) -> Array:
+        """[C, M], how far each class has each concept, from 0 to 1."""
 
-class Example(NamedTuple):
-    image: Image.Image
-    """As the model sees it."""
-    peak: tuple[float, float]
-    """The x and y, from 0 to 1, of the feature's highest value."""
+    @abstractmethod
+    def sections(self) -> Sections: ...
 
+    def statements(self) -> Iterable[Statement]:
+        """They stand in the verdict between accuracy and coverage."""
+        return []
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class QPMFindings(Findings):
-    """Its models are dense, qpm, ward1, ward2, monoqpm and any other splitters, and on a frozen encoder probe.
+    def tables(self) -> list[Table]:
+        """Those of the page whose rows are not models."""
+        return []
 
-    Attributes:
-        split: MonoQPM's, with its `details`.
-        concept_names: One for each of its concepts.
-        train_labels: [N].
-        train_features: [N, K], standardised.
-        origins: [C] names of the dataset or family that each class comes from, if there are several.
-        ward_sweep: Fuzziness (y) against concepts a feature (x), which starts at 1: the QPM.
-        temperatures: The QPM's fuzziness (y) against the temperature that divides its logits (x).
-        examples: For a feature and some rows of the training images. Each costs a pass of the network.
-    """
+    def figures(self, names: Sequence[str], concept_names: Sequence[str]) -> FigureMakers:
+        """The names are ready to be drawn. A figure that `method.figures` lacks stands in the page alone."""
+        return {}
 
-    split: ConceptSplit
-    concept_names: Sequence[str]
-    train_labels: Array
-    train_features: Array
-    origins: Array | None
-    ward_sweep: ByScore
-    temperatures: ByScore
-    examples: Callable[[int, Sequence[int]], list[Example]]
+    def feature_pictures(self, names: Sequence[str]) -> list[Callable[[], Image.Image]]:
+        """A maker of each feature's picture. `names` are those of the classes, ready to be drawn."""
+        return []
 
+    def drawn_words(self) -> list[str]:
+        """All of the user's words that the figures show, so that fonts can be found for them."""
+        return [*self.class_names, *self.concept_names]
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class DOTCBMFindings(Findings):
-    """Its models are probe and dotcbm. M concepts.
-
-    Attributes:
-        class_concepts: [C, M], the table that it learnt from.
-        head_weights: [C, M].
-        heatmaps: The gallery's rows: test image, class, predicted class, concept, activation, part and picture.
-        interventions: For each order, test accuracy (y) against the concepts corrected in each image (x).
-    """
-
-    concept_names: Sequence[str]
-    concept_parts: Sequence[str | None]
-    class_concepts: Array
-    head_weights: Array
-    heatmaps: Sequence[tuple[int, str, str, str, float, str, Image.Image]]
-    interventions: Mapping[str, Curve]
+    def dashboard_tables(self, feature_pictures: Mapping[int, Image.Image]) -> dict[str, Rows]:
+        """By their keys in W&B."""
+        return {}

@@ -10,11 +10,9 @@ from pathlib import Path
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
 from PIL import Image, ImageDraw
 
 from conceptlight.arrays import Array
-from conceptlight.dotcbm.interventions import Curves
 from conceptlight.io.files import replacing
 from conceptlight.io.images import Box
 from conceptlight.parts.marks import Part
@@ -22,7 +20,6 @@ from conceptlight.parts.marks import Part
 log = logging.getLogger("conceptlight")
 
 _SIDE = 224
-_ORDER_NAMES = {"random": "in random order", "uncertain": "most uncertain first"}
 
 
 @dataclass(frozen=True)
@@ -64,21 +61,6 @@ def panel_grid(rows: Sequence[Sequence[Panel]], caption: str) -> Figure:
             axes.imshow(panel.picture)
             axes.set_title("\n".join(lines), fontsize=8, parse_math=False)
     figure.supxlabel(textwrap.fill(caption, int(14 * figure.get_figwidth())), fontsize=9)
-    return figure
-
-
-def intervention_plot(curves: Curves) -> Figure:
-    figure = Figure(figsize=(6, 4), layout="constrained")
-    axes = figure.subplots()
-    for order, accuracy in curves.accuracy.items():
-        axes.plot(curves.counts, accuracy, marker="o", markersize=4, label=_ORDER_NAMES[order])
-    axes.set(xlabel="Concepts corrected in each image", ylabel="Test accuracy", title="Interventions")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
-    low, high = axes.get_ylim()
-    axes.set_yticks([tick for tick in axes.get_yticks() if low <= tick <= min(high, 1 + 1e-9)])
-    axes.grid(alpha=0.3)
-    axes.legend(loc="lower right")
     return figure
 
 

@@ -28,6 +28,7 @@ BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW = PALETTE = (
     "#f0e442",
 )
 GREY, INK = "#8a8a8a", "#222222"
+FEATURE_DPI = 110
 
 _SETTINGS: dict[Any, Any] = {
     "axes.spines.right": False,

@@ -11,19 +11,11 @@ from typing import Any, Self
 
 from conceptlight.errors import InputError, some_of
 from conceptlight.io.private_paths import shortened
+from conceptlight.methods import model_titles
 from conceptlight.runs.run_state import read_state
 
 _SPLIT_FORMAT_VERSION = 1
 
-MODEL_NAMES = {
-    "probe": "Probe",
-    "dense": "Dense",
-    "qpm": "QPM",
-    "ward1": "Ward1",
-    "ward2": "Ward2",
-    "monoqpm": "MonoQPM",
-    "dotcbm": "DOT-CBM",
-}
 
 Metrics = dict[str, float]
 
@@ -132,10 +124,10 @@ def _read_json(file: Path) -> Any:
 def _by_model(flat: Any, file: Path) -> dict[str, Metrics]:
     if not isinstance(flat, dict):
         raise _damaged(file)
-    models: dict[str, Metrics] = {}
+    models, ours = dict[str, Metrics](), model_titles()
     for key, value in flat.items():
         # A user's text may hold a slash: the name of a splitter, or that of a part in one of our models' metrics.
-        model, _, metric = key.partition("/") if key.partition("/")[0] in MODEL_NAMES else key.rpartition("/")
+        model, _, metric = key.partition("/") if key.partition("/")[0] in ours else key.rpartition("/")
         if not (model and type(value) in (int, float) and math.isfinite(value)):
             raise _damaged(file)
         models.setdefault(model, {})[metric] = value

@@ -4,31 +4,23 @@ import json
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from conceptlight.errors import InputError, some_of
 from conceptlight.io.files import leftovers
 from conceptlight.io.own_files import OwnFiles, is_vacant, matches
-from conceptlight.report.names import SUMMARY_FIGURES
+from conceptlight.methods import Method, registered
 
 FOLDERS = ("checkpoints", "examples", "figures", "model", "study")
 
 _OF_THE_START = ("config.yaml", "copies.csv", "split.safetensors", "skipped-images.txt")
 _OF_THE_MODEL = (
-    *("model/*.json", "model/*.safetensors", "model/concept_names.csv", "study/*.safetensors", "study/notes.json"),
-    "study/groups.json",
+    *("model/*.json", "model/*.safetensors", "study/*.safetensors", "study/groups.json"),
     *("examples/[0-9]*.jpg", "examples/index.safetensors"),
 )
-_OF_OTHER_SPLITTERS = ("study/others/*.json",)
-_OF_ANY_REPORT = ("report.html", *(f"figures/{name}.{kind}" for name in SUMMARY_FIGURES for kind in ("png", "pdf")))
-_OF_FEATURES = ("figures/features/[0-9]*.png",)
-_OF_DOTCBM = ("figures/heatmaps.png", "figures/interventions.png", "figures/interventions.csv")
-_RECORDED = (
-    *("metrics.json", *_OF_THE_START, *_OF_THE_MODEL, *_OF_OTHER_SPLITTERS),
-    *(*_OF_ANY_REPORT, *_OF_FEATURES, *_OF_DOTCBM),
-)
-# The state is read before it is written. The others are large, and are written again in many epochs.
-_UNRECORDED = ("state.json", "study/codes.npy", "checkpoints/*/*")
+_SHARED_FIGURES = ("set_sizes", "confusion", "classes")
+_OF_FEATURES = "figures/features/[0-9]*.png"
 # A run would lock, mend or read these as its own.
 _TAKEN_FOR_ITS_OWN = (".lock", "model/*", "checkpoints/*", "splits/*.json", "wandb/*run-*/*.wandb", "wandb/last-step.*")
 # What a report's page and figures always have, and a file that was put in their place seldom has.
@@ -40,12 +32,12 @@ _SIGNS = {
 
 
 def own_files(folder: Path) -> OwnFiles:
-    return OwnFiles(folder, "run", _RECORDED, "and repeat the command")
+    return OwnFiles(folder, "run", _recorded(), "and repeat the command")
 
 
 def refuse_occupied(folder: Path, option: str) -> None:
     """For a run that has not begun. `option` is the one that decides its folder."""
-    present = own_files(folder).present([*_RECORDED, *_UNRECORDED, *_TAKEN_FOR_ITS_OWN])
+    present = own_files(folder).present([*_recorded(), *_unrecorded(), *_TAKEN_FOR_ITS_OWN])
     present += [folder / name for name in FOLDERS if not (folder / name).is_dir()]
     names = [path.relative_to(folder).as_posix() for path in present if not is_vacant(path)]
     if names and not (folder / "state.json").exists():  # Another job may have just begun one.
@@ -63,7 +55,7 @@ def adopt_unrecorded(own: OwnFiles) -> None:
 
 def remove_leftovers(folder: Path) -> None:
     """Of writes that a kill cut short."""
-    patterns = (*_RECORDED, *_UNRECORDED)
+    patterns = (*_recorded(), *_unrecorded())
     for parent in {pattern.rpartition("/")[0] for pattern in patterns}:
         for each in folder.glob(parent) if parent else [folder]:
             for temporary, target in leftovers(each):
@@ -73,25 +65,46 @@ def remove_leftovers(folder: Path) -> None:
         unfinished.unlink()
 
 
-def still_to_write(folder: Path, method: str, stages: Collection[str], draws: bool) -> list[str]:
+def still_to_write(folder: Path, method_name: str, stages: Collection[str], draws: bool) -> list[str]:
     """What those stages write, and what every `fit` ends with."""
-    patterns = ["metrics.json"]
-    if "finetune" in stages or "head" in stages:
+    method = registered()[method_name]
+    patterns = ["metrics.json", *(pattern for stage in stages for pattern in method.files.get(stage, ()))]
+    if method.storing_stage in stages:
         patterns += _OF_THE_MODEL
-    if "split" in stages:
-        patterns += _OF_OTHER_SPLITTERS
-    if "report" in stages and method == "dotcbm":
-        patterns += [*_OF_DOTCBM, *_OF_ANY_REPORT * draws]
-    elif "report" in stages and draws:
-        patterns += [*_OF_ANY_REPORT, *_feature_pictures(folder)]
+    if "report" in stages and draws:
+        patterns += [*_of_the_report(method), *_feature_pictures(folder, method)]
     return patterns
 
 
-def _feature_pictures(folder: Path) -> list[str]:
+def figure_names(method: Method) -> list[str]:
+    """Of those that its report may write to `figures/`, each as a PNG and a PDF."""
+    return [*_SHARED_FIGURES, *method.figures]
+
+
+def _of_the_report(method: Method) -> list[str]:
+    return ["report.html", *(f"figures/{name}.{kind}" for name in figure_names(method) for kind in ("png", "pdf"))]
+
+
+def _feature_pictures(folder: Path, method: Method) -> list[str]:
+    if method.count_features is None:
+        return []
     with suppress(OSError, ValueError, LookupError, TypeError):
-        n_features = len(json.loads((folder / "model" / "model.json").read_bytes())["inactive_value"])
+        n_features = method.count_features(json.loads((folder / "model" / "model.json").read_bytes()))
         return [f"figures/features/{feature}.png" for feature in range(n_features)]
-    return [*_OF_FEATURES]
+    return [_OF_FEATURES]
+
+
+def _recorded() -> list[str]:
+    """Of every method, since a folder is looked at before its run is."""
+    patterns = ["metrics.json", *_OF_THE_START, *_OF_THE_MODEL, _OF_FEATURES]
+    for method in registered().values():
+        patterns += chain(_of_the_report(method), *method.files.values())
+    return patterns
+
+
+def _unrecorded() -> list[str]:
+    """The state is read before it is written. The others are large, and are written again in many epochs."""
+    return ["state.json", "checkpoints/*/*", *(each for method in registered().values() for each in method.large_files)]
 
 
 def _may_be_ours(path: Path) -> bool:

@@ -16,7 +16,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from conceptlight import __version__
+from conceptlight import __version__, methods
 from conceptlight.copies.seen import TRAINED_FILE, Seen
 from conceptlight.errors import InputError, did_you_mean, first_line
 from conceptlight.io.files import write_json, write_tensors
@@ -30,7 +30,6 @@ from conceptlight.serving.familiarity import TrainingDistance
 FORMAT_VERSION = 2
 
 _DISTANCE_FILE = "distance.safetensors"
-_KINDS = {"qpm": "conceptlight.qpm.stored:StoredQPM", "dotcbm": "conceptlight.dotcbm.stored:StoredDOTCBM"}
 
 
 class Concept(NamedTuple):
@@ -217,7 +216,7 @@ def read_model(folder: Path, *, trust_code: bool = False, calibration: int | Non
             description["preprocessing"]["pixel_ranges"] = asdict(WHOLE_RANGES)
         weights = load_file(folder / "weights.safetensors")
         features, labels, distances = calibrations.read(folder, calibration)
-        kind = resolve_name(_KINDS[description["kind"]])
+        kind = resolve_name(methods.registered()[description["kind"]].stored_class)
         if (foreign := kind.foreign_class(description)) is not None:
             if not trust_code:
                 raise InputError(

@@ -17,6 +17,7 @@ from conceptlight.arrays import Array
 from conceptlight.conformal.calibration import TooFewImagesWarning
 from conceptlight.errors import InputError
 from conceptlight.io.own_files import OwnFiles
+from conceptlight.metrics import keyed
 from conceptlight.qpm.model import QPM
 from conceptlight.report.analysis import Analysis
 from conceptlight.runs.run_state import RunState
@@ -43,10 +44,10 @@ def run(args: Sequence[str], signals: Signals) -> None:
     images = _ImagesOnDemand(path, options.fit_overrides, options.state)
     bench = trying.Bench(study, images, analysis, options.similarity)
     read_trials(folder)  # A damaged file is told before the work.
-    if options.similarity.encoder or any(splitter._needs_images for splitter, _ in options.splitters):
+    if options.similarity.encoder or any(splitter.reads_run_images for splitter, _ in options.splitters):
         images.open()
     for splitter, _ in options.splitters:
-        splitter._fetch()
+        splitter.prefetch_weights()
     signals.advice = f"The splitters that were done are kept in {folder}"
 
     features = study.held_out("qpm")
@@ -56,7 +57,7 @@ def run(args: Sequence[str], signals: Signals) -> None:
         metrics |= bench.own_similarities
         own = trying.own_splits(study)
         for name, split in own.items():
-            spread |= trying.keyed(name, analysis.spread(features.through(split.logits)))
+            spread |= keyed(name, analysis.spread(features.through(split.logits)))
         names = list(own)
         for splitter, spec in options.splitters:
             trial = _try_and_keep(bench, splitter, options.name or splitter.name, spec, folder)

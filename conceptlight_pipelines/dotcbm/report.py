@@ -14,6 +14,7 @@ from conceptlight.dotcbm.concept_set import PRESENT, ConceptSet
 from conceptlight.dotcbm.interventions import intervention_curves
 from conceptlight.dotcbm.localization import LocalizationSettings, boxes
 from conceptlight.dotcbm.model import DOTCBM
+from conceptlight.dotcbm.report.figures import intervention_plot
 from conceptlight.inference import Predictions
 from conceptlight.io.files import write_text
 from conceptlight.parts.marks import Part
@@ -42,7 +43,7 @@ class Report:
         """Concepts are set to the values that the true class has in the table."""
         truth = self.model.class_concepts[test.labels]
         curves = intervention_curves(lambda each: self.model.head(each).logits, test.features, truth, test.labels, seed)
-        plots.save(plots.intervention_plot(curves), self.folder / "interventions.png")
+        plots.save(intervention_plot(curves), self.folder / "interventions.png")
         names, rows = ["corrected", *curves.accuracy], list(zip(curves.counts, *curves.accuracy.values(), strict=True))
         write_text(self.folder / "interventions.csv", "".join(",".join(map(str, row)) + "\n" for row in [names, *rows]))
         metrics = {

@@ -22,10 +22,10 @@ from conceptlight.dotcbm.concept_set import ConceptSetSettings
 from conceptlight.dotcbm.keypoints import KeypointSettings, PartFinder, fit_part_finder
 from conceptlight.dotcbm.localization import LocalizationSettings
 from conceptlight.dotcbm.model import DOTCBM, BottleneckSettings
+from conceptlight.dotcbm.report.findings import DOTCBMFindings
 from conceptlight.dotcbm.stored import StoredDOTCBM
 from conceptlight.encoders.base import ImageEncoder
 from conceptlight.encoders.choice import ImageEncoderSettings, TextEncoderSettings, check_text_encoder, embed_concepts
-from conceptlight.report.findings import DOTCBMFindings
 from conceptlight.transport.solver import NotConvergedWarning
 from conceptlight_pipelines.dotcbm import concept_inputs, summary
 from conceptlight_pipelines.encoding import EncodeSettings, Encoding, progress_title, train_linear

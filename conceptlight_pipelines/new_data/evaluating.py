@@ -14,6 +14,7 @@ import torch
 
 from conceptlight.conformal.calibration import TooFewImagesWarning, images_needed
 from conceptlight.errors import InputError, some_of
+from conceptlight.metrics import keyed
 from conceptlight.report.analysis import Analysis
 from conceptlight.runs.run_state import RunState
 from conceptlight.runs.study import HeldOut
@@ -23,7 +24,6 @@ from conceptlight_pipelines.config.parsing import Config
 from conceptlight_pipelines.launch import console
 from conceptlight_pipelines.new_data.new_images import Looked, grouped_like_the_run, look_at, relabelled
 from conceptlight_pipelines.new_data.seen_images import seen_by
-from conceptlight_pipelines.qpm.trying import keyed
 from conceptlight_pipelines.reporting import summary
 from conceptlight_pipelines.runs.opened_run import finished_state, run_config, run_parser
 from conceptlight_pipelines.runs.run_split import split_of

@@ -15,8 +15,8 @@ from conceptlight import inference, progress
 from conceptlight.arrays import Array
 from conceptlight.models.adapter import AdaptedEncoder
 from conceptlight.qpm.model import QPM
+from conceptlight.qpm.report.feature_examples import Example
 from conceptlight.qpm.stored import StoredQPM
-from conceptlight.report.findings import Example
 from conceptlight.serving.model_folder import read_model
 from datamodules import ImageDataModule
 from datamodules.catalog import Sample

@@ -30,6 +30,7 @@ from conceptlight_pipelines.pipeline import Pipeline
 from conceptlight_pipelines.qpm import assigning, summary, trying
 from conceptlight_pipelines.qpm.assigning import AssignSettings
 from conceptlight_pipelines.qpm.backbones import FROZEN_GROUPS, BackboneKind
+from conceptlight_pipelines.qpm.report import qpm_findings
 from conceptlight_pipelines.qpm.run_images import RunImages
 from conceptlight_pipelines.reporting import publishing as reporting
 from conceptlight_pipelines.runner import Stage, StageRunner
@@ -156,7 +157,7 @@ class QPMPipeline(Pipeline):
 
     def _fetch_encoders(self) -> None:
         for splitter in self.others:
-            splitter._fetch()
+            splitter.prefetch_weights()
         if self.similarity.encoder:
             self.similarity.build_encoder()
 
@@ -248,9 +249,7 @@ class QPMPipeline(Pipeline):
     def _report(self, runner: StageRunner) -> dict[str, float]:
         if self.report.draw:
             images = self._images(runner)
-            distributed.on_first_rank(
-                lambda: reporting.publish(reporting.qpm_findings(runner, self.analysis, images), runner)
-            )
+            distributed.on_first_rank(lambda: reporting.publish(qpm_findings(runner, self.analysis, images), runner))
         return {}
 
     def _images(self, runner: StageRunner) -> RunImages:

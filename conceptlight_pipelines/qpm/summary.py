@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from conceptlight.io.text_table import text_table
-from conceptlight.runs.finished_runs import MODEL_NAMES
+from conceptlight.methods import model_title
 from conceptlight_pipelines.reporting.summary import of_models
 
 _SPLITTER_COLUMNS = (
@@ -47,6 +47,6 @@ def of_splitters(models: Sequence[str], metrics: Mapping[str, float], spread: Ma
 
     columns = [column for column in _SPLITTER_COLUMNS if any(f"{model}/{column[2]}" in metrics for model in models)]
     rows = [["", *(column[0] for column in columns)], ["", *(column[1] for column in columns)]]
-    rows += [[MODEL_NAMES.get(m, m), *(cell(f"{m}/{key}", style) for *_, key, style in columns)] for m in models]
+    rows += [[model_title(m), *(cell(f"{m}/{key}", style) for *_, key, style in columns)] for m in models]
     notes = "Accuracy is the QPM's in every row. ± is the standard deviation over calibration splits."
     return "\n".join([text_table(rows), "", notes])

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from conceptlight.errors import InputError, some_of
-from conceptlight.metrics import concept_classes_similarity, concept_metrics
+from conceptlight.methods import model_titles
+from conceptlight.metrics import concept_classes_similarity, concept_metrics, keyed
 from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight.qpm.feature_views import FeatureEmbeddings, ViewSettings, embed_features
 from conceptlight.report.analysis import Analysis
@@ -21,8 +21,7 @@ from splitters import Splitter, WardSplitter
 log = logging.getLogger("conceptlight")
 
 SIMILARITY = "dino_concept_similarity"
-OWN_MODELS = ("dense", "qpm", "ward1", "ward2", "monoqpm")
-TAKEN_NAMES = (*OWN_MODELS, "probe", "dotcbm", "data", "assign", "finetune", "report", "trainer")
+TAKEN_NAMES = (*model_titles(), "data", "assign", "finetune", "report", "trainer")
 
 
 def checked_name(name: object, key: str) -> str:
@@ -53,7 +52,7 @@ class Bench:
     similarity: ViewSettings
 
     def split(self, splitter: Splitter) -> ConceptSplit:
-        split = splitter._split_run(self.study.training(), self.images)
+        split = splitter.split_from_run(self.study.training(), self.images)
         _check(split, self.study.training(), type(splitter).__name__)
         return split
 
@@ -88,10 +87,6 @@ class Bench:
         rows = self.similarity.subset(self.study.held_out("qpm").labels.numpy(), self.analysis.seed)
         encoder, batches = self.similarity.build_encoder(), self.images.batches("test", rows)
         return embed_features(self.images.qpm, encoder, batches, "pooled_masked_cls")
-
-
-def keyed(model: str, metrics: Mapping[str, float]) -> dict[str, float]:
-    return {f"{model}/{key}": value for key, value in metrics.items()}
 
 
 def say_what_is_left_whole(split: ConceptSplit) -> None:

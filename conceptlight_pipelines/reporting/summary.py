@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from conceptlight.io.text_table import text_table
-from conceptlight.runs.finished_runs import MODEL_NAMES
+from conceptlight.methods import model_title, model_titles
 
 _COLUMNS = (
     ("", "accuracy", "accuracy", ".1%"),
@@ -20,7 +20,7 @@ _COLUMNS = (
 
 def of_models(metrics: Mapping[str, float], alpha: float) -> str:
     present = [key.removesuffix("/accuracy") for key in metrics if key.endswith("/accuracy")]
-    names = {model: MODEL_NAMES.get(model, model) for model in [*filter(present.__contains__, MODEL_NAMES), *present]}
+    names = {model: model_title(model) for model in [*filter(present.__contains__, model_titles()), *present]}
     rows = [["", *(column[0] for column in _COLUMNS)], ["", *(column[1] for column in _COLUMNS)]]
     for model, name in names.items():
         rows.append([name, *(format(metrics[f"{model}/{key}"], style) for *_, key, style in _COLUMNS)])
@@ -35,7 +35,7 @@ def of_models(metrics: Mapping[str, float], alpha: float) -> str:
 
 def of_sets(metrics: Mapping[str, float], model: str, n_short: int, needed: int) -> str:
     """Each kind of set that `predict` offers. `n_short` classes have fewer calibration images than are `needed`."""
-    rows = [[f"{MODEL_NAMES[model]}'s sets", "coverage", "worst class", "  size"]]
+    rows = [[f"{model_title(model)}'s sets", "coverage", "worst class", "  size"]]
     for suffix, title in {"": "", "_by_class": ", class-conditional"}.items():
         for score in ("thr", "aps", "raps"):
             own = (

@@ -24,9 +24,9 @@ from splitters.monoqpm import MonoQPMSplitter
 class ActivationSplitter(MonoQPMSplitter):
     """In a command it makes one pass over the training images. `split` takes the mean activations as its codes."""
 
-    _needs_images = True
+    reads_run_images = True
 
-    def _split_run(self, training: Training, images: Images) -> ConceptSplit:
+    def split_from_run(self, training: Training, images: Images) -> ConceptSplit:
         backbone = images.qpm.backbone
         network = backbone.encoder if isinstance(backbone, AdaptedEncoder) else backbone
 

@@ -26,7 +26,7 @@ class DinoSplitter(MonoQPMSplitter):
     image_size: int = 224
     images_per_class: int | None = None
 
-    _needs_images = True
+    reads_run_images = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -37,10 +37,10 @@ class DinoSplitter(MonoQPMSplitter):
     def _settings(self) -> ViewSettings:
         return ViewSettings(self.encoder, self.image_size, self.images_per_class)
 
-    def _fetch(self) -> None:
+    def prefetch_weights(self) -> None:
         self._settings.build_encoder()
 
-    def _split_run(self, training: Training, images: Images) -> ConceptSplit:
+    def split_from_run(self, training: Training, images: Images) -> ConceptSplit:
         rows = self._settings.subset(training.labels, self.seed)
         seen = embed_features(images.qpm, self._settings.build_encoder(), images.batches("train", rows), self.view)
         answers = seen.labels, training.features[rows], training.assignment

@@ -7,9 +7,12 @@ from PIL import Image, ImageDraw
 from scipy.stats import binomtest
 
 from conceptlight import conformal
+from conceptlight.dotcbm.report.findings import DOTCBMFindings
 from conceptlight.qpm import concept_names
 from conceptlight.qpm.concepts import ConceptSplit
-from conceptlight.report.findings import ClassResults, Curve, DOTCBMFindings, Example, QPMFindings, Rate
+from conceptlight.qpm.report.feature_examples import Example, TrainingImages
+from conceptlight.qpm.report.findings import QPMFindings
+from conceptlight.report.findings import ClassResults, Curve, Rate
 from splitters import MonoQPMSplitter
 
 HOSTILE = [
@@ -81,12 +84,12 @@ def qpm_findings(n_classes=12, n_features=6, per_class=2, hostile=False, n_train
         **common,
         split=split,
         concept_names=concept_names.shown(split, {}),
-        train_labels=labels,
-        train_features=features,
+        training=TrainingImages(
+            labels, features, lambda _, rows: [Example(picture(row), (0.42, 0.42)) for row in rows]
+        ),
         origins=np.resize(["_<b>$x$", "cars"] if hostile else ["birds", "cars"], n_classes),
         ward_sweep={score: Curve(counts, own * (0.9 + 0.1 * (counts - 2) ** 2)) for score, own in whole.items()},
         temperatures={s: Curve(temperatures, own * (1 + np.log(temperatures) ** 2 / 9)) for s, own in whole.items()},
-        examples=lambda feature, rows: [Example(picture(row), (0.42, 0.42)) for row in rows],
     )
 
 

@@ -17,7 +17,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from conceptlight import InputError, conformal, load
-from conceptlight.report.names import concept_tags
+from conceptlight.qpm.concept_tags import concept_tags
 from conceptlight.serving.model_folder import read_model
 from conceptlight.serving.prediction_sets import noise_of
 from conceptlight_cli import main

@@ -10,10 +10,11 @@ from PIL import Image
 
 from conceptlight.io.files import write_text
 from conceptlight.qpm.concepts import ConceptSplit
-from conceptlight.report import class_figures, concept_figures, curve_figures, drawing, feature_figures, style
+from conceptlight.qpm.report import feature_figures
+from conceptlight.qpm.report.feature_examples import Example, choose, outcome
+from conceptlight.report import class_figures, drawing, style
 from conceptlight.report.confusions import hardest_pair, most_confused
-from conceptlight.report.feature_examples import choose, outcome
-from conceptlight.report.findings import ClassResults, Example
+from conceptlight.report.findings import ClassResults
 from conceptlight.report.lettering import fitted, fonts_for
 from conceptlight.runs import run_files
 from tests.support.report_data import HOSTILE, dotcbm_findings, qpm_findings, rate
@@ -56,11 +57,17 @@ def legible_texts(figure, monkeypatch):
 def feature_figure(findings, feature, most, monkeypatch):
     figures = []
     monkeypatch.setattr(feature_figures, "rendered", lambda figure: figures.append(figure) or style.rendered(figure))
-    return feature_figures.feature_picture(findings, feature, findings.class_names, most), figures[0]
+    return feature_figures.feature_picture(
+        findings.split, findings.training, feature, findings.class_names, most
+    ), figures[0]
+
+
+def figure_of(findings, name):
+    return findings.figures(findings.class_names, findings.concept_names)[name]()
 
 
 def summaries(findings):
-    makers = drawing._summaries(findings, findings.class_names, findings.concept_names)
+    makers = drawing.figure_makers(findings, findings.class_names, findings.concept_names)
     return {name: figure for name, make in makers.items() if (figure := make())}
 
 
@@ -108,7 +115,7 @@ def test_figures_of_many_classes_say_that_they_show_some(make, monkeypatch):
 
 
 def test_the_ward_sweep_and_monoqpms_point_are_shares_of_the_qpms_fuzziness(findings):
-    _, sweep, point = curve_figures.ward_sweep(findings).axes[1].lines
+    _, sweep, point = figure_of(findings, "ward_sweep").axes[1].lines
     metrics = findings.metrics
     assert sweep.get_ydata()[0] == 1
     expected = metrics["monoqpm/concepts_per_feature"], metrics["monoqpm/aps_fuzziness"] / metrics["qpm/aps_fuzziness"]
@@ -117,26 +124,26 @@ def test_the_ward_sweep_and_monoqpms_point_are_shares_of_the_qpms_fuzziness(find
 
 def test_feature_origin_counts_what_is_mixed(findings):
     mixed = sum(len(set(findings.origins[owners])) > 1 for owners in findings.split.assignment.T)
-    assert f":\n{mixed} of 6 mix" in curve_figures.feature_origin(findings).axes[0].get_title("left")
+    assert f":\n{mixed} of 6 mix" in figure_of(findings, "feature_origin").axes[0].get_title("left")
 
 
 def test_the_example_is_the_classs_likeliest_image_of_its_concept(findings):
     feature = int(np.bincount(findings.split.concept_feature).argmax())
-    detail, choices = findings.split.details[feature], choose(findings, feature, 99)
+    detail, choices = findings.split.details[feature], choose(findings.split, findings.training, feature, 99)
     owns = findings.split.concept_assignment[:, findings.split.concept_feature == feature]
     assert sorted([each.label, each.concept] for each in choices) == np.argwhere(owns).tolist()
     order = [(each.concept, -each.probability) for each in choices]
     assert order == sorted(order)
     for choice in choices:
         chances = detail.probabilities[:, detail.is_concept][:, choice.concept]
-        best = chances[findings.train_labels[detail.rows] == choice.label].max()
-        assert findings.train_labels[choice.row] == choice.label
+        best = chances[findings.training.labels[detail.rows] == choice.label].max()
+        assert findings.training.labels[choice.row] == choice.label
         assert chances[detail.rows == choice.row] == pytest.approx(best, abs=1e-3)
 
 
 def test_a_capped_gallery_keeps_every_concept_and_says_so(findings, monkeypatch):
     feature = int(np.bincount(findings.split.concept_feature).argmax())
-    assert [each.concept for each in choose(findings, feature, 2)] == [0, 1]
+    assert [each.concept for each in choose(findings.split, findings.training, feature, 2)] == [0, 1]
     texts = legible_texts(feature_figure(findings, feature, 2, monkeypatch)[1], monkeypatch)
     assert any(text.startswith("Only 2 of its") for text in texts)
 
@@ -153,14 +160,14 @@ def test_a_feature_that_was_left_whole_says_why(findings, monkeypatch):
     unsplit = replace(findings, split=whole)
     texts = legible_texts(feature_figure(unsplit, 0, 8, monkeypatch)[1], monkeypatch)
     assert any(text.endswith("Left whole, because its codes are constant.") for text in texts)
-    assert "only one concept" in outcome(unsplit, 1)
+    assert "only one concept" in outcome(whole, 1)
 
 
 def test_the_hardest_pair_counts_both_directions_and_survives_a_perfect_model(findings):
     confusion = 20 * np.eye(12, dtype=int)
     perfect = replace(findings, classes=replace(findings.classes, confusion=confusion.copy()))
     assert len(set(hardest_pair(perfect))) == 2
-    assert concept_figures.qpm_pair(perfect, findings.class_names).get_suptitle().startswith("No test image was")
+    assert figure_of(perfect, "confused_pair").get_suptitle().startswith("No test image was")
     confusion[1, 2], confusion[7, 9], confusion[9, 7] = 3, 2, 2
     assert hardest_pair(replace(findings, classes=replace(findings.classes, confusion=confusion))) == (7, 9)
     assert most_confused(confusion, 5) == [7, 9, 1, 2, 0]
@@ -191,9 +198,10 @@ def test_a_picture_shrinks_to_its_budget():
 @pytest.mark.slow
 def test_a_thousand_classes_stay_within_the_budget(tmp_path, monkeypatch):
     findings, asked = qpm_findings(1000, 50, 5, n_test=6), []
-    counting = replace(
-        findings, examples=lambda *arguments: asked.extend(arguments[1]) or findings.examples(*arguments)
+    training = replace(
+        findings.training, examples=lambda *given: asked.extend(given[1]) or findings.training.examples(*given)
     )
+    counting = replace(findings, training=training)
     start = time.process_time()
     drawn = drawing.draw_report(counting, tmp_path)
     assert time.process_time() - start < 90

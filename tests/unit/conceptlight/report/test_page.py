@@ -10,8 +10,8 @@ import pytest
 import yaml
 from playwright.sync_api import sync_playwright
 
+from conceptlight.qpm.concept_tags import concept_tags
 from conceptlight.report import drawing
-from conceptlight.report.names import concept_tags
 from tests.support.report_data import HOSTILE, dotcbm_findings, qpm_findings
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")

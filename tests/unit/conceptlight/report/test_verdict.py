@@ -39,7 +39,7 @@ def test_a_sound_run_gets_no_caution(sound):
         ({"monoqpm__aps_fuzziness": 3}, "caution", "helped by one score and hurt by the other"),
         ({"monoqpm__aps_fuzziness": 1.85, "monoqpm__thr_fuzziness": 2}, "note", "did not clearly help"),
         ({"monoqpm__aps_fuzziness": 1.85}, "good", "by one of the two scores"),
-        ({"ward1__thr_fuzziness": 0.5}, "note", "Ward 1 has a fuzziness of 0.500"),
+        ({"ward1__thr_fuzziness": 0.5}, "note", "Ward1 has a fuzziness of 0.500"),
         ({"monoqpm__aps_coverage": 0.7}, "caution", "under the 90% target by more than chance"),
         ({"monoqpm__aps_coverage": 0.84}, "good", "in line with"),
         ({"monoqpm__thr_coverage": 1}, "caution", "over the 90% target by more than chance"),

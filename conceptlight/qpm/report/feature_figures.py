@@ -4,7 +4,8 @@ There are many of these, so they are laid out in pixels and the images are paste
 than a layout engine and an axes for each image.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,27 +16,37 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageDraw, ImageOps
 
 from conceptlight.arrays import Array
-from conceptlight.qpm.concepts import FeatureDetail
-from conceptlight.report.feature_examples import Choice, choose, outcome, owners
-from conceptlight.report.findings import Example, QPMFindings
+from conceptlight.qpm.concept_tags import letter
+from conceptlight.qpm.concepts import ConceptSplit, FeatureDetail
+from conceptlight.qpm.report.feature_examples import Choice, Example, TrainingImages, choose, outcome, owners
 from conceptlight.report.lettering import fitted, two_lines
-from conceptlight.report.names import letter
-from conceptlight.report.style import GREY, INK, RED, colours, rendered
+from conceptlight.report.style import FEATURE_DPI, GREY, INK, RED, colours, rendered
 
-DPI = 110
 COLUMNS = 8
+_EXAMPLES = 800  # In all, since each costs a pass of the network.
+_MOST_ROWS = 3
 _WIDTH, _MARGIN, _HEADER = 1200, 16, 76
 _TILE, _GAP, _CAPTION, _BORDER = 139, 8, 58, 6
 _SMALL = 7.5  # Points.
-_SMALL_PIXELS = _SMALL * DPI / 72
+_SMALL_PIXELS = _SMALL * FEATURE_DPI / 72
 _PLOT_LEFT, _PLOT_WIDTH, _DENSITY_HEIGHT, _ROW_HEIGHT = 200, 660, 130, 17
 _SIDE_LEFT, _SIDE_WIDTH = 950, 230
 _MOST_DOTS = 100  # Of a class.
 
 
-def feature_picture(findings: QPMFindings, feature: int, names: Sequence[str], most_examples: int) -> Image.Image:
-    owns, detail = owners(findings, feature), findings.split.details.get(feature)
-    choices, palette = choose(findings, feature, most_examples), colours(owns.shape[1])
+def picture_makers(
+    split: ConceptSplit, training: TrainingImages, names: Sequence[str]
+) -> list[Callable[[], Image.Image]]:
+    n_features = len(split.inactive_value)
+    most = COLUMNS * min(max(_EXAMPLES // (n_features * COLUMNS), 1), _MOST_ROWS)
+    return [partial(feature_picture, split, training, feature, names, most) for feature in range(n_features)]
+
+
+def feature_picture(
+    split: ConceptSplit, training: TrainingImages, feature: int, names: Sequence[str], most_examples: int
+) -> Image.Image:
+    owns, detail = owners(split, feature), split.details.get(feature)
+    choices, palette = choose(split, training, feature, most_examples), colours(owns.shape[1])
     labels = list(dict.fromkeys(choice.label for choice in choices))
     gallery_end = _HEADER + -(-len(choices) // COLUMNS) * (_TILE + _CAPTION)
     rows_height = max(_ROW_HEIGHT * len(labels), 170)
@@ -43,7 +54,7 @@ def feature_picture(findings: QPMFindings, feature: int, names: Sequence[str], m
     sheet = _Sheet(height)
 
     sheet.text(_MARGIN, 28, f"Feature {feature}", size=13, weight="bold")
-    sheet.text(_MARGIN + 160, 28, fitted(outcome(findings, feature), 64), size=10)
+    sheet.text(_MARGIN + 160, 28, fitted(outcome(split, feature), 64), size=10)
     sheet.text(_MARGIN, 50, _what_is_shown(owns, choices), size=8, color="0.3")
     key = "Under an image: the class, its concept with the class's mean probability of it, and the feature's value."
     key = key if detail else "Under an image: the class, and the feature's value."
@@ -54,7 +65,7 @@ def feature_picture(findings: QPMFindings, feature: int, names: Sequence[str], m
     ]
     for choice, (x, y) in zip(choices, corners, strict=True):
         lines = [*filter(None, two_lines(names[choice.label], _TILE / _SMALL_PIXELS - 0.3))]
-        lines.append(_numbers(feature, choice, owns.shape[1], findings.train_features[choice.row, feature]))
+        lines.append(_numbers(feature, choice, owns.shape[1], training.features[choice.row, feature]))
         for index, line in enumerate(lines, start=1):
             sheet.text(x, y + _TILE + 15 * index, line, size=_SMALL, color="0.3" if index == len(lines) else "black")
 
@@ -65,14 +76,14 @@ def feature_picture(findings: QPMFindings, feature: int, names: Sequence[str], m
         tints = np.full((len(detail.means), 3), 0.6)
         tints[detail.is_concept] = palette
         _density(density, detail, tints)
-        _classes(by_class, detail, tints, findings.train_labels[detail.rows], labels, names)
+        _classes(by_class, detail, tints, training.labels[detail.rows], labels, names)
         by_class.set_xlim(density.get_xlim())
         half = (_DENSITY_HEIGHT + 8 + rows_height - 84) // 2
         _bic(sheet.axes(_SIDE_LEFT, top, _SIDE_WIDTH, half), detail)
         _ratios(sheet.axes(_SIDE_LEFT, top + half + 84, _SIDE_WIDTH, half), detail)
 
     picture = rendered(sheet.figure)
-    examples = findings.examples(feature, [choice.row for choice in choices]) if choices else []
+    examples = training.examples(feature, [choice.row for choice in choices]) if choices else []
     for choice, example, corner in zip(choices, examples, corners, strict=True):
         picture.paste(_tile(example, palette[choice.owned]), corner)
     return picture
@@ -82,7 +93,7 @@ class _Sheet:
     """A figure that is addressed in pixels from its top left corner."""
 
     def __init__(self, height: int) -> None:
-        self.figure, self.height = Figure((_WIDTH / DPI, height / DPI), DPI), height
+        self.figure, self.height = Figure((_WIDTH / FEATURE_DPI, height / FEATURE_DPI), FEATURE_DPI), height
 
     def text(self, x: float, baseline: float, text: str, **look: Any) -> None:
         self.figure.text(x / _WIDTH, 1 - baseline / self.height, text, **look)

@@ -1,13 +1,38 @@
 """Which training images show a feature's split (MonoQPM, appendix A)."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
+from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from conceptlight.arrays import Array
-from conceptlight.report.findings import QPMFindings
-from conceptlight.report.names import counted
+from conceptlight.qpm.concepts import ConceptSplit
+from conceptlight.report.words import counted
+
+
+class Example(NamedTuple):
+    image: Image.Image
+    """As the model sees it."""
+    peak: tuple[float, float]
+    """The x and y, from 0 to 1, of the feature's highest value."""
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingImages:
+    """The N images that a QPM of K features was trained on.
+
+    Attributes:
+        labels: [N].
+        features: [N, K], standardised.
+        examples: For a feature and some rows of the images. Each costs a pass of the network.
+    """
+
+    labels: Array
+    features: Array
+    examples: Callable[[int, Sequence[int]], list[Example]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,17 +53,17 @@ class Choice:
     probability: float | None
 
 
-def owners(findings: QPMFindings, feature: int) -> Array:
+def owners(split: ConceptSplit, feature: int) -> Array:
     """bool [C, the feature's concepts]."""
-    return findings.split.concept_assignment[:, findings.split.concept_feature == feature]
+    return split.concept_assignment[:, split.concept_feature == feature]
 
 
-def outcome(findings: QPMFindings, feature: int) -> str:
+def outcome(split: ConceptSplit, feature: int) -> str:
     """What became of the feature, as a sentence."""
-    owns = owners(findings, feature)
+    owns = owners(split, feature)
     classes = counted(int(np.count_nonzero(owns.any(axis=1))), "class")
-    if feature in findings.split.left_whole:
-        return f"{classes}. Left whole, because {findings.split.left_whole[feature]}."
+    if feature in split.left_whole:
+        return f"{classes}. Left whole, because {split.left_whole[feature]}."
     if owns.shape[1] == 1:
         return f"{classes}. Left whole, because its images show only one concept."
     distinct = np.unique(owns, axis=1).shape[1]
@@ -46,10 +71,10 @@ def outcome(findings: QPMFindings, feature: int) -> str:
     return f"{classes}. Split into {owns.shape[1]} concepts{alike}."
 
 
-def choose(findings: QPMFindings, feature: int, most: int) -> list[Choice]:
+def choose(split: ConceptSplit, training: TrainingImages, feature: int, most: int) -> list[Choice]:
     """By concept, and within it by falling probability. Every concept gets its turn before any gets a second."""
-    owns = owners(findings, feature)
-    ranked = [_of_concept(findings, feature, owns, concept) for concept in range(owns.shape[1])]
+    owns = owners(split, feature)
+    ranked = [_of_concept(split, training, feature, owns, concept) for concept in range(owns.shape[1])]
     turns = chain.from_iterable(zip_longest(*(range(len(each)) for each in ranked), fillvalue=-1))
     taking = [turn % len(ranked) for turn, rank in enumerate(turns) if rank >= 0][:most]
     # At even steps, so that a concept's doubtful classes are seen as well as its surest.
@@ -57,9 +82,9 @@ def choose(findings: QPMFindings, feature: int, most: int) -> list[Choice]:
     return [each[round(step)] for each, own_steps in zip(ranked, steps, strict=True) for step in own_steps]
 
 
-def _of_concept(findings: QPMFindings, feature: int, owns: Array, concept: int) -> list[Choice]:
-    detail, values, choices = findings.split.details.get(feature), findings.train_features[:, feature], []
-    clustered = findings.train_labels[detail.rows] if detail else np.empty(0)
+def _of_concept(split: ConceptSplit, training: TrainingImages, feature: int, owns: Array, concept: int) -> list[Choice]:
+    detail, values, choices = split.details.get(feature), training.features[:, feature], []
+    clustered = training.labels[detail.rows] if detail else np.empty(0)
     for label in np.flatnonzero(owns[:, concept]).tolist():
         probability = None
         if detail and (own := np.flatnonzero(clustered == label)).size:
@@ -67,7 +92,7 @@ def _of_concept(findings: QPMFindings, feature: int, owns: Array, concept: int) 
             # Many images are as good as certain. Of those, the most active shows the feature best.
             rows, probability = detail.rows[own[chances >= chances.max() - 1e-3]], float(chances.mean())
         else:
-            rows = np.flatnonzero(findings.train_labels == label)
+            rows = np.flatnonzero(training.labels == label)
         if rows.size:
             row = int(rows[values[rows].argmax()])
             choices.append(Choice(label, concept, np.flatnonzero(owns[label]), row, probability))

@@ -1,4 +1,4 @@
-"""What models and concepts are called in figures and tables."""
+"""What a MonoQPM's concepts are called until a user names them."""
 
 from collections.abc import Sequence
 from string import ascii_lowercase
@@ -6,29 +6,6 @@ from string import ascii_lowercase
 import numpy as np
 
 from conceptlight.qpm.concepts import ConceptSplit
-
-SUMMARY_FIGURES = (
-    "set_sizes",
-    "ward_sweep",
-    "temperature",
-    "feature_origin",
-    "confusion",
-    "classes",
-    "class_concepts",
-    "confused_pair",
-)
-_TITLES = {"dense": "Dense", "qpm": "QPM", "monoqpm": "MonoQPM", "probe": "Probe", "dotcbm": "DOT-CBM"}
-
-
-def model_title(name: str) -> str:
-    """The display name of the model before the slash in a metric's key.
-
-    >>> model_title("monoqpm"), model_title("ward2"), model_title("kmeans")
-    ('MonoQPM', 'Ward 2', 'kmeans')
-    """
-    if name.startswith("ward") and (splits := name.removeprefix("ward")).isdigit():
-        return f"Ward {splits}"
-    return _TITLES.get(name, name)
 
 
 def letter(index: int) -> str:
@@ -58,11 +35,3 @@ def concept_tags(split: ConceptSplit) -> list[str]:
 def short_names(split: ConceptSplit, names: Sequence[str]) -> list[str]:
     """A concept's tag, unless the user has named it."""
     return [tag if name == f"concept {tag}" else name for tag, name in zip(concept_tags(split), names, strict=True)]
-
-
-def counted(count: int, noun: str) -> str:
-    """
-    >>> counted(1, "class"), counted(1200, "class"), counted(2, "image")
-    ('1 class', '1,200 classes', '2 images')
-    """
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
