@@ -54,16 +54,21 @@ def unnumbered(name: str) -> str:
 
 
 def read_table(path: Path, class_names: Collection[str], key: str = "concept_set.table") -> Table:
-    """`class_names` only help to tell the header from a title above it."""
+    """`class_names` only help to find the delimiter, and to tell the header from a title above it."""
     text = read_spreadsheet_text(path, key)
     if path.suffix.lower() == ".json":
         return _from_lists(path, text)
+    known = {spell(name) for name in class_names for spell in (loosely, unnumbered)}
+
+    def fit_of(rows: Sequence[Row]) -> tuple[int, int]:
+        return sum(_is_of_a_class(row, known) for row in rows), sum(map(_n_values, rows))
+
     try:
         # Semicolons come first: with decimal commas and one concept, either reading has a value a row.
-        rows = max((_rows(text, delimiter) for delimiter in ";\t,"), key=lambda rows: sum(map(_n_values, rows)))
+        rows = max((_rows(text, delimiter) for delimiter in ";\t,"), key=fit_of)
     except csv.Error as error:
         raise InputError(f"{path} is not a CSV file ({error}). {_LAYOUT}") from error
-    return _from_rows(path, rows, {spell(name) for name in class_names for spell in (loosely, unnumbered)})
+    return _from_rows(path, rows, known)
 
 
 def _rows(text: str, delimiter: str) -> list[Row]:
@@ -86,15 +91,16 @@ def _n_values(row: Row) -> int:
     return sum(_value(cell) is not None for cell in row[1][1:])
 
 
+def _is_of_a_class(row: Row, known: set[str]) -> bool:
+    return loosely(next(filter(None, row[1]))) in known
+
+
 def _from_rows(path: Path, rows: Sequence[Row], known: set[str]) -> Table:
     def is_body(row: Row) -> bool:
         return 2 * _n_values(row) >= max(sum(map(bool, row[1][1:])), 1)
 
-    def is_of_a_class(row: Row) -> bool:
-        return loosely(next(filter(None, row[1]))) in known
-
     # The header is the nearest row of words above the classes. Whatever stands above that is a title.
-    of_classes = [i for i, row in enumerate(rows) if i and is_of_a_class(row)]
+    of_classes = [i for i, row in enumerate(rows) if i and _is_of_a_class(row, known)]
     start = next(iter(of_classes or [i for i, row in enumerate(rows) if is_body(row)][-1:]), 0)
     header_at = next((i for i in reversed(range(start)) if not is_body(rows[i])), None)
     if header_at is None and of_classes and loosely(rows[start - 1][1][0]) in _CLASS_HEADINGS:

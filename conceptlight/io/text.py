@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-_FORMULA_START = r"\s*[=+\-@]"
+_FORMULA_START = r"'*\s*[=+\-@]"  # With apostrophes too, or `as_meant` would take off the name's own.
 
 
 def tidy_name(name: str) -> str:
