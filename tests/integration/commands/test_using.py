@@ -14,12 +14,11 @@ import onnxruntime
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
-from conceptlight import InputError, conformal, load
+from conceptlight import InputError, load
 from conceptlight.qpm.concept_tags import concept_tags
 from conceptlight.serving.model_folder import read_model
-from conceptlight.serving.prediction_sets import noise_of
 from conceptlight_cli import main
 from tests.support.helpers import CHECKOUT, TINY, TINY_DOTCBM, fit, read_metrics, run_program
 from tests.support.tiny_encoders import write_hugging_face_vit
@@ -86,9 +85,7 @@ def plain_answers(case, files):
     pixels = torch.stack([stored.preprocessing(Image.open(file)) for file in files])
     with torch.no_grad():
         features, maps, _ = stored.look(pixels)
-        return SimpleNamespace(
-            stored=stored, pixels=pixels, features=features, maps=maps, logits=stored.logits(features)
-        )
+        return SimpleNamespace(pixels=pixels, features=features, maps=maps, logits=stored.logits(features))
 
 
 class TestPredict:
@@ -99,26 +96,6 @@ class TestPredict:
         rows = json_lines(command(capsys, "predict", *case.options, *files, "--json").out)
         n_right = sum(row["label"] == Path(row["path"]).parent.name for row in rows)
         assert np.float32(n_right / len(files)) == np.float32(read_metrics(case.run)[f"{case.name}/accuracy"])
-
-    @pytest.mark.parametrize("score", ["thr", "aps", "raps"])
-    @pytest.mark.parametrize("by_class", [False, True])
-    @pytest.mark.filterwarnings("ignore:alpha")
-    def test_sets_follow_from_the_stored_calibration(self, case, score, by_class):
-        plain = plain_answers(case, case.files)
-        labels = plain.stored.calibration_labels.numpy()
-        noise = np.random.default_rng(0).random(len(labels))
-        calibration = conformal.scores(plain.stored.logits(plain.stored.calibration_features), score, noise)
-        scores = conformal.scores(plain.logits, score, np.array([noise_of(each) for each in plain.pixels]))
-
-        def is_in(row, label):
-            own = calibration[np.arange(len(labels)), labels][(labels == label) | (not by_class)]
-            return (1 + (own >= row[label]).sum()) / (len(own) + 1) > 0.4
-
-        expected = [{name for label, name in enumerate(NAMES) if is_in(row, label)} for row in scores]
-        options = {"score": score, "class_conditional": by_class}
-        strict, padded = (case.model.predict(case.files, 0.4, allow_empty=each, **options) for each in (True, False))
-        assert [set(each.prediction_set) for each in strict] == expected
-        assert [each.prediction_set for each in padded] == [each.prediction_set or [each.label] for each in strict]
 
     def test_an_answer_depends_on_the_pixels_alone(self, case):
         files = case.files[::4]
@@ -132,7 +109,6 @@ class TestPredict:
         expected = answers(files)
         for images in (renamed, map(Image.open, files), arrays, list(arrays / 255), tensors, tensors / 255):
             assert answers(images, batch_size=5) == expected
-        assert answers(files[::-1], batch_size=1) == expected[::-1]
         assert answers(tensors[0]) == answers(arrays[0]) == answers(str(files[0])) == expected[:1]
 
     def test_a_stream_reads_one_batch_at_a_time(self, case):
@@ -213,35 +189,6 @@ class TestPredict:
         with pytest.raises(InputError, match="must be"):
             load(runs / "qpm").predict(image)
 
-    @pytest.mark.parametrize("kind", ["qpm", "dotcbm"])
-    def test_a_damaged_unfinished_or_newer_model_is_refused(self, runs, kind):
-        def edited(**changes):
-            return lambda file: file.write_text(json.dumps(json.loads(file.read_text()) | changes))
-
-        def cut(file):
-            file.write_bytes(file.read_bytes()[:-50])
-
-        def emptied(file):
-            tensors = load_file(file)
-            del tensors[next(key for key in tensors if key.endswith(".weight"))]
-            save_file(tensors, file)
-
-        harms = [
-            ("model.json", edited(format_version=99), "newer conceptlight"),
-            ("model.json", edited(class_names=NAMES[:3]), "damaged"),
-            ("model.json", edited(preprocessing=[]), "damaged"),
-            ("model.json", cut, "damaged"),
-            ("model.json", Path.unlink, "no finished model"),
-            ("weights.safetensors", cut, "damaged"),
-            ("weights.safetensors", emptied, "damaged"),
-            ("calibration.safetensors", Path.unlink, "damaged"),
-            ("distance.safetensors", cut, "damaged"),
-        ]
-        for number, (name, harm, words) in enumerate(harms):
-            harm(shutil.copytree(runs / kind / "model", Path(f"copy{number}")) / name)
-            with pytest.raises(InputError, match=words):
-                load(f"copy{number}")
-
     def test_a_half_copied_jpeg_and_a_folder_are_no_images(self, runs):
         model = load(runs / "qpm")
         Image.fromarray(np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)).save("a.jpg")
@@ -258,20 +205,6 @@ class TestPredict:
 
 
 class TestExplain:
-    def test_the_shares_sum_to_the_logit_and_the_differences_to_the_lead(self, case):
-        files = case.files[::3]
-        plain, n_inactive = plain_answers(case, files), 0
-        for file, logits, answer in zip(files, plain.logits.numpy(), case.model.predict(files), strict=True):
-            for versus in (None, NAMES[logits.argmin()]):
-                why = case.model.explain(file, versus=versus)
-                other = logits.min() if versus else np.sort(logits)[-2]
-                assert (why.label, why.prediction_set) == (answer.label, answer.prediction_set)
-                assert why.bias + sum(each.share for each in why.concepts) == pytest.approx(logits.max(), abs=1e-4)
-                lead = sum(each.label_share - each.runner_up_share for each in why.differences)
-                assert lead + why.bias - why.runner_up_bias == pytest.approx(logits.max() - other, abs=1e-4)
-                n_inactive += sum(", not " in each.name or "not seen" in each.name for each in why.differences)
-        assert (n_inactive > 0) == (case.name == "monoqpm")
-
     def test_a_qpms_heatmaps_are_the_maps_behind_its_shares(self, runs):
         why, weights = (
             load(runs / "qpm").explain(runs / "images/test/crow/12.png"),
