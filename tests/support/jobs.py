@@ -79,9 +79,12 @@ def wait_until(condition):
 
 
 class Job:
-    """Started at once. With `slurm`, the ranks get the variables that srun gives its tasks."""
+    """Started at once. With `slurm`, the ranks get the variables that srun gives its tasks.
 
-    def __init__(self, *args, ranks=1, faults=(), slurm=False):
+    `program` takes the command line's arguments and returns the exit status.
+    """
+
+    def __init__(self, *args, ranks=1, faults=(), slurm=False, program=main):
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(
             ["tests.support.jobs", "conceptlight_pipelines.fitting", "torch._dynamo", "matplotlib.figure"]
@@ -95,7 +98,7 @@ class Job:
         for rank in range(ranks):
             variables = os.environ | shared | (_slurm_task(rank, ranks) if slurm else {"LOCAL_RANK": str(rank)})
             own = [fault for fault in faults if fault.rank == rank]
-            self.processes.append(context.Process(target=_run, args=(args, variables, own, self._logs.name)))
+            self.processes.append(context.Process(target=_run, args=(program, args, variables, own, self._logs.name)))
             self.processes[-1].start()
 
     def wait(self):
@@ -125,7 +128,7 @@ def _slurm_task(rank, n_ranks):
     return {f"SLURM_{name}": str(value) for name, value in task.items()}
 
 
-def _run(args, variables, faults, logs):
+def _run(program, args, variables, faults, logs):
     os.setsid()
     os.environ.clear()
     os.environ.update(variables)
@@ -134,4 +137,4 @@ def _run(args, variables, faults, logs):
         os.dup2(os.open(f"{logs}/{descriptor}", os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
     for fault in faults:
         fault.plant()
-    sys.exit(main(args))
+    sys.exit(program(args))

@@ -13,6 +13,7 @@ OPEN_CLIP = {
     "vision_cfg": {"image_size": 32, "layers": 2, "width": 16, "head_width": 8, "patch_size": 8},
     "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 8, "heads": 2, "layers": 1},
 }
+WORDS = ["<pad>", "<end>", "<unk>", "yes", "Yes", "no", "No", "-", "red", "tail", "wings", "crow", "jay", "Blue"]
 
 
 def write_hugging_face_vit(folder, kind, seed=0):
@@ -62,6 +63,25 @@ def write_open_clip_with_few_letters(folder):
     config["model_cfg"]["text_cfg"] |= {"hf_tokenizer_name": str(folder), "pool_type": "last", "no_causal_mask": True}
     (folder / "open_clip_config.json").write_text(json.dumps(config))
     return name
+
+
+def write_chat_model(folder, words=WORDS):
+    import transformers
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, "<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    template = "{% for message in messages %}{{ message.content }} <end> {% endfor %}"
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, pad_token="<pad>", eos_token="<end>", unk_token="<unk>", chat_template=template
+    ).save_pretrained(folder)
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(
+        **{"vocab_size": len(words), "hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2},
+        **{"num_attention_heads": 2, "initializer_range": 0.15, "eos_token_id": 1, "bos_token_id": None},
+    )
+    transformers.LlamaForCausalLM(config).save_pretrained(folder)
+    return str(folder)
 
 
 def _write_tokenizer(folder):

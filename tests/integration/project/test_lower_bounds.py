@@ -18,6 +18,8 @@ BEYOND_THE_DEMOS = [
     "tests/unit/conceptlight/transport/test_solver.py",
     "tests/unit/lightning_modules/test_training.py",
     "tests/integration/files/test_stored_formats.py",
+    "tests/integration/devices/test_pretend_faults.py",
+    "tests/integration/devices/test_pretend_fits.py",
 ]
 IMPORT_EVERYTHING = """
 import importlib, pathlib, sys

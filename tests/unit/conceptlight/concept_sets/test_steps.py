@@ -24,7 +24,7 @@ from conceptlight.concept_sets.replies import read_list, read_numbered_answers, 
 from conceptlight_cli import main
 from tests.support.helpers import CHECKOUT, write_image
 from tests.support.llm_server import ANIMALS, CLASSES, has, serving
-from tests.support.tiny_encoders import write_open_clip, write_sentence_encoder
+from tests.support.tiny_encoders import WORDS, write_chat_model, write_open_clip, write_sentence_encoder
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
@@ -289,28 +289,6 @@ def test_the_manuals_example_runs(monkeypatch):
     assert names["objects"] == ["fence", "robin"]
     assert [row[1:] for row in rows] == [[str(int(has(animal, each))) for each in header[1:]] for animal in ANIMALS]
     assert [name for name in concept_sets.__all__ if f"`{name}(" not in page] == []
-
-
-WORDS = ["<pad>", "<end>", "<unk>", "yes", "Yes", "no", "No", "-", "red", "tail", "wings", "crow", "jay", "Blue"]
-
-
-def write_chat_model(folder, words=WORDS):
-    import transformers
-    from tokenizers import Tokenizer, models, pre_tokenizers
-
-    tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, "<unk>"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    template = "{% for message in messages %}{{ message.content }} <end> {% endfor %}"
-    transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer, pad_token="<pad>", eos_token="<end>", unk_token="<unk>", chat_template=template
-    ).save_pretrained(folder)
-    torch.manual_seed(0)
-    config = transformers.LlamaConfig(
-        **{"vocab_size": len(words), "hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2},
-        **{"num_attention_heads": 2, "initializer_range": 0.15, "eos_token_id": 1, "bos_token_id": None},
-    )
-    transformers.LlamaForCausalLM(config).save_pretrained(folder)
-    return str(folder)
 
 
 def test_a_local_models_answer_is_its_tokens_probability(tmp_path):
