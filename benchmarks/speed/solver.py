@@ -12,6 +12,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 from benchmarks.speed.measuring import Row, measure
 from conceptlight import qp
+from conceptlight.qp.matching import best_distinct_assignment
 from conceptlight.qp.problem import Problem
 from conceptlight.qp.swaps import SwapSearch
 
@@ -90,7 +91,8 @@ def _by_highs(problem: Problem, seconds: float) -> float | None:
     ).x
     if found is None:
         return None
-    return SwapSearch(problem, math.inf).complete(np.flatnonzero(found[:n_dense] > 0.5)).objective
+    search = SwapSearch(problem, best_distinct_assignment, math.inf)
+    return search.complete(np.flatnonzero(found[:n_dense] > 0.5)).objective
 
 
 def _is_solved(seed: int) -> bool:

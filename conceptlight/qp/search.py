@@ -4,6 +4,7 @@ import itertools
 import math
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -12,6 +13,7 @@ from conceptlight import distributed
 from conceptlight.arrays import Array, ArrayOrTensor
 from conceptlight.errors import InputError, require_at_least
 from conceptlight.progress import progress_bar
+from conceptlight.qp.matching import best_distinct_assignment
 from conceptlight.qp.problem import Problem, Solution
 from conceptlight.qp.swaps import SwapSearch
 
@@ -46,12 +48,13 @@ def solve(
     require_at_least(0, {"seed": seed})
     deadline = math.inf if time_limit is None else time.monotonic() + time_limit
     problem = Problem.from_arrays(affinity, redundancy, bias, n_features, n_per_class)
+    new_search = partial(SwapSearch, problem, best_distinct_assignment, deadline)
     if n_features == len(problem.bias):
-        only = SwapSearch(problem, deadline).complete(np.arange(n_features))
+        only = new_search().complete(np.arange(n_features))
         return replace(only, optimal=True, history=(only.objective,))
 
     def restart(number: int) -> Solution:
-        return _restart(problem, SwapSearch(problem, deadline), np.random.default_rng([seed, number]))
+        return _restart(problem, new_search(), np.random.default_rng([seed, number]))
 
     in_time = itertools.takewhile(lambda number: not number or time.monotonic() < deadline, itertools.count())
     numbers = range(restarts) if time_limit is None else in_time

@@ -5,12 +5,15 @@ the true objective from above, and one matrix product gives its change under all
 """
 
 import time
+from collections.abc import Callable
 
 import numpy as np
 
 from conceptlight.arrays import Array
-from conceptlight.qp.matching import best_distinct_assignment
 from conceptlight.qp.problem import Problem, Solution
+
+Matching = Callable[[Array, int], tuple[Array, int]]
+"""From the selected features' gain [C, K] and m: the best allowed assignment, bool [C, K], and its work."""
 
 _TOLERANCE = 1e-7
 _SWAPS_TRIED = 40
@@ -22,8 +25,9 @@ _MOST_WORK = 3_000_000
 class SwapSearch:
     """Climbs from a selection to a local optimum, unless its work or its `deadline` (`time.monotonic`) runs out."""
 
-    def __init__(self, problem: Problem, deadline: float) -> None:
+    def __init__(self, problem: Problem, matching: Matching, deadline: float) -> None:
         self._problem = problem
+        self._matching = matching
         self._deadline = deadline
         self._solutions: dict[bytes, Solution] = {}
         self._work = 0
@@ -61,7 +65,7 @@ class SwapSearch:
         """The best solution with these features."""
         selected = np.sort(selected)
         if (key := selected.tobytes()) not in self._solutions:
-            assignment, work = best_distinct_assignment(self._problem.gain[selected].T, self._problem.n_per_class)
+            assignment, work = self._matching(self._problem.gain[selected].T, self._problem.n_per_class)
             self._work += work
             self._solutions[key] = Solution(selected, assignment, self._problem.objective(selected, assignment))
         return self._solutions[key]

@@ -87,13 +87,25 @@ def test_matching_equals_the_assignment_over_all_subsets(seed):
 def test_all_swaps_scored_at_once_equal_each_scored_alone(seed):
     affinity, redundancy, bias, k, m = instance(seed, n_dense=10)
     selected = np.random.default_rng(seed).choice(10, k, replace=False)
-    values, _ = swaps.SwapSearch(Problem.from_arrays(affinity, redundancy, bias, k, m), math.inf).relaxed_values(
-        selected
-    )
+    problem = Problem.from_arrays(affinity, redundancy, bias, k, m)
+    values, _ = swaps.SwapSearch(problem, matching.best_distinct_assignment, math.inf).relaxed_values(selected)
     for feature, place in itertools.product(set(range(10)) - set(selected), range(k)):
         after = [feature, *np.delete(selected, place)]
         best_m = np.sort(affinity[after], axis=0)[-m:].sum() * 1000 / (m * affinity.shape[1])
         assert values[feature, place] == pytest.approx(best_m + selection_terms(redundancy, bias, after))
+
+
+def test_the_search_keeps_to_the_matching_that_it_is_given():
+    def first_classes_share(gain, m):
+        """The first two classes must have the same features, which the usual matching forbids."""
+        pooled = np.vstack([gain[:2].sum(axis=0), gain[:2].sum(axis=0), gain[2:]])
+        return pooled >= np.sort(pooled, axis=1)[:, [-m]], 1
+
+    affinity, redundancy, bias, k, m = instance(0, n_dense=10)
+    search = swaps.SwapSearch(Problem.from_arrays(affinity, redundancy, bias, k, m), first_classes_share, math.inf)
+    found = search.climb(np.arange(k))
+    assert (found.assignment[0] == found.assignment[1]).all()
+    assert found.objective > search.complete(np.arange(k)).objective
 
 
 def test_indistinguishable_classes_still_get_distinct_features():
@@ -105,7 +117,7 @@ def test_a_restart_stops_when_its_work_is_spent(monkeypatch):
     problem, calls = instance(1, n_dense=30), []
     monkeypatch.setattr(swaps, "_MOST_WORK", 1)
     monkeypatch.setattr(
-        swaps, "best_distinct_assignment", lambda *given: calls.append(1) or matching.best_distinct_assignment(*given)
+        search, "best_distinct_assignment", lambda *given: calls.append(1) or matching.best_distinct_assignment(*given)
     )
     assert_valid(qp.solve(*problem, restarts=3), *problem)
     assert len(calls) == 3
