@@ -16,7 +16,7 @@ from conceptlight.report.lettering import fitted, fonts_for, two_lines
 from conceptlight.report.plots import overlay
 from conceptlight.report.style import BLUE, GREY, ORANGE, styled
 from conceptlight.serving.examples import PER_CONCEPT
-from conceptlight.serving.explanation import Explanation, Reason
+from conceptlight.serving.reasons import Reason, Reasoning
 
 _COLUMNS, _MOST_TILES, _MOST_BARS, _MOST_IN_SET = 5, 20, 8, 4
 # In inches.
@@ -46,7 +46,7 @@ class _Page:
 
 
 @contextmanager
-def drawing(explanation: Explanation) -> Iterator[Figure]:
+def drawing(explanation: Reasoning) -> Iterator[Figure]:
     """The figure must be saved inside."""
     names = [explanation.label, explanation.runner_up, *explanation.prediction_set]
     names += [each.name for each in explanation.concepts] + [each.name for each in explanation.differences]
@@ -54,7 +54,7 @@ def drawing(explanation: Explanation) -> Iterator[Figure]:
         yield _figure(explanation)
 
 
-def _figure(explanation: Explanation) -> Figure:
+def _figure(explanation: Reasoning) -> Figure:
     corrected = [each for each in explanation.concepts if each.is_corrected]
     wanted = [*corrected, *(each for each in explanation.concepts if each.is_own and not each.is_corrected)]
     shown = sorted(wanted[:_MOST_TILES] or explanation.concepts[:_COLUMNS], key=lambda each: -each.share)
@@ -85,7 +85,7 @@ def _figure(explanation: Explanation) -> Figure:
     return page.figure
 
 
-def _answer(explanation: Explanation, shown: Sequence[Reason]) -> list[str]:
+def _answer(explanation: Reasoning, shown: Sequence[Reason]) -> list[str]:
     members = [fitted(name, 24) for name in explanation.prediction_set[:_MOST_IN_SET]]
     more = len(explanation.prediction_set) - len(members)
     rows = [", ".join(members[start : start + 2]) for start in range(0, len(members), 2)]
@@ -123,7 +123,7 @@ def _heated(image: Image.Image, heatmap: Array, spotlight: bool = False) -> Imag
     return Image.fromarray((np.asarray(image) * (0.3 + 0.7 * light[:, :, None] ** 0.5)).astype(np.uint8))
 
 
-def _bars(explanation: Explanation) -> list[tuple[str, float]]:
+def _bars(explanation: Reasoning) -> list[tuple[str, float]]:
     """They sum to the difference of the two logits."""
     leads = [(each.name, each.label_share - each.runner_up_share) for each in explanation.differences]
     by_size = sorted(leads, key=lambda lead: -abs(lead[1]))
