@@ -7,7 +7,7 @@ import numpy as np
 
 from conceptlight.arrays import CPU, Array, ArrayOrTensor, checked, checked_labels, device_of
 from conceptlight.conformal.calibration import Calibration, ClassConditionalCalibration, calibration_of
-from conceptlight.conformal.nonconformity import scores
+from conceptlight.conformal.nonconformity import LOGIT_SCORES, Outputs, Score, chosen
 from conceptlight.errors import InputError
 
 _SCORES_AT_ONCE = 1 << 20
@@ -58,7 +58,25 @@ def evaluate(
     calibration_logits = checked("calibration_logits", calibration_logits, (None, n_classes))
     calibration_labels = checked_labels("calibration_labels", calibration_labels, len(calibration_logits), n_classes)
     first, rest = (calibration_logits, logits) if device_of(*given) == CPU else given
-    calibration, chunks = calibrate_and_score(first, calibration_labels, rest, score, seed, class_conditional)
+    held_out = Outputs(first, first), calibration_labels, Outputs(rest, rest), labels
+    return evaluate_score(*held_out, chosen(score, LOGIT_SCORES), alpha, seed, class_conditional)
+
+
+def evaluate_score(
+    calibration_outputs: Outputs,
+    calibration_labels: Array,
+    outputs: Outputs,
+    labels: Array,
+    score: Score,
+    alpha: float,
+    seed: int,
+    class_conditional: bool,
+) -> Evaluation:
+    """`evaluate` for any score, on inputs that are known to be sound."""
+    n_images = len(labels)
+    calibration, chunks = calibrate_and_score(
+        calibration_outputs, calibration_labels, outputs, score, seed, class_conditional
+    )
     threshold = calibration.threshold(alpha)
 
     is_covered, true_p = np.empty(n_images, bool), np.empty(n_images)
@@ -79,31 +97,31 @@ def evaluate(
 
 
 def calibrate_and_score(
-    calibration_logits: ArrayOrTensor,
+    calibration_outputs: Outputs,
     calibration_labels: Array,
-    logits: ArrayOrTensor,
-    score: str,
+    outputs: Outputs,
+    score: Score,
     seed: int,
     class_conditional: bool = False,
 ) -> tuple[Calibration | ClassConditionalCalibration, Iterator[tuple[slice, Array]]]:
-    """The calibration, and the scores of `logits` for a few rows at a time."""
+    """The calibration, and the scores of `outputs` for a few rows at a time."""
     rng = np.random.default_rng(seed)
-    own = true_scores(calibration_logits, calibration_labels, score, rng)
-    calibration = calibration_of(own, calibration_labels, logits.shape[1], class_conditional)
-    return calibration, _scores_in_chunks(logits, score, rng)
+    own = true_scores(calibration_outputs, calibration_labels, score, rng)
+    calibration = calibration_of(own, calibration_labels, outputs.logits.shape[1], class_conditional)
+    return calibration, _scores_in_chunks(outputs, score, rng)
 
 
-def true_scores(logits: ArrayOrTensor, labels: Array, score: str, rng: np.random.Generator) -> Array:
+def true_scores(outputs: Outputs, labels: Array, score: Score, rng: np.random.Generator) -> Array:
     """[n], the score of each image's true class."""
     found = np.empty(len(labels))
-    for rows, chunk in _scores_in_chunks(logits, score, rng):
+    for rows, chunk in _scores_in_chunks(outputs, score, rng):
         found[rows] = chunk[np.arange(len(chunk)), labels[rows]]
     return found
 
 
-def _scores_in_chunks(logits: ArrayOrTensor, score: str, rng: np.random.Generator) -> Iterator[tuple[slice, Array]]:
-    noise = rng.random(len(logits))
-    step = max(1, _SCORES_AT_ONCE // logits.shape[1])
-    for start in range(0, len(logits), step):
+def _scores_in_chunks(outputs: Outputs, score: Score, rng: np.random.Generator) -> Iterator[tuple[slice, Array]]:
+    n_images, n_classes = outputs.logits.shape
+    noise, step = rng.random(n_images), max(1, _SCORES_AT_ONCE // n_classes)
+    for start in range(0, n_images, step):
         rows = slice(start, start + step)
-        yield rows, scores(logits[rows], score, noise[rows])
+        yield rows, score(Outputs(outputs.logits[rows], outputs.features[rows]), noise[rows])

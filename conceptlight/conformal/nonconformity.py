@@ -4,7 +4,9 @@ Sets and p-values depend only on the order of scores. So each score here is an i
 chosen so that it does not round to a constant when the softmax is confident.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -15,6 +17,24 @@ from conceptlight.errors import InputError
 
 # Fixed, since choosing them on the calibration images would void the guarantee.
 _RAPS_PENALTY, _RAPS_FREE_RANKS = 0.01, 2
+
+T = TypeVar("T")
+
+
+class Outputs(NamedTuple):
+    """What a score sees of N images."""
+
+    logits: ArrayOrTensor
+    """[N, C]"""
+    features: ArrayOrTensor
+    """[N, K], which the logits were computed from. Where only logits are at hand, they stand here too."""
+
+
+Score = Callable[[Outputs, Array], Array]
+"""From some images' outputs and a uniform draw [N] for each, to the float64 score [N, C] of every class.
+
+An image's scores must not depend on the other images, or the guarantee is lost.
+"""
 
 
 def _thr(logits: Tensor, noise: Tensor) -> Tensor:
@@ -61,6 +81,12 @@ _SCORES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
+def chosen(name: str, offered: Mapping[str, T]) -> T:
+    if name not in offered:
+        raise InputError(f"score must be one of {', '.join(offered)}, not {name!r}.")
+    return offered[name]
+
+
 def scores(logits: ArrayOrTensor, score: str = "aps", noise: ArrayOrTensor | None = None) -> Array:
     """The float64 score [N, C] of every class for every image. It is computed on the GPU if the logits are there.
 
@@ -69,8 +95,7 @@ def scores(logits: ArrayOrTensor, score: str = "aps", noise: ArrayOrTensor | Non
         score: "thr", "aps" (randomised, as in the published figures), "raps", or "aps_plain" (equation 3 as printed).
         noise: [N] uniform draws from [0, 1), one an image. "aps" and "raps" need them.
     """
-    if score not in _SCORES:
-        raise InputError(f"score must be one of {', '.join(_SCORES)}, not {score!r}.")
+    formula = chosen(score, _SCORES)
     if noise is None and score in ("aps", "raps"):
         raise InputError(f'The "{score}" score is randomised: pass noise, a uniform draw an image, or use "aps_plain".')
     if device_of(logits) != CPU:
@@ -80,4 +105,12 @@ def scores(logits: ArrayOrTensor, score: str = "aps", noise: ArrayOrTensor | Non
     else:
         values = torch.from_numpy(checked("logits", logits, (None, None)).astype(np.float64, order="C"))
     draws = np.zeros(len(values)) if noise is None else checked("noise", noise, (len(values),))
-    return _SCORES[score](values, values.new_tensor(draws.astype(np.float64))).numpy(force=True)
+    return formula(values, values.new_tensor(draws.astype(np.float64))).numpy(force=True)
+
+
+def _of_logits(name: str, outputs: Outputs, noise: Array) -> Array:
+    return scores(outputs.logits, name, noise)
+
+
+LOGIT_SCORES: Mapping[str, Score] = {name: partial(_of_logits, name) for name in _SCORES}
+"""Those that every model has, since they read the logits alone."""

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.stats import norm
+from scipy.stats import binomtest
 
 from conceptlight import conformal
 from conceptlight.arrays import Array
 from conceptlight.conformal.calibration import images_needed
-from conceptlight.conformal.evaluation import calibrate_and_score
+from conceptlight.conformal.evaluation import calibrate_and_score, evaluate_score
+from conceptlight.conformal.nonconformity import LOGIT_SCORES, Outputs, Score
 from conceptlight.metrics import prediction_metrics, scores_by_name
 from conceptlight.report.findings import ByScore, ClassResults, Curve, Rate
 from conceptlight.runs.study import HeldOut
@@ -32,15 +33,18 @@ class Analysis:
     def metrics(self, logits: HeldOut) -> dict[str, float]:
         return prediction_metrics(*logits, alpha=self.alpha, seed=self.seed, randomized=self.randomized)
 
-    def other_sets(self, logits: HeldOut) -> dict[str, float]:
-        """RAPS, and every score with class-conditional calibration."""
-        scores = scores_by_name(self.randomized) | {"raps": "raps"}
-        kinds = {"raps": ("raps", False)} | {f"{name}_by_class": (score, True) for name, score in scores.items()}
-        results = {
-            name: conformal.evaluate(*logits, score, self.alpha, self.seed, class_conditional=by_class)
-            for name, (score, by_class) in kinds.items()
+    def sets(self, logits: HeldOut, features: HeldOut, scores: Mapping[str, Score]) -> dict[str, float]:
+        """Each of a stored model's scores, with one threshold and with a threshold for each class."""
+        named = {name: score for name, score in scores.items() if name != "aps_plain"}
+        named |= {name: scores[score] for name, score in scores_by_name(self.randomized).items()}
+        first, rest = Outputs(logits.calibration, features.calibration), Outputs(logits.test, features.test)
+        held_out = first, logits.calibration_labels.numpy(), rest, logits.labels.numpy()
+        return {
+            f"{name}{suffix}_{key}": value
+            for suffix, by_class in {"": False, "_by_class": True}.items()
+            for name, score in named.items()
+            for key, value in vars(evaluate_score(*held_out, score, self.alpha, self.seed, by_class)).items()
         }
-        return {f"{name}_{key}": value for name, result in results.items() for key, value in vars(result).items()}
 
     def spread(self, logits: HeldOut) -> dict[str, float]:
         """Standard deviations over random splits of the held-out images, which are the same for every model."""
@@ -83,8 +87,10 @@ class Analysis:
 
     def _sets(self, logits: HeldOut, score: str, alphas: Sequence[float]) -> tuple[Array, Array]:
         """[N, alphas]: whether each test image's set holds its class, and that set's size."""
-        *arrays, labels = (each.numpy() for each in logits)
-        calibration, chunks = calibrate_and_score(arrays[0], arrays[1], arrays[2], score, self.seed)
+        first, first_labels, rest, labels = (each.numpy() for each in logits)
+        calibration, chunks = calibrate_and_score(
+            Outputs(first, first), first_labels, Outputs(rest, rest), LOGIT_SCORES[score], self.seed
+        )
         thresholds = np.array([calibration.threshold(alpha) for alpha in alphas])
         covered, sizes = [], []
         for rows, scores in chunks:
@@ -95,8 +101,8 @@ class Analysis:
 
 def wilson(hits: Array, counts: Array) -> Rate:
     """Unlike the normal interval, it keeps a width at 0 and 1, where classes with few images often lie."""
-    z, n = norm.ppf(0.975), np.where(counts > 0, counts, np.nan)
-    centre = (hits + z**2 / 2) / (n + z**2)
-    half = z * np.sqrt(hits * (n - hits) / n + z**2 / 4) / (n + z**2)
-    value = hits / n
-    return Rate(value, np.clip(centre - half, 0, value), np.clip(centre + half, value, 1))
+    values, intervals = np.full(len(counts), np.nan), np.full((len(counts), 2), np.nan)
+    for label in np.flatnonzero(counts):
+        result = binomtest(int(hits[label]), int(counts[label]))
+        values[label], intervals[label] = result.statistic, result.proportion_ci(method="wilson")
+    return Rate(values, *intervals.T)

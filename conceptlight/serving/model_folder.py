@@ -5,7 +5,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -17,6 +17,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from conceptlight import __version__, methods
+from conceptlight.conformal.nonconformity import LOGIT_SCORES, Score
 from conceptlight.copies.seen import TRAINED_FILE, Seen
 from conceptlight.errors import InputError, did_you_mean, first_line
 from conceptlight.io.files import write_json, write_tensors
@@ -152,6 +153,13 @@ class StoredModel(ABC):
     def heads(self) -> dict[str, Callable[[Tensor], Tensor]]:
         """From features to logits, for each model of `metrics.json` that this one holds."""
         return {self.kind: self.logits}
+
+    def scores(self) -> Mapping[str, Score]:
+        """Those that its prediction sets can be made by. A kind of model may add its own, which are given CPU tensors.
+
+        The logit scores must stay as they are, since an exported `predict.py` computes them itself.
+        """
+        return LOGIT_SCORES
 
     def correctable(self) -> list[str]:
         """The names of the features, if they are concepts from 0 to 1 that a person can set."""

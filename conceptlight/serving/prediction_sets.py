@@ -1,4 +1,4 @@
-"""From a stored calibration and an image's logits to its prediction set."""
+"""From a stored calibration and an image's outputs to its prediction set."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conceptlight import conformal
 from conceptlight.arrays import Array
 from conceptlight.conformal.calibration import Calibration, ClassConditionalCalibration, calibration_of
 from conceptlight.conformal.evaluation import true_scores
+from conceptlight.conformal.nonconformity import Outputs, Score, chosen
 from conceptlight.io.images import pixel_key
 from conceptlight.serving.model_folder import StoredModel
 
@@ -34,16 +34,19 @@ class Answer(NamedTuple):
 
 
 class SetRule:
+    """A score with its threshold."""
+
     def __init__(
-        self, calibration: Calibration | ClassConditionalCalibration, score: str, alpha: float, allow_empty: bool
+        self, calibration: Calibration | ClassConditionalCalibration, score: Score, alpha: float, allow_empty: bool
     ) -> None:
         self._calibration, self._score, self._allow_empty = calibration, score, allow_empty
         self._threshold = calibration.threshold(alpha)
 
-    def answers(self, logits: Tensor, pixels: Tensor) -> Iterator[Answer]:
-        scores = conformal.scores(logits, self._score, np.array([noise_of(image) for image in pixels]))
+    def answers(self, logits: Tensor, features: Tensor, pixels: Tensor) -> Iterator[Answer]:
+        logits = logits.cpu()
+        scores = self._score(Outputs(logits, features.cpu()), np.array([noise_of(image) for image in pixels]))
         rankings = logits.argsort(dim=1, descending=True, stable=True).numpy(force=True)
-        numbers = logits.cpu().double().softmax(dim=1).numpy(), self._calibration.p_values(scores)
+        numbers = logits.double().softmax(dim=1).numpy(), self._calibration.p_values(scores)
         for ranking, is_in, *own in zip(rankings, scores <= self._threshold, *numbers, strict=True):
             members = ranking[is_in[ranking]].tolist()
             shown = ranking[is_in[ranking] | (np.arange(len(ranking)) < _LIKELIEST)]
@@ -56,20 +59,25 @@ class Thresholds:
 
     def __init__(self, model: StoredModel) -> None:
         with torch.no_grad():
-            self._logits = model.logits(model.calibration_features).numpy()
+            self._outputs = Outputs(model.logits(model.calibration_features), model.calibration_features)
+        self._offered = model.scores()
         self._labels = model.calibration_labels.numpy()
         self._scores: dict[str, Array] = {}
+
+    def rule(self, score: str, alpha: float, class_conditional: bool, allow_empty: bool) -> SetRule:
+        return SetRule(self.calibration(score, class_conditional), self._offered[score], alpha, allow_empty)
 
     def of(self, score: str, alpha: float, class_conditional: bool) -> float | Array:
         return self.calibration(score, class_conditional).threshold(alpha)
 
     def calibration(self, score: str, class_conditional: bool) -> Calibration | ClassConditionalCalibration:
-        return calibration_of(self.scores(score), self._labels, self._logits.shape[1], class_conditional)
+        return calibration_of(self.scores(score), self._labels, self._outputs.logits.shape[1], class_conditional)
 
     def scores(self, score: str) -> Array:
         """[n], of each calibration image's true class."""
         if score not in self._scores:
-            self._scores[score] = true_scores(self._logits, self._labels, score, np.random.default_rng(0))
+            function = chosen(score, self._offered)
+            self._scores[score] = true_scores(self._outputs, self._labels, function, np.random.default_rng(0))
         return self._scores[score]
 
 

@@ -19,7 +19,7 @@ from conceptlight.serving.examples import Examples
 from conceptlight.serving.explanation import Explanation, explain
 from conceptlight.serving.familiarity import USUAL_RATE, FamiliarityRule
 from conceptlight.serving.model_folder import Look, StoredModel, find_model, read_model
-from conceptlight.serving.prediction_sets import SetRule, Thresholds
+from conceptlight.serving.prediction_sets import Thresholds
 from conceptlight.serving.sources import Source
 
 log = logging.getLogger("conceptlight")
@@ -85,7 +85,8 @@ class Predictor:
         return list(self._model.class_names)
 
     @property
-    def _ranges(self) -> PixelRanges:
+    def pixel_ranges(self) -> PixelRanges:
+        """By which deep images are scaled to 8 bits, for a caller that opens the files itself."""
         return self._model.preprocessing.pixel_ranges
 
     def predict(self, images: Source | Iterable[Source], alpha: float = 0.1, **options: Any) -> list[Prediction]:
@@ -108,7 +109,7 @@ class Predictor:
 
         Args:
             images: Paths, PIL images, arrays or tensors: one, a batch, or any iterable of them.
-            score: "aps", "thr", "raps" or "aps_plain".
+            score: "aps", "thr", "raps", "aps_plain", or one that the model brings.
             class_conditional: Promise the coverage for each class, and not only on average.
             allow_empty: Leave an empty set so, instead of adding the label.
             corrections: DOT-CBM concepts, each with the value from 0 to 1 that replaces its activation in every image.
@@ -116,15 +117,15 @@ class Predictor:
             unfamiliar_rate: The share of images like the calibration images that may be called unfamiliar.
         """
         require_at_least(1, {"batch_size": batch_size})
-        rule = SetRule(self._thresholds.calibration(score, class_conditional), score, alpha, allow_empty)
+        rule = self._thresholds.rule(score, alpha, class_conditional, allow_empty)
         familiarity = FamiliarityRule(self._model.calibration_distances, unfamiliar_rate)
         corrected, remaining = self._checked(corrections or {}), sources.each_of(images)
 
         def answers() -> Iterator[Prediction]:
             names, resized = self._model.class_names, self._model.preprocessing
-            while batch := [resized(sources.opened(each, self._ranges)) for each in islice(remaining, batch_size)]:
+            while batch := [resized(sources.opened(each, self.pixel_ranges)) for each in islice(remaining, batch_size)]:
                 look, logits = self._run(pixels := torch.stack(batch), corrected)
-                found = rule.answers(logits, pixels), familiarity.of(look.distances, len(batch))
+                found = rule.answers(logits, look.features, pixels), familiarity.of(look.distances, len(batch))
                 for own, top, answer, known in zip(
                     look.features.cpu(), logits.argmax(dim=1).tolist(), *found, strict=True
                 ):
@@ -148,9 +149,9 @@ class Predictor:
         names = self._model.class_names
         if versus is not None and versus not in names:
             raise InputError(f"versus: there is no class {versus!r}.{did_you_mean(versus, names)}")
-        rule = SetRule(self._thresholds.calibration(score, class_conditional), score, alpha, allow_empty=False)
+        rule = self._thresholds.rule(score, alpha, class_conditional, allow_empty=False)
         familiarity = FamiliarityRule(self._model.calibration_distances, unfamiliar_rate)
-        corrected, picture = self._checked(corrections or {}), sources.opened(image, self._ranges)
+        corrected, picture = self._checked(corrections or {}), sources.opened(image, self.pixel_ranges)
         pixels = self._model.preprocessing(picture)[None]
         look, logits = self._run(pixels, corrected)
         before = int(self._run(pixels, {})[1].argmax()) if corrected else None
@@ -160,7 +161,7 @@ class Predictor:
                 self._examples,
                 picture,
                 (look.features[0], look.maps[0], logits[0]),
-                answer=next(rule.answers(logits, pixels)),
+                answer=next(rule.answers(logits, look.features, pixels)),
                 familiarity=familiarity.of(look.distances, 1)[0],
                 versus=None if versus is None else names.index(versus),
                 corrected=set(corrected),

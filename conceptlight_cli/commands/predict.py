@@ -47,7 +47,7 @@ def run(args: Sequence[str], signals: Signals) -> int:
     keys = ("alpha", "score", "class_conditional", "allow_empty", "unfamiliar_rate", "batch_size")
     chosen = {key: vars(options)[key] for key in keys}
     with model_options.telling_of_too_few_images():
-        rows = _rows(paths, model._ranges, lambda images: model.stream(images, corrections=corrections, **chosen))
+        rows = _rows(paths, model.pixel_ranges, lambda images: model.stream(images, corrections=corrections, **chosen))
     write = _as_json if options.json else _as_csv() if options.csv else _as_table(paths, model.class_names)
     n_failed, why_unchecked = 0, None
     for row in progress_bar("images", rows, total=len(paths), show=not sys.stdout.isatty(), unit="image"):

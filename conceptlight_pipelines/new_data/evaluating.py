@@ -14,7 +14,7 @@ import torch
 
 from conceptlight.conformal.calibration import TooFewImagesWarning, images_needed
 from conceptlight.errors import InputError, some_of
-from conceptlight.metrics import keyed
+from conceptlight.metrics import classification_metrics, keyed
 from conceptlight.report.analysis import Analysis
 from conceptlight.runs.run_state import RunState
 from conceptlight.runs.study import HeldOut
@@ -135,5 +135,6 @@ def _measure(model: StoredModel, images: Looked, analysis: Analysis) -> dict[str
     with torch.no_grad():
         for name, head in model.heads().items():
             logits = held_out.through(head)
-            metrics |= keyed(name, analysis.metrics(logits) | analysis.other_sets(logits))
+            sets = analysis.sets(logits, held_out, model.as_model(name).scores())
+            metrics |= keyed(name, classification_metrics(logits.test, logits.labels) | sets)
     return metrics

@@ -1,5 +1,6 @@
 """The tables that end a run of any method. With our own names they fit 80 columns."""
 
+import re
 from collections.abc import Mapping
 
 from conceptlight.io.text_table import text_table
@@ -35,9 +36,10 @@ def of_models(metrics: Mapping[str, float], alpha: float) -> str:
 
 def of_sets(metrics: Mapping[str, float], model: str, n_short: int, needed: int) -> str:
     """Each kind of set that `predict` offers. `n_short` classes have fewer calibration images than are `needed`."""
+    scores = [found[1] for key in metrics if (found := re.fullmatch(rf"{model}/(.+)_by_class_set_size", key))]
     rows = [[f"{model_title(model)}'s sets", "coverage", "worst class", "  size"]]
     for suffix, title in {"": "", "_by_class": ", class-conditional"}.items():
-        for score in ("thr", "aps", "raps"):
+        for score in scores:
             own = (
                 metrics[f"{model}/{score}{suffix}_{key}"] for key in ("coverage", "worst_class_coverage", "set_size")
             )

@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy.spatial.distance import cosine
 from scipy.special import softmax
-from scipy.stats import binomtest, norm
+from scipy.stats import norm
 from sklearn.metrics import confusion_matrix, recall_score, top_k_accuracy_score
 
 from conceptlight import conformal
@@ -70,11 +70,13 @@ def test_structural_grounding_compares_the_25_most_alike_pairs():
     assert interpretability.structural_grounding(weights, attributes) == pytest.approx(learnt / truth)
 
 
-def test_wilsons_interval_is_scipys_and_a_class_without_images_has_none():
+def test_wilsons_interval_ends_where_the_score_test_rejects_and_a_class_without_images_has_none():
     hits, counts = np.array([0, 3, 7, 90, 0]), np.array([5, 10, 7, 100, 0])
     rate = wilson(hits, counts)
-    expected = [binomtest(*each).proportion_ci(method="wilson") for each in zip(hits[:4], counts[:4], strict=True)]
-    np.testing.assert_allclose(np.stack([rate.low, rate.high], axis=1)[:4], expected, atol=1e-12)
+    np.testing.assert_allclose(rate.value[:4], [0, 0.3, 1, 0.9])
+    for end in (rate.low[:4], rate.high[:4]):
+        np.testing.assert_allclose((rate.value[:4] - end) ** 2, 1.959964**2 * end * (1 - end) / counts[:4], atol=1e-6)
+    assert (rate.low < rate.high)[:4].all()
     assert np.isnan([rate.value[4], rate.low[4], rate.high[4]]).all()
 
 
