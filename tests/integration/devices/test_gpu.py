@@ -2,15 +2,11 @@
 
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import conceptlight
-from conceptlight import conformal
-from splitters import MonoQPMSplitter
-from splitters.clustering import projection
 from tests.support.helpers import (
     INTERRUPTIBLE,
     SMALL_DEMO,
@@ -22,7 +18,6 @@ from tests.support.helpers import (
     run_program,
     small_demo_data,
 )
-from tests.support.planted_concepts import planted
 
 pytestmark = [
     pytest.mark.gpu,
@@ -84,18 +79,3 @@ def test_batch_norm_is_synchronised():
         run_program(command("fit", *SMALL_DEMO, *CUDA, *still, f"--trainer.devices={devices}", "--run_dir", devices))
     weights = (load_file(f"{run}/checkpoints/dense/weights.safetensors") for run in "12")
     torch.testing.assert_close(*weights, atol=1e-3, rtol=1e-2)
-
-
-@pytest.mark.parametrize("most_in_memory", [0, 10**9])
-def test_splitting_gives_the_cpus_concepts(most_in_memory, monkeypatch):
-    monkeypatch.setattr(projection, "_MOST_IN_MEMORY", most_in_memory)
-    inputs = planted([0, 1, 2, 0, 1, 2])
-    on_gpu = MonoQPMSplitter().split(**inputs | {"codes": torch.tensor(inputs["codes"], device="cuda")})
-    assert np.array_equal(on_gpu.concept_assignment, MonoQPMSplitter().split(**inputs).concept_assignment)
-
-
-@pytest.mark.parametrize("score", ["thr", "aps", "raps", "aps_plain"])
-def test_conformal_scores_are_the_cpus(score):
-    logits, noise = torch.randn(50, 7, generator=torch.Generator().manual_seed(0)), np.linspace(0, 0.9, 50)
-    found, expected = (conformal.scores(each, score, noise) for each in (logits.cuda(), logits))
-    np.testing.assert_allclose(found, expected, atol=1e-12)

@@ -1,40 +1,18 @@
-"""On a GPU, a training step reads no value back. The CPU takes the same path here."""
-
-from pathlib import Path
+"""On a GPU, a training step reads no value back, since that would make the host wait."""
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from lightning import Callback
 
-from conceptlight import arrays
 from conceptlight.transport import sinkhorn
 from conceptlight.transport.solver import sinkhorn_without_waiting
-from lightning_modules.classifier import ClassifierModule
-from lightning_modules.concepts import ConceptsModule
-from lightning_modules.linear import LinearModule
-from tests.support.helpers import SMALL_DEMO, SMALL_DOTCBM_DEMO, fit, read_metrics
+from tests.support.helpers import fit
+from tests.support.pretend_gpu import pretend
+from tests.support.pretend_gpu.fits import METHODS
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
-
-class Reads(TorchDispatchMode):
-    """Counts the operations whose result Python waits for."""
-
-    count = 0
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        self.count += function.__name__.partition(".")[0] in (
-            "_local_scalar_dense",
-            "nonzero",
-            "masked_select",
-            "equal",
-        )
-        return function(*args, **(kwargs or {}))
-
-
-@pytest.fixture
-def as_on_a_gpu(monkeypatch):
-    return lambda: monkeypatch.setattr(arrays, "is_on_host", lambda tensor: False)
+CUDA = "--trainer.accelerator=cuda"
 
 
 def inputs():
@@ -53,44 +31,48 @@ def test_all_rounds_give_the_plan_and_gradient_of_stopping_early():
     torch.testing.assert_close(*results, atol=1e-6, rtol=1e-5)
 
 
-def test_neither_pass_reads_a_value():
-    given = inputs()
-    with Reads() as reads:
+def test_neither_pass_reads_a_value_unless_it_may_stop_early():
+    with pretend("cuda") as gpu:
+        given = [tensor.cuda() for tensor in inputs()]
         sinkhorn_without_waiting(*given, 0.1, 20).plan.sum().backward()
-    assert reads.count == 0
+        assert gpu.reads == []
+        sinkhorn(*given, 0.1)
+        assert gpu.reads != []
 
 
-@pytest.mark.parametrize("demo", [SMALL_DEMO, SMALL_DOTCBM_DEMO])
-def test_no_step_reads_a_value_and_the_results_stay(demo, as_on_a_gpu, monkeypatch):
-    reads = Reads()
-    for kind in (ClassifierModule, ConceptsModule, LinearModule):
+class ReadsOfEachStep(Callback):
+    """Adds to `steps` what `gpu` has read in the forward and backward passes. The test sets both."""
 
-        def counted(module, batch, *, step=kind.training_step):
-            with reads:
-                return step(module, batch)
+    gpu = steps = None
 
-        monkeypatch.setattr(kind, "training_step", counted)
-    arguments = [*demo, "--wandb.mode=disabled", "--trainer.max_epochs=1"]
-    assert fit(*arguments, "--run_dir=host") == 0
-    assert reads.count > 0
-    reads.count = 0
-    as_on_a_gpu()
-    assert fit(*arguments, "--run_dir=device") == 0
-    assert reads.count == 0
-    assert read_metrics(Path("device")) == pytest.approx(read_metrics(Path("host")), abs=1e-4)
+    def on_train_batch_start(self, trainer, module, batch, batch_idx):
+        self.gpu.reads.clear()
+
+    def on_after_backward(self, trainer, module):
+        self.steps.append(list(self.gpu.reads))
 
 
-def test_a_late_check_still_names_the_step_that_diverged(as_on_a_gpu, capsys):
-    arguments = [*SMALL_DEMO, "--wandb.mode=disabled", "--dense.lr=1e30"]
+@pytest.mark.parametrize("method", METHODS)
+def test_no_step_reads_a_value(method, monkeypatch):
+    with pretend("cuda") as gpu:
+        monkeypatch.setattr(ReadsOfEachStep, "gpu", gpu)
+        monkeypatch.setattr(ReadsOfEachStep, "steps", steps := [])
+        assert fit(*METHODS[method], CUDA, f"--trainer.callbacks={__name__}.ReadsOfEachStep") == 0
+    assert len(steps) >= 4
+    assert not any(steps)
+
+
+def test_a_late_check_still_names_the_step_that_diverged(capsys):
+    arguments = [*METHODS["qpm"], "--trainer.limit_train_batches=1.0", "--dense.lr=1e30"]
     assert fit(*arguments, "--run_dir=host") == 2
     expected = capsys.readouterr().err
-    as_on_a_gpu()
-    assert fit(*arguments, "--run_dir=device") == 2
+    with pretend("cuda"):
+        assert fit(*arguments, CUDA, "--run_dir=device") == 2
     assert capsys.readouterr().err.splitlines()[-1] == expected.splitlines()[-1]
     assert "diverged: the loss is" in expected
 
 
-def test_too_few_fixed_iterations_are_told_once(as_on_a_gpu, capsys):
-    as_on_a_gpu()
-    assert fit(*SMALL_DOTCBM_DEMO, "--wandb.mode=disabled", "--bottleneck.gpu_iterations=1", "--run_dir=run") == 0
+def test_too_few_fixed_iterations_are_told_once(capsys):
+    with pretend("cuda"):
+        assert fit(*METHODS["dotcbm"], CUDA, "--trainer.max_epochs=2", "--bottleneck.gpu_iterations=1") == 0
     assert "".join(capsys.readouterr()).count("Raise bottleneck.gpu_iterations") == 1

@@ -12,6 +12,11 @@ from tests.support.pretend_gpu.rules import BrokenRuleError, Rule
 
 _MOVES = {"to", "cpu", "cuda", "type_as"}
 _BOOKKEEPING = {"__set__", "_has_compatible_shallow_copy_type", "_parse_to", "device", "backward"}
+# The host needs their values, or the length of their result, and so waits until the device has caught up.
+_READS = {
+    *("item", "tolist", "numpy", "__bool__", "__int__", "__float__", "__index__", "__format__", "equal", "allclose"),
+    *("nonzero", "masked_select", "unique", "bincount"),
+}
 _LAYERS = {"conv2d", "linear"}
 # The commoner of the functions that CUDA's autocast runs in fp32 and the CPU's does not; see ATen/autocast_mode.h.
 _FP32_UNDER_CUDA_AUTOCAST = {
@@ -34,13 +39,14 @@ class PretendGPU(TorchFunctionMode):
     Attributes:
         current: The device that "cuda" or "mps" without a number means.
         layers: Each way in which a layer has run, on the CPU too.
+        reads: The name of each call for which the host would have waited.
         broken: Every error that was raised.
     """
 
     def __init__(self, kind, count):
         super().__init__()
         self.kind, self.count, self.current = kind, count, torch.device(kind, 0)
-        self.layers, self.broken = set(), []
+        self.layers, self.reads, self.broken = set(), [], []
 
     def dtypes(self, *, training):
         """Of the layers that have run on the current device, with gradients or without."""
@@ -89,6 +95,7 @@ class PretendGPU(TorchFunctionMode):
         layout = options.get("memory_format", torch.preserve_format)
         moved = tensor.to(really, dtype, copy=copy or target != source, memory_format=layout)
         if target.type != self.kind:
+            self.reads += [name] * (source != CPU)
             return moved
         self.enforce(rules.of_operation(name, args, options, target), name)
         return self._placed(moved, target, name)
@@ -118,6 +125,8 @@ class PretendGPU(TorchFunctionMode):
             self.enforce(rules.of_operands(name, args, tensors, device), name)
             if name in rules.FOLLOW_THE_FIRST or name == "__getitem__":
                 device = devices[0]
+        if name in _READS or (name == "__getitem__" and any(map(_is_a_mask_on_a_device, tensors_in(args[1])))):
+            self.reads.append(name)
         result = self._under_autocast(function, name, args, options)
         if name == "numpy":
             return result.copy()
@@ -143,6 +152,10 @@ class PretendGPU(TorchFunctionMode):
         for tensor in tensors_in(result):
             self.enforce(rules.of_result(tensor, device), name)
         return place(result, device)
+
+
+def _is_a_mask_on_a_device(index):
+    return index.dtype == torch.bool and device_of(index) != CPU
 
 
 def _attribute(getter, tensor):
