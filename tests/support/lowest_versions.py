@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 from tests.support.helpers import CHECKOUT
 
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+_TEST_TOOLS = ["pytest", "hypothesis"]
 
 
 def lowest_pins(project):
@@ -33,7 +34,7 @@ def install_lowest():
     python = folder / "bin" / "python"
     if not (folder / "bin" / "pip").exists():
         subprocess.run([_oldest_python(), "-m", "venv", folder], check=True)
-    subprocess.run([python, "-m", "pip", "install", "--quiet", *lowest_pins(PROJECT), "pytest"], check=True)
+    subprocess.run([python, "-m", "pip", "install", "--quiet", *lowest_pins(PROJECT), *_TEST_TOOLS], check=True)
     return python
 
 
