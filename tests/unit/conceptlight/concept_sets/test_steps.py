@@ -288,7 +288,8 @@ def test_the_manuals_example_runs(monkeypatch):
     header, *rows = (line.split(",") for line in Path("concepts.csv").read_text().splitlines())
     assert names["objects"] == ["fence", "robin"]
     assert [row[1:] for row in rows] == [[str(int(has(animal, each))) for each in header[1:]] for animal in ANIMALS]
-    assert [name for name in concept_sets.__all__ if f"`{name}(" not in page] == []
+    reference = (CHECKOUT / "docs/reference/python.md").read_text()
+    assert [name for name in concept_sets.__all__ if f"`{name}(" not in reference] == []
 
 
 def test_a_local_models_answer_is_its_tokens_probability(tmp_path):
