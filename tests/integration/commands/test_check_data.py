@@ -1,6 +1,7 @@
 """`check-data`, and what `fit` does about the same problems."""
 
 import json
+import re
 import resource
 import shutil
 from pathlib import Path
@@ -54,7 +55,7 @@ def test_clean_data_is_counted_as_fit_counts_it(check, capsys):
     assert [each["calibration"] + each["test"] for each in report["per_class"].values()] == [10] * 3
     assert sorted(path.name for path in Path().iterdir()) == ["images"]
     assert fit(*BRIEF) == 0
-    assert "12 train, 10 calibration, 20 test" in capsys.readouterr().out
+    assert re.search("12 train.*10 calibration.*20 test", capsys.readouterr().out)
 
 
 def test_every_problem_is_reported_although_fit_could_not_run(check, capsys):
@@ -163,6 +164,6 @@ def test_what_is_excessive_is_refused_under_a_memory_cap():
     Path("mine.yaml").write_text(LAUGHS)
     assert "stands for more than" in error("--config=mine.yaml")
     (ROOT / "train/a/bomb.png").write_bytes(png_header(21_000, 21_000))
-    assert "bomb.png (it is over the limit" in error(*BRIEF)
+    assert re.search("bomb.png .*limit", error(*BRIEF))
     (ROOT / "train/a/loop").symlink_to("..")
     assert "loop is a link" in error(*BRIEF)

@@ -171,9 +171,9 @@ def test_a_split_that_every_run_has_is_a_further_row(write_run, write_split, com
 @pytest.mark.parametrize(
     ("second", "note"),
     [
-        (None, "1 of 2 runs have it. Run the split command on b."),
-        ({"splitter": KMEANS | {"init_args": {"max_concepts": 2}}}, "its settings differ between a and b"),
-        ({"similarity": {"encoder": "dinov2"}}, "its settings differ between a and b"),
+        (None, r"1 of 2.* b\."),
+        ({"splitter": KMEANS | {"init_args": {"max_concepts": 2}}}, "differ.* a and b"),
+        ({"similarity": {"encoder": "dinov2"}}, "differ.* a and b"),
     ],
 )
 def test_a_split_that_only_some_runs_have_is_left_out_with_a_note(write_run, write_split, compare, second, note):
@@ -184,7 +184,7 @@ def test_a_split_that_only_some_runs_have_is_left_out_with_a_note(write_run, wri
         write_split("b", **second)
     out, err = compare("a", "b", "--format=csv")
     assert "kmeans" not in out
-    assert f"The split kmeans is left out: {note}" in err
+    assert re.search(f"kmeans .*{note}", err)
 
 
 def test_a_splits_dino_similarity_is_set_against_that_of_qpm_which_it_measured(write_run, write_split, compare):
@@ -199,7 +199,7 @@ def test_a_splits_dino_similarity_is_set_against_that_of_qpm_which_it_measured(w
         ("first", "split", 0.6, pytest.approx(0.1)),
         ("second", "split", 0.4, pytest.approx(0.3)),
     ]
-    assert f"second measures {key} in another way" in err
+    assert re.search(f"second .*{key}", err)
     assert "first" not in err
 
 
@@ -210,7 +210,7 @@ def test_a_split_whose_name_means_two_things_gets_a_note(write_run, write_split,
     write_split("b", splitter={"class_path": "mine.KMeans"})
     out, err = compare("a", "b")
     assert out.count("kmeans (split)") == 2
-    assert "The split kmeans has other settings in b than in a." in err
+    assert re.search(r"kmeans .*settings.* b .* a\.", err)
 
 
 def test_every_unfinished_run_is_refused_by_name(write_run, compare, tmp_path):

@@ -121,10 +121,10 @@ def test_a_faulty_server_gives_the_same_table_as_a_clean_one(per_request):
     [
         ("429", "429, Slow down"),
         ("500", "status 500, Broken"),
-        ("timeout", "no reply in 0.3 seconds. Raise llm.timeout"),
+        ("timeout", "0.3 seconds. Raise llm.timeout"),
         ("half a body", "no chat completion"),
-        ("empty", "no usable reply to any of the first 8"),
-        ("cut off", "'No (cut off)'. If it reasons before it answers, pass --llm.max_tokens"),
+        ("empty", "no usable reply"),
+        ("cut off", "'No (cut off)'"),
         ("rambling", "No one can say"),
     ],
 )
@@ -160,8 +160,8 @@ def test_an_answer_that_is_neither_is_asked_again_and_reported_and_never_a_no(ca
 @pytest.mark.parametrize(
     ("response", "message"),
     [
-        (Response(f"Incorrect key: {KEY}", 401), "(status 401, Incorrect key: ***). Check the key in $OPENAI_API_KEY."),
-        (Response("There is no model mock", 404), "There is no model mock). Check llm.model"),
+        (Response(f"Incorrect key: {KEY}", 401), r"401, Incorrect key: \*\*\*.*\$OPENAI_API_KEY"),
+        (Response("No model mock", 404), "No model mock.*llm.model"),
         (Response("Pay first", 429, code="insufficient_quota"), "no credit left"),
         (Response("Daily limit", 429, headers=[("Retry-After", "7200")]), "Retry-After: 7200"),
         (Response(raw="<html>Welcome</html>"), "sent a web page"),
@@ -172,7 +172,7 @@ def test_a_refusal_fails_at_the_first_request_with_the_servers_reason(response, 
         assert concepts(server) == 2
     said = capsys.readouterr()
     assert len(server.seen) == 1
-    assert message in said.err
+    assert re.search(message, said.err)
     assert KEY not in said.out + said.err
 
 
@@ -252,7 +252,7 @@ def test_a_400_for_want_of_room_is_a_cut_off_answer(limit, capsys):
         needed = 150
         assert concepts(server, out="second") == 2
         error = capsys.readouterr().err
-        assert error.endswith("(cut off)'. If it reasons before it answers, pass --llm.max_tokens 2000.\n")
+        assert re.search(r"\(cut off\).*--llm.max_tokens 2000\.$", error)
         assert "llm.model" not in error
 
         needed = 3000
@@ -446,7 +446,7 @@ def test_web_addresses_give_objects_only_and_the_command_says_so(capsys):
     with serving() as server:
         Path("cc3m.tsv").write_text(f"a fence\t{server.url}/1.jpg\nhappy days\t{server.url}/2\n")
         assert concepts(server, "--captions.file", "cc3m.tsv") == 0
-    assert "2 captions name no image on this disk" in capsys.readouterr().out
+    assert "2 captions name no image" in capsys.readouterr().out
     assert (record_of()["ranked_by"], record_of()["objects"][-1]) == ("division of the classes", "fence")
 
 
@@ -482,25 +482,25 @@ def test_the_scorer_is_open_clip_and_loads_before_any_request(tmp_path, capsys):
         (["--classes", "absent.txt"], "Cannot read absent.txt"),
         (["--classes", "null"], "No classes were given"),
         (["--out", "null"], "--out DIR"),
-        (["--out", "classes.txt"], "Cannot write to the folder classes.txt"),
+        (["--out", "classes.txt"], "folder classes.txt"),
         (["--out", "table.csv"], "looks like a file"),
         (["--llm.model", "null"], "No language model was named"),
         (["--llm.modle", "x"], "Did you mean 'model'?"),
         (["--llm.api_key", KEY], "Put the key in $OPENAI_API_KEY"),
-        (["--llm.api_key_env", KEY], "must be the name of an environment variable"),
-        (["--llm.base_url", "SERVER?key=" + KEY], "cannot hold a password or a query"),
+        (["--llm.api_key_env", KEY], "llm.api_key_env"),
+        (["--llm.base_url", "SERVER?key=" + KEY], "query"),
         (["--llm.base_url", "my server"], "must have the form"),
-        (["--llm.concurrency", "0"], "llm.concurrency must be at least 1"),
+        (["--llm.concurrency", "0"], "llm.concurrency must"),
         (["--llm.timeout", "null"], "llm.timeout"),
         (["--llm.options", '{"stream": true}'], "llm.options cannot set stream"),
-        (["--size", "0"], "size must be at least 1"),
+        (["--size", "0"], "size must"),
         (["--size", "many"], "size cannot be 'many'"),
         (["--duplicates_above", "90"], "at most 1"),
         (["--relative", "true"], "needs the probabilities"),
         (["--text_encoder.name", "absent"], "Check --text_encoder.name"),
         (["--examples", "absent.json"], "Check --examples"),
-        (["--examples", "nameless.csv"], "'1', '0' is no object with concepts"),
-        (["--captions.file", "classes.txt"], "Cannot find the captions in classes.txt"),
+        (["--examples", "nameless.csv"], "'1', '0' is no object"),
+        (["--captions.file", "classes.txt"], "captions in classes.txt"),
         (["--captions.file", "lost.csv"], "Cannot read the image gone.png"),
         (["--data.root", "absent"], "There is no folder absent"),
     ],

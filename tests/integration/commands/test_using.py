@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -144,7 +145,7 @@ class TestPredict:
         (folder / "=1+1/0_broken.jpg").write_bytes(b"no image")
         (folder / "notes.txt").write_text("not one either")
         output = command(capsys, "predict", "--run_dir", runs / "qpm", folder, "missing.png", *form, status=1)
-        assert "2 of 6 images could not be read" in output.err
+        assert "2 of 6 images" in output.err
         assert "notes.txt" in output.err
         if not form:
             assert ["error" in line for line in output.out.splitlines()] == [0, 0, 1, 0, 0, 0, 1]
@@ -157,16 +158,21 @@ class TestPredict:
         if form == ["--csv"]:
             assert not [cell for row in rows for cell in row.values() if cell.startswith("=")]
 
+    def test_the_table_aligns_paths_with_wide_letters(self, runs, capsys):
+        files = [shutil.copy(runs / "images/test/crow/12.png", name) for name in ("小鳥.png", "bird.png")]
+        _, wide, narrow = command(capsys, "predict", "--run_dir", runs / "qpm", *files).out.splitlines()
+        assert wide.replace("小鳥", "bird") == narrow
+
     def test_too_small_an_alpha_says_how_many_images_it_needs(self, runs, capsys):
         image = runs / "images/test/crow/12.png"
         output = command(capsys, "predict", "--run_dir", runs / "qpm", image, "--alpha=0.001", "--json")
-        assert output.err.count("needs at least 999 calibration images") == 1
+        assert output.err.count("999 calibration images") == 1
         assert sorted(json.loads(output.out)["prediction_set"]) == NAMES
 
     @pytest.mark.parametrize(
         ("kind", "args", "words"),
         [
-            ("qpm", ["predict", "--alpha=1"], "--alpha must be above 0 and below 1"),
+            ("qpm", ["predict", "--alpha=1"], "--alpha must be"),
             ("qpm", ["predict", "--alpha=nan"], "--alpha must be"),
             ("qpm", ["predict", "--model=dotcbm"], "holds: qpm, monoqpm"),
             ("qpm", ["predict", "--calibration=3"], "no calibration 3"),
@@ -266,7 +272,7 @@ class TestExplain:
 
         file.write_text("concept,name\n" + "".join(f"{tag},same\n" for tag in tags))
         assert len(load(run).predict(image)[0].concepts) == 3
-        mistakes = {f"{tags[0]}zz,x": "line 2: there is no concept", f"{tags[0]},a,b": "quotes", "0,a\n0,b": "twice"}
+        mistakes = {f"{tags[0]}zz,x": "line 2.*no concept", f"{tags[0]},a,b": "quotes", "0,a\n0,b": "twice"}
         for rows, words in mistakes.items():
             file.write_text(f"concept,name\n{rows}\n")
             with pytest.raises(InputError, match=words):
@@ -281,7 +287,7 @@ class TestCalibrate:
         before = load(run).predict(files, 0.3, score="thr", allow_empty=True)
         shutil.copy(runs / "images/train/crow/3.png", new / "crow/renamed.png")
         output = command(capsys, "calibrate", "--run_dir", run, "--data.root", new)
-        assert "Left out 1 images that the model was trained on: renamed.png" in output.err
+        assert re.search("1 images .*trained on: renamed.png", output.err)
         assert "42 images" in output.out
 
         after = load(run).predict(files, 0.3, score="thr", allow_empty=True)

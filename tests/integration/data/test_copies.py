@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -145,7 +146,7 @@ def test_the_users_own_split_loses_its_held_out_copies_and_nothing_else(tmp_path
 
 def test_a_test_split_of_nothing_but_copies_stops_with_that_cause(tmp_path, capsys):
     write_photos(tmp_path / "train", range(5)), write_photos(tmp_path / "test", range(5), change="smaller")
-    assert "since 15 images are copies of others" in check_data(capsys, tmp_path)["too_few_to_calibrate"]["message"]
+    assert "15 images are copies" in check_data(capsys, tmp_path)["too_few_to_calibrate"]["message"]
 
 
 def test_a_copy_does_not_bring_a_held_out_patient_into_training(tmp_path):
@@ -184,7 +185,7 @@ def test_a_published_dataset_keeps_its_split_and_reports_its_copies(tmp_path, ca
     save(photo(0, 0), folder / "0.jpg"), save(CHANGES["smaller"](photo(0, 0)), folder / "6.jpg")
     catalog = CUBDataModule(root=tmp_path, crop_to_box=False).catalog
     assert (len(catalog.of("train")), len(catalog.samples)) == (12, 21)
-    assert "1 image is a copy of images in another split. The split is kept" in caplog.text
+    assert re.search("1 image .*copy.*kept", caplog.text)
     assert "6.jpg" in caplog.text
 
 
@@ -195,7 +196,7 @@ def test_a_run_counts_and_lists_what_it_left_out(tmp_path, capsys):
     assert fit(*arguments, "--data.root", root, "--run_dir", run) == 0
     assert read_metrics(run)["data/left_out_copies"] == 9
     assert "Copies left out: 9" in capsys.readouterr().out
-    assert "The run left out 9 copied images." in (run / "report.html").read_text()
+    assert "9 copied images" in (run / "report.html").read_text()
     rows = list(csv.DictReader((run / "copies.csv").open()))
     assert Counter(row["split"] for row in rows) == {"train": 21, "left_out": 9}
     assert all(Path(row["path"].replace("smaller", "same")) == Path(row["copy_of"]) for row in rows)

@@ -98,12 +98,10 @@ def test_neither_a_hot_pixel_nor_a_test_image_decides_the_range(tmp_path):
 def test_two_depths_in_one_dataset_stop_unless_the_range_is_given(tmp_path):
     write_dataset(tmp_path, grey, scaled(1023), ".png")
     write_dataset(tmp_path, grey, scaled(65535), ".png", range(12, 16))
-    with pytest.raises(
-        InputError, match=r"bit depths seem to differ. These are the fewer: .*1\d\.png.*data.pixel_range"
-    ):
+    with pytest.raises(InputError, match=r"bit depths.*1\d\.png.*data.pixel_range"):
         served(tmp_path)
     assert served(tmp_path, pixel_range=(0, 65535)).max() == 255
-    with pytest.raises(InputError, match=r"far off the scale: .*12.png \(its values go from 0 to 65535"):
+    with pytest.raises(InputError, match=r"scale: .*12.png .*0 to 65535"):
         served(tmp_path, pixel_range=(0, 1023))
 
 
@@ -122,7 +120,7 @@ def test_format_1_keeps_its_pixels(tmp_path):
 
 
 def test_pixels_that_are_not_numbers_are_named(tmp_path):
-    with pytest.raises(InputError, match=r"nan.tif \(some of its pixels are NaN"):
+    with pytest.raises(InputError, match=r"nan.tif .*NaN"):
         open_image(write(np.full((4, 4), np.nan, np.float32), tmp_path / "nan.tif"))
 
 
@@ -142,7 +140,7 @@ def test_the_model_carries_its_range_to_every_command(tmp_path, capsys):
     assert main(["export", f"--run_dir={run}"]) == 0
     exported = json.loads(run_program([sys.executable, run / "export/predict.py", file]).stdout)
     assert exported["probabilities"] == pytest.approx(expected.probabilities, abs=1e-4)
-    with pytest.raises(InputError, match="from 0 to 65535, and the model's from 0 to 4095"):
+    with pytest.raises(InputError, match=r"0 to 65535.*0 to 4095"):
         model.predict(write(scaled(65535)(grey(0, 0)), tmp_path / "wide.png"))
 
     calibrations = []

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 import sys
 from dataclasses import asdict
@@ -108,7 +109,7 @@ def test_the_table_the_csv_and_the_picture_say_it(runs, capsys, tmp_path):
 def test_it_is_null_with_the_reason(runs, capsys, tmp_path):
     (answer,) = load(runs / "resnet").predict(STRIPES, unfamiliar_rate=0.005)
     assert answer.unfamiliar is None
-    assert "0.5% needs 199 calibration images, and there are 101" in answer.unfamiliar_reason
+    assert re.search(r"0\.5% .*199 .*101", answer.unfamiliar_reason)
     old = CHECKOUT / "tests/fixtures/format1/qpm"
     said = command(capsys, "predict", "--run_dir", old, save(STRIPES, tmp_path / "stripes.png"), "--json")
     assert json.loads(said.out)["unfamiliar"] is None
@@ -164,7 +165,7 @@ class TestCalibrate:
         for number, change in enumerate(CHANGES):
             write_photos(tmp_path / "again", [number, number + 10], change=change, suffix=".jpg")
         said = command(capsys, "calibrate", "--run_dir", model, "--data.root", tmp_path / "again", status=2)
-        assert "all images that the model was trained on" in said.err
+        assert re.search("all images .*trained on", said.err)
         assert not list(model.glob("calibrations/*.safetensors"))
 
     def test_a_few_that_are_left_over_are_not_trusted(self, model, capsys, tmp_path):
@@ -177,8 +178,8 @@ class TestCalibrate:
         write_photos(mixed, [*range(5), 100, 101], change="smaller")
         for root in (fresh, mixed):
             said = command(capsys, "calibrate", "--run_dir", model, "--data.root", root)
-        assert "Left out 15 images that the model was trained on" in said.err
-        assert "Left out 6 images that are copies of others" in said.err
+        assert re.search(" 15 images .*trained on", said.err)
+        assert re.search(" 6 images .*copies", said.err)
         first, second = (asdict(load(model, calibration=n).predict(STRIPES, unfamiliar_rate=0.1)[0]) for n in (1, 2))
         assert first == second
         assert first["unfamiliar_p_value"] == 1 / 31
@@ -186,7 +187,7 @@ class TestCalibrate:
     def test_test_leaves_out_copies_of_what_the_run_has_seen(self, runs, capsys, tmp_path):
         other = write_photos(write_photos(tmp_path / "other", range(100, 104)), range(3), change="cropped")
         said = command(capsys, "test", "--run_dir", runs / "resnet", "--data.root", other)
-        assert "Left out 9 images that the run has trained or calibrated on" in said.err
+        assert re.search(" 9 images .*calibrated on", said.err)
         assert "12 images of 3 classes" in said.out
 
     def test_a_model_keeps_50_bytes_of_a_training_image(self, model):

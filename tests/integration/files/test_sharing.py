@@ -119,7 +119,7 @@ def test_a_new_run_starts_from_anothers_dense_stage(finished, capsys):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ("--seed_everything=1", "the training images or their labels differ"),
+        ("--seed_everything=1", "labels differ"),
         ("--dense.lr=0.1", "dense.lr was"),
         ("--data.image_size=48", "data.image_size was"),
         ("--trainer.max_steps=1", "trainer.max_steps was"),

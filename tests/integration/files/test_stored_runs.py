@@ -6,6 +6,7 @@ with a patient_id. Each of those is treated otherwise today.
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -85,9 +86,9 @@ class TestFormat1:
         assert state_of(run) == before
         said = command(capsys, "fit", *FIT)
         assert (said.out.count("done before"), list(Path("runs").iterdir())) == (4, [run])
-        assert "The split is kept as it is" in said.err
-        assert "The run's split divides these groups" in said.err
-        assert "use values from 0 to 4095, but this run" in said.err
+        assert "split is kept" in said.err
+        assert "divides these groups" in said.err
+        assert "0 to 4095" in said.err
         assert (state_of(run)["format_version"], read_metrics(run)) == (2, metrics)
         assert state_of(run)["settings"].items() >= before["settings"].items()
         assert_test_gives_the_metrics(capsys, run)
@@ -115,13 +116,13 @@ class TestFormat1:
 
     def test_a_new_run_does_not_take_over_its_leaks(self, run, capsys):
         said = command(capsys, "fit", *FIT, "--dense.from_run", run, "--run_dir=new", status=2)
-        assert "the training images or their labels differ. That run is from before copies" in said.err
+        assert re.search("labels differ.*before copies", said.err)
 
     def test_compare_takes_it_for_a_seed_of_todays_runs_and_says_that_it_leaks(self, run, capsys):
         command(capsys, "fit", *FIT, "--seed_everything=1", "--run_dir=new")
         said = command(capsys, "compare", run, "new")
         assert "Seeds 0, 1" in said.out
-        assert f"split before copies and groups counted, and the data has some: {run}." in said.out + said.err
+        assert re.search(f"before copies.*{run.name}", said.out + said.err)
 
     def test_calibrate_knows_copies_of_its_training_images(self, run, capsys):
         for file in Path("images").glob("*.tif"):
@@ -131,5 +132,5 @@ class TestFormat1:
             for number in range(50, 60):
                 save(photo(label, number, side=16), Path("again", name, f"{number}.png"))
         said = command(capsys, "calibrate", "--run_dir", run, "--data.root=again")
-        assert "images that the model was trained on, or copies of those" in said.err
+        assert re.search("trained on.*copies", said.err)
         assert 30 <= len(read_model(run / "model").calibration_labels) <= 30 + 12

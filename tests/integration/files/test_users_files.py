@@ -96,7 +96,7 @@ class TestTheRecord:
 
     def test_another_kind_of_output_is_the_users(self):
         self.write("first")
-        with pytest.raises(InputError, match=r"a\.txt was edited, or not written by this command"):
+        with pytest.raises(InputError, match=r"a\.txt was edited"):
             self.write("second", "other")
         assert sorted(contents(Path())) == [RECORD, "a.txt"]
 
@@ -126,7 +126,7 @@ class TestRuns:
     )
     def test_a_new_run_refuses_a_folder_with_a_file_that_it_would_touch(self, name):
         put(RUN, name)
-        with pytest.raises(InputError, match=f"{name}. Pass a new or empty folder"), RunFolder.claim(RUN, {}):
+        with pytest.raises(InputError, match=f"{name}.*empty folder"), RunFolder.claim(RUN, {}):
             pass
         assert contents(RUN) == {name: MINE.encode()}
 

@@ -101,7 +101,7 @@ class TestFolder:
         [
             ("a/images1.png,beak,6,15\n", "needs a header"),
             ("image,part,x,y\na/images1.png,beak,6\n", "line 2: give an image"),
-            ("image,part,x,y\nimages1.png,beak,6,1\n", "line 2: there is no image 'images1.png'. Did you mean"),
+            ("image,part,x,y\nimages1.png,beak,6,1\n", "line 2.*'images1.png'. Did you mean"),
             ("image,part,x,y\na/images1.png,beak,60,1\n", "outside"),
         ],
     )

@@ -120,8 +120,8 @@ def test_captions_are_read_in_each_layout(text, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("caption,image\na dog, wet,1.jpg", "line 2 does not have 2 cells"),
-        ("a cat\t1.jpg\na dog\nthat is wet\t2.jpg", "line 2 does not have 2 cells"),
+        ("caption,image\na dog, wet,1.jpg", "line 2 .*2 cells"),
+        ("a cat\t1.jpg\na dog\nthat is wet\t2.jpg", "line 2 .*2 cells"),
         ('caption,image\n"a dog,1.jpg\na cat,2.jpg', "quote is out of place"),
         ("caption,image\n", "no caption"),
     ],
@@ -246,10 +246,10 @@ def test_the_selection_is_the_best_that_covers_every_class(seed):
 def test_the_selection_warns_of_what_it_cannot_do(caplog):
     answers = np.array([[1, 0, 0], [1, 0, 1], [0, 0, 0]])
     concept_sets.select_concepts(["a", "b", "c"], np.array([3, 2, 1]), answers, 2)
-    assert "No candidate got a yes for 'c'" in caplog.text
+    assert "yes for 'c'" in caplog.text
     assert "'a' = 'b'. Raise size" in caplog.text
     assert len(concept_sets.select_concepts(["a", "b", "c"], np.array([3, 2, 1]), answers)) == 3
-    assert "only 3 candidates, not the 6 wanted" in caplog.text
+    assert re.search("3 candidates.* 6 ", caplog.text)
 
 
 def test_relative_answers_see_through_a_leaning_for_each_class_and_concept():

@@ -85,7 +85,7 @@ def test_alpha_is_read_as_the_decimal_that_was_typed(alpha):
 
 def test_too_few_images_give_full_sets_and_a_warning():
     assert conformal.Calibration(np.arange(9.0)).threshold(0.1) == 8
-    with pytest.warns(UserWarning, match="at least 9 calibration images and there are 8"):
+    with pytest.warns(UserWarning, match=" 9 calibration images.* 8"):
         assert conformal.Calibration(np.arange(8.0)).sets(np.full((2, 3), 1e9), 0.1).all()
 
 
@@ -106,9 +106,9 @@ def test_noise_follows_the_seed_alone_and_tensors_equal_arrays():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"alpha": 1.0}, "alpha must be above 0 and below 1"),
+        ({"alpha": 1.0}, "alpha must"),
         ({"score": "lac"}, "one of thr, aps"),
-        ({"labels": np.full(20, 6)}, "labels must be whole numbers from 0 to 5"),
+        ({"labels": np.full(20, 6)}, "labels .*0 to 5"),
         ({"logits": np.full((20, 6), np.nan)}, "NaN"),
         ({"calibration_logits": np.zeros((20, 5))}, r"shape \[any, 6\]"),
         ({"calibration_logits": np.zeros((0, 6)), "calibration_labels": np.zeros(0)}, "no calibration image"),

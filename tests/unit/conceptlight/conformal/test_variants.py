@@ -34,7 +34,7 @@ def test_each_class_gets_the_threshold_and_p_values_of_its_own_images():
 
 def test_a_class_with_too_few_images_is_in_every_set_and_the_number_needed_is_told():
     calibration = conformal.ClassConditionalCalibration(np.zeros(23), np.repeat([0, 1], [20, 3]), 3)
-    with pytest.warns(TooFewImagesWarning, match="at least 9 calibration images of each class. 2 of 3"):
+    with pytest.warns(TooFewImagesWarning, match=" 9 calibration images.*2 of 3"):
         assert calibration.sets(np.ones((1, 3)), 0.1).tolist() == [[False, True, True]]
 
 

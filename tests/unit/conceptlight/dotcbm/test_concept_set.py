@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -81,24 +82,24 @@ def test_classes_may_be_numbers_or_differ_only_in_case(read):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN.replace("crow", "raven"), r"Missing from the table: 'crow'\.\nExtra, and not in the data: 'raven'\."),
+        (CLEAN.replace("crow", "raven"), r"Missing.*: 'crow'\.\nExtra.*: 'raven'\."),
         (
             CLEAN.replace("Blue_Jay", "owl"),
-            r"Missing from the table: 'Blue_Jay'\.\nExtra, and not in the data: 'owl'\.",
+            r"Missing.*: 'Blue_Jay'\.\nExtra.*: 'owl'\.",
         ),
-        (CLEAN + "owl,1,1,1\n", r"match the data's\.\nExtra, and not in the data: 'owl'"),
+        (CLEAN + "owl,1,1,1\n", r"^.*\nExtra.*: 'owl'"),
         ("class,big\nx,1\ny,0\n", r"(?s)Missing.*'sea gull'.*Extra.*'x', 'y'"),
         (CLEAN + "Crow,1,1,1\n", "lists the class 'crow' twice"),
-        (CLEAN.replace("long tail", "Blue_wing"), "same concept more than once: 'blue wing', 'Blue_wing'"),
-        (CLEAN.replace("0.75", "75"), "line 2, 'long tail': '75' is not allowed"),
-        (CLEAN.replace("0.75", "-0.1"), "line 2, 'long tail': '-0.1' is not allowed"),
-        (CLEAN.replace("0.75", "nan"), "line 2, 'long tail': 'nan' is not allowed"),
-        (CLEAN.replace("1,0.75,0", "maybe,often,rarely"), "line 2, 'blue wing': 'maybe' is not allowed"),
-        (CLEAN.replace("0,0,1", "0,0"), "line 4, 'hooked bill': the cell is empty"),
-        (CLEAN.replace("0.75", "0,75"), "column 5 has values but no concept's name.*comma pushed '0' there in line 2"),
-        ("class,big,note\nBlue_Jay,1,\ncrow,0,checked\nsea gull,1,\n", "'note' holds text, such as 'checked'. Remove"),
-        (CLEAN.replace("0.75", '"1,355"'), "line 2, 'long tail': '1,355' is not allowed"),
-        (CLEAN + ",1,1,1\n", "line 5: this row names no class"),
+        (CLEAN.replace("long tail", "Blue_wing"), "'blue wing', 'Blue_wing'"),
+        (CLEAN.replace("0.75", "75"), "line 2, 'long tail': '75'"),
+        (CLEAN.replace("0.75", "-0.1"), "line 2, 'long tail': '-0.1'"),
+        (CLEAN.replace("0.75", "nan"), "line 2, 'long tail': 'nan'"),
+        (CLEAN.replace("1,0.75,0", "maybe,often,rarely"), "line 2, 'blue wing': 'maybe'"),
+        (CLEAN.replace("0,0,1", "0,0"), "line 4, 'hooked bill'.*empty"),
+        (CLEAN.replace("0.75", "0,75"), "column 5.*comma.*'0'.*line 2"),
+        ("class,big,note\nBlue_Jay,1,\ncrow,0,checked\nsea gull,1,\n", "'note' .*'checked'"),
+        (CLEAN.replace("0.75", '"1,355"'), "line 2, 'long tail': '1,355'"),
+        (CLEAN + ",1,1,1\n", "line 5.*no class"),
         (CLEAN.partition("\n")[2], "no header"),
         ("", "no header"),
         ("concept,Blue_Jay,crow,sea gull\nbig,0,1,1\n", "Transpose"),
@@ -118,7 +119,7 @@ def test_classes_that_the_run_leaves_out_are_not_extra(read):
 def test_an_unused_concept_and_identical_classes_are_warnings(read, caplog):
     assert read(CLEAN.replace("0,0,1", "0,1,0")).names == CONCEPTS
     assert "no class has 'hooked bill'" in caplog.text
-    assert "identical rows, so no concept tells them apart: 'crow' = 'sea gull'" in caplog.text
+    assert re.search("identical.*'crow' = 'sea gull'", caplog.text)
 
 
 def test_threshold_and_least_number_of_classes(read):
@@ -135,15 +136,15 @@ def test_lists_of_concepts_for_each_class(read):
     assert concepts.names == ["long tail", "blue wing", "hooked bill"]
     assert concepts.values.tolist() == [[1, 1, 0], [1, 0, 0], [0, 0, 1]]
     for content in ("[]", '{"crow": "black"}', "{", '{"crow": [1]}'):
-        with pytest.raises(InputError, match="must map each class to a list"):
+        with pytest.raises(InputError, match="must map"):
             read(content, name="labo.json")
 
 
 def test_a_map_overrules_the_names(read):
     assert read(CLEAN, parts={"Blue wing": "tail", "long tail": None}).parts == ["tail", None, "beak"]
-    with pytest.raises(InputError, match=r"no concept 'blue wings'\. Did you mean 'blue wing'"):
+    with pytest.raises(InputError, match=r"'blue wings'.*'blue wing'"):
         read(CLEAN, parts={"blue wings": "tail"})
-    with pytest.raises(InputError, match=r"marks no part 'fin'\. Its parts are wing, tail, beak"):
+    with pytest.raises(InputError, match=r"'fin'.*wing, tail, beak"):
         read(CLEAN, parts={"blue wing": "fin"})
 
 

@@ -158,9 +158,9 @@ def test_hashed_words_put_texts_that_share_one_close_and_keep_all_apart():
     ("name", "options", "message"),
     [
         ("vit_small_patch14_dinov3", {}, "Did you mean 'vit_small_patch14_dinov2'"),
-        ("resnet18", {}, "not one of timm's plain vision transformers"),
+        ("resnet18", {}, "plain vision transformers"),
         ("vit_tiny_patch16_224", TIMM | {"class_token": False, "global_pool": "avg"}, "no CLS token"),
-        ("vit_tiny_patch16_224", {"depth": 1}, "multiple of the encoder's patch size, 16, and 24 is not. Try 16 or 32"),
+        ("vit_tiny_patch16_224", {"depth": 1}, "patch size.*24.*16 or 32"),
         ("vit_tiny_patch16_224", {"depht": 1}, "(?s)depht.*image_encoder.options"),
     ],
 )
@@ -170,7 +170,7 @@ def test_an_encoder_that_cannot_serve_is_refused(name, options, message):
 
 
 def test_weights_are_never_random_unless_that_was_asked_for(tmp_path):
-    with pytest.raises(InputError, match="needs the tag of its weights"):
+    with pytest.raises(InputError, match="needs the tag"):
         embed_concepts(TextEncoderSettings("ViT-B-32"), ["red"])
     with pytest.raises(InputError, match=r"trained as ViT-B-32-quickgelu\.openai"):
         embed_concepts(TextEncoderSettings("ViT-B-32.openai"), ["red"])

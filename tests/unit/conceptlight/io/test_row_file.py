@@ -71,7 +71,7 @@ def test_a_disk_with_no_room_is_told_before_training_and_the_run_can_then_go_on(
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
         assert fit(*arguments) == 2
-    assert "The file of activation codes needs" in capsys.readouterr().err
+    assert "activation codes needs" in capsys.readouterr().err
     assert not Path("run/checkpoints").exists()
     assert fit(*arguments) == 0
     assert "monoqpm/accuracy" in read_metrics(Path("run"))

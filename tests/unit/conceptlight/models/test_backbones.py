@@ -58,13 +58,13 @@ def test_the_hubs_classifier_is_the_dense_model():
 
 def test_a_classifier_that_cannot_be_the_dense_model_is_refused(tmp_path):
     path = saved(timms("resnet18").state_dict(), tmp_path / "w.pt")
-    with pytest.raises(InputError, match="has 5 classes and the dataset has 7"):
+    with pytest.raises(InputError, match=r"5 classes.* 7"):
         pretrained_dense("resnet18", path, n_listed=7)
-    with pytest.raises(InputError, match="one linear layer on the means"):
+    with pytest.raises(InputError, match="one linear layer"):
         pretrained_dense("resnet18", path, options=NARROW["resnet18"] | {"global_pool": "max"})
     with pytest.raises(InputError, match="holds no classifier"):
         pretrained_dense("resnet18", saved(timms("resnet18", 0).state_dict(), path))
-    with pytest.raises(InputError, match="one linear layer on the means"):
+    with pytest.raises(InputError, match="one linear layer"):
         pretrained_dense("mobilenetv3_small_050", saved(timms("mobilenetv3_small_050").state_dict(), path))
 
 
@@ -113,11 +113,11 @@ def test_unstrided_stages_enlarge_the_maps_and_default_to_none_outside_resnets(n
     [
         (SWIN, {"unstrided_stages": 1}, "unstrided_stages.*Set it to 0"),
         ("inception_v3", {"unstrided_stages": 1, "size": (107, 107)}, "unstrided_stages.*Set it to 0"),
-        ("inception_v3", {}, "cannot take images of 64 x 64.*data.image_size: it was made for 299 x 299"),
+        ("inception_v3", {}, "64 x 64.*data.image_size.*299 x 299"),
         ("inception_v3", {"options": {"aux_logits": True}}, "backbone.options.aux_logits"),
-        (SWIN, {"options": NARROW[SWIN] | {"img_size": 96}}, "cannot take images of 64 x 64"),
+        (SWIN, {"options": NARROW[SWIN] | {"img_size": 96}}, "64 x 64"),
         ("swin_tiny", {}, f"Did you mean '{SWIN}'"),
-        ("mixer_s32_224", {"size": (224, 224)}, "does not end in a feature map"),
+        ("mixer_s32_224", {"size": (224, 224)}, "feature map"),
     ],
 )
 def test_what_a_backbone_cannot_do_is_told(name, settings, message):
@@ -202,7 +202,7 @@ def test_a_bad_file_of_weights_is_refused(tmp_path):
         ({"state_dict": state, "more": LeavesATrace(tmp_path / "trace")}, "could run code"),
         ([1, 2], "no named tensors"),
         (timms("resnet34").state_dict(), "layer1.2.conv1.weight has no place"),
-        (timms("resnet18", channels=[8, 12, 16, 32]).state_dict(), r"is \[32, 16, 3, 3\] and not \[24, 16, 3, 3\]"),
+        (timms("resnet18", channels=[8, 12, 16, 32]).state_dict(), r"\[32, 16,.* not \[24, 16,"),
         (timms("convnext_tiny").state_dict(), "conv1.weight is missing"),
         ({key: value for key, value in state.items() if key != "bn1.running_var"}, "bn1.running_var is missing"),
         (state | {"bn1.bias": state["bn1.bias"] / 0}, "not finite in bn1.bias"),

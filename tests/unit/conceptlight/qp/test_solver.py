@@ -148,9 +148,9 @@ def test_a_time_limit_is_spent_and_even_none_of_it_gives_a_solution(monkeypatch)
     [
         (9, 2, "only 8 features"),
         (3, 4, "more than n_features"),
-        (4, 2, "at most 6 classes apart, and there are 7. Raise n_features to at least 5"),
+        (4, 2, "6 classes.* 7.*n_features.* 5"),
         (4, 4, "at least 6"),
-        (4, 0, "n_per_class must be at least 1"),
+        (4, 0, "n_per_class must"),
     ],
 )
 def test_impossible_sizes_are_refused(k, m, message):

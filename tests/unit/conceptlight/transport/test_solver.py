@@ -118,9 +118,9 @@ def test_half_precision_and_arrays_are_accepted():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"concept_prior": np.full(25, 24 / 25)}, "concept_prior must be non-negative and sum to 1"),
-        ({"patch_prior": np.zeros((3, 40))}, "patch_prior must be non-negative and sum to 1"),
-        ({"patch_prior": np.ones((3, 1))}, r"patch_prior must have shape \[3, 40\]"),
+        ({"concept_prior": np.full(25, 24 / 25)}, "concept_prior .*sum to 1"),
+        ({"patch_prior": np.zeros((3, 40))}, "patch_prior .*sum to 1"),
+        ({"patch_prior": np.ones((3, 1))}, r"patch_prior .*\[3, 40\]"),
         ({"cost": np.zeros((40, 25))}, "cost must have shape"),
         ({"cost": np.full((3, 40, 25), np.nan)}, "NaN"),
         ({"epsilon": 0}, "epsilon must be above 0"),

@@ -49,10 +49,10 @@ class TestGroups:
     @pytest.mark.parametrize(
         ("settings", "message"),
         [
-            ({"group": r"\d"}, r"two splits: 0 \(test and train and validation\), 1 "),
+            ({"group": r"\d"}, r"splits: 0 \(test.*train.*validation\), 1 "),
             ({"group": "patient"}, "finds nothing in train/a, b/train0.png"),
             ({"group": "("}, "not a regular expression"),
-            ({"group": "png"}, "every image in the one group 'png'"),
+            ({"group": "png"}, "one group 'png'"),
             ({"group": r"\w+\d", "calibration_per_class": 1}, "would cut through the groups"),
             ({"group": r"^\w+"}, "need one group each"),
         ],

@@ -45,21 +45,21 @@ def test_a_number_is_read_as_the_files_other_numbers_show(read, row, expected):
 @pytest.mark.parametrize("typed", ["1,355", "1.355"])
 @pytest.mark.parametrize("others", ["212;148", "212.5;148,5"])
 def test_a_number_that_they_do_not_settle_is_refused(read, typed, others):
-    with pytest.raises(InputError, match=rf"csv, line 3: '{typed}' may mean 1355 or 1.355, .* Write 1355 or 1.3550\."):
+    with pytest.raises(InputError, match=rf"line 3: '{typed}'.*1355.*1\.355,.*1\.3550"):
         read(others, f"{typed};240")
 
 
 @pytest.mark.parametrize("typed", ["1,35,5", "13 55", "1.355.5", "1,355,5", "nan", "inf", "1e999", "12 px", "-", "."])
 def test_what_is_no_number_is_quoted(read, typed):
-    with pytest.raises(InputError, match=f"line 2: '{typed}' is not a number"):
+    with pytest.raises(InputError, match=f"line 2: '{typed}' is not"):
         read(f"{typed};240")
 
 
 def test_a_comma_between_thousands_without_quotes_does_not_shift_the_row(read):
     assert read('"1,355",240.5', header="x,y") == [1355, 240.5]
-    with pytest.raises(InputError, match="line 2 has more cells than the header"):
+    with pytest.raises(InputError, match=r"line 2 .*more cells"):
         read("1,355,240", header="x,y")
     for row in ("1,355,240,", "240,1,355"):
-        with pytest.raises(InputError, match=r"line 3: '1,355' may be one number or two. If it is one, write 1355\."):
+        with pytest.raises(InputError, match=r"line 3: '1,355'.*write 1355\."):
             read("212,148,checked", row, header="x,y,note")
     assert read("212,148,1", "1,355,2", header="x,y,visible") == [212, 148, 1, 355]

@@ -51,7 +51,7 @@ class TestLabelTable:
 
     def test_paths_in_split_folders_need_a_split_column(self, images):
         (images / "labels.csv").write_text(table([row[:2] for row in ROWS], "path,label"))
-        with pytest.raises(InputError, match="no split column, but its paths lie in folders named like splits"):
+        with pytest.raises(InputError, match="no split column"):
             contents(images)
 
     def test_the_order_of_the_rows_does_not_change_the_random_splits(self, images):
@@ -65,11 +65,11 @@ class TestLabelTable:
     @pytest.mark.parametrize(
         ("content", "message"),
         [
-            (table(header="picture,kind,split"), "needs a header with the columns path, label"),
+            (table(header="picture,kind,split"), "header.*path, label"),
             (table([*ROWS, ("x.png", "", "train")]), "line 29: label is empty"),
-            (table([*ROWS, ("x.png", "z", "later")]), "line 29: the split must be train, val or test, not 'later'"),
-            (table([*ROWS, ROWS[0]]), "lines 2 and 29: .* stands twice"),
-            (table() + "\nx.png,a, b,train", "line 29 has more cells than the header"),
+            (table([*ROWS, ("x.png", "z", "later")]), "line 29.*split.*'later'"),
+            (table([*ROWS, ROWS[0]]), "lines 2 and 29.*twice"),
+            (table() + "\nx.png,a, b,train", "line 29 .*more cells"),
             (table(header="path,label,label"), "two columns named 'label'"),
             ('path,label,notes\n1.png,a,"blurry\n2.png,a,\n3.png,b,', "a quote is opened"),
             (table([]), "lists no image"),

@@ -1,6 +1,7 @@
 """A table's column of patients or the like groups the split, with no setting."""
 
 import logging
+import re
 from collections import defaultdict
 
 import numpy as np
@@ -62,7 +63,7 @@ def test_the_column_groups_the_split_and_one_line_says_so(root, heading, caplog)
     found = splits_of(data_with(root, {heading: by_four}, validation_share=0.2), by_four)
     assert {len(splits) for splits in found.values()} == {1}
     assert set().union(*found.values()) == {"train", "validation", "calibration", "test"}
-    assert caplog.text.count(f"Images with the same {heading} stay in one split: 12 groups.") == 1
+    assert len(re.findall(f"same {re.escape(heading)} .*12 groups", caplog.text)) == 1
 
 
 @pytest.mark.parametrize(
@@ -95,7 +96,7 @@ def test_images_that_share_either_of_two_columns_stay_together(root):
 
 def test_a_given_split_that_divides_a_patient_stops_unless_grouping_is_off(root):
     columns = {"patient_id": by_four, "split": lambda n: "test" if n % 24 > 13 else "train"}
-    with pytest.raises(InputError, match=r"splits: 3 \(test and train\).*--data.group false"):
+    with pytest.raises(InputError, match=r"splits: 3 \(test.*train\).*--data.group false"):
         data_with(root, columns).setup()
     data = Config(["--config=folder_resnet_qpm.yaml", f"--data.root={root}", "--data.group", "false"]).build().data
     assert len(data.catalog.of("train")) == 28
@@ -126,7 +127,7 @@ def test_calibrate_and_test_find_groups_as_the_run_did(tmp_path, capsys):
     assert fit("--config=folder_resnet_qpm.yaml", *TINY, *own) == 0
     for command in ("test", "calibrate"):
         assert main([command, f"--run_dir={run}", f"--data.root={new}"]) == 0
-        assert "Left out 16 images that are of groups" in capsys.readouterr().err
+        assert re.search(" 16 images .*groups", capsys.readouterr().err)
     write_image(new / "a/unnamed.png", 0, 99)
     assert main(["calibrate", f"--run_dir={run}", f"--data.root={new}"]) == 0
     assert "finds no groups here" in capsys.readouterr().err

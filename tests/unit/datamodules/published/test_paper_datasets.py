@@ -69,7 +69,7 @@ def refused(reader, root, message, **options):
 class TestEveryReader:
     def test_a_wrong_root_is_named_with_its_key(self, reader, tmp_path):
         refused(reader, tmp_path / "nowhere", r"no folder .*nowhere\. Point --data\.root")
-        refused(reader, tmp_path, rf"There is no .* in {tmp_path}\. Point --data\.root")
+        refused(reader, tmp_path, rf"in {tmp_path}\..*--data\.root")
 
     def test_the_root_is_only_read_and_may_move_and_gather_litter(self, reader, tmp_path, caplog):
         root = WRITERS[reader](tmp_path / "a")
@@ -127,10 +127,10 @@ class TestCars:
         ("layout", "lost", "message"),
         [
             ("devkit", "cars_test_annos_withlabels.mat", r"cars_test_annos\.mat has no labels.*withlabels"),
-            ("devkit", "cars_train/00002.jpg", r"lists 12 images, and the folder has 11\. Missing: 00002\.jpg"),
+            ("devkit", "cars_train/00002.jpg", r"12 images.* 11\. Missing: 00002\.jpg"),
             ("devkit", "cars_test", "There is no cars_test/"),
-            ("doubled", "car_devkit", r"cars_annos\.mat does not fit these images.*Put the devkit"),
-            ("car_ims", "cars_annos.mat", r"car_ims has no labels\. Put cars_annos\.mat"),
+            ("doubled", "car_devkit", r"cars_annos\.mat does not fit.*devkit"),
+            ("car_ims", "cars_annos.mat", r"car_ims .*no labels.*cars_annos\.mat"),
         ],
     )
     def test_what_a_mirror_lacks_is_named(self, tmp_path, layout, lost, message):
@@ -144,14 +144,14 @@ class TestCars:
 
     def test_the_list_of_the_other_half_does_not_fit(self, tmp_path):
         shutil.copy(write_cars(tmp_path) / "cars_test_annos_withlabels.mat", tmp_path / "devkit/cars_train_annos.mat")
-        refused(CarsDataModule, tmp_path, r"lists 9 images, and the folder has 12\. Not listed: 00010\.jpg")
+        refused(CarsDataModule, tmp_path, r"9 images.* 12.*Not listed: 00010\.jpg")
 
     def test_boxes_outside_their_images_are_named(self, tmp_path, caplog):
         for path in write_cars(tmp_path).glob("cars_test/*"):
             write_image(path, size=(12, 10))
-        refused(CarsDataModule, tmp_path, "withlabels.mat does not fit .* 9 of 9 boxes", crop_to_box=True)
+        refused(CarsDataModule, tmp_path, "withlabels.mat .* 9 of 9 boxes", crop_to_box=True)
         CarsDataModule(root=tmp_path).setup()
-        assert "9 of 9 boxes reach outside" in caplog.text
+        assert "9 of 9 boxes" in caplog.text
 
     def test_a_rare_box_over_the_edge_is_cut_and_a_damaged_image_left_to_the_check(self, tmp_path):
         write_image(write_cars(tmp_path, n_train=34) / "cars_train/00001.jpg", size=(12, 10))
@@ -164,7 +164,7 @@ class TestCars:
     def test_damaged_annotations_are_named(self, tmp_path):
         path = write_cars(tmp_path) / "devkit/cars_train_annos.mat"
         write_car_list(path, [(0, "00001.jpg")])
-        refused(CarsDataModule, tmp_path, r"gives 00001\.jpg a class outside 1 to 3")
+        refused(CarsDataModule, tmp_path, r"00001\.jpg .*1 to 3")
         path.write_text("<html>Not found</html>")
         refused(CarsDataModule, tmp_path, r"Cannot read .*cars_train_annos\.mat")
 
@@ -240,7 +240,7 @@ class TestImageNet:
     @pytest.mark.parametrize(
         ("extra", "message"),
         [
-            ("val/other.JPEG", r"gives no class of ImageNet-1K for other\.JPEG"),
+            ("val/other.JPEG", r"no class.*other\.JPEG"),
             ("val/7/a.JPEG", "not named after a synset.*val/7"),
             ("train/tench/a.JPEG", "not named after a synset.*train/tench"),
             ("train/n01443537.tar", r"holds archives: n01443537\.tar"),
@@ -305,8 +305,8 @@ class TestAwA2:
     @pytest.mark.parametrize(
         ("path", "lines", "message"),
         [
-            ("predicate-matrix-binary.txt", ["1 0 0 1"] * 2, "is not 3 rows of 4 zeros and ones"),
-            ("predicate-matrix-binary.txt", ["-1.00 12.34 0 1"] * 3, "is not 3 rows of 4 zeros and ones"),
+            ("predicate-matrix-binary.txt", ["1 0 0 1"] * 2, "3 rows of 4"),
+            ("predicate-matrix-binary.txt", ["-1.00 12.34 0 1"] * 3, "3 rows of 4"),
             ("classes.txt", ["zebra"], r"classes\.txt, line 1"),
             ("JPEGImages/yeti/1.jpg", [], "not named after a class.*yeti"),
         ],

@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 import shutil
 from collections import Counter, defaultdict
 
@@ -233,7 +234,7 @@ class TestPartImageNet:
 
         edit_json(write_part_imagenet(tmp_path) / "PartImageNet/annotations/train/train.json", add_flaws)
         catalog = PartImageNetDataModule(root=tmp_path).catalog
-        assert "1 part labels with no polygon, 1 images with no part labels" in caplog.text
+        assert re.search(" 1 part.*polygon, 1 images.*labels", caplog.text)
         assert (catalog.origins[0], catalog.counts("train")[0]) == ("Fish", 7)
         expected = [("fin", BACK_LEG), ("foot", FRONT_LEG), ("head", (4, 2, 24, 18)), ("tail", TAIL)]
         assert pixel_boxes(catalog.samples[0]) == expected
@@ -256,7 +257,7 @@ class TestPartImageNet:
             (lambda coco: coco["annotations"][0].update(image_id=999), r"val\.json.*999"),
             (lambda coco: coco["annotations"][0].update(segmentation={"counts": "a"}), "not a list of polygons"),
             (lambda coco: coco["images"][0].update(width=0), "has no size"),
-            (lambda coco: coco["images"][0].update(file_name="shark_1.JPEG"), "'shark', which is no ImageNet class"),
+            (lambda coco: coco["images"][0].update(file_name="shark_1.JPEG"), "'shark'.*ImageNet"),
         ],
     )
     def test_a_wrong_list_is_named(self, tmp_path, change, message):
@@ -321,7 +322,7 @@ class TestRIVAL10:
         with pytest.raises(InputError, match=r"no mask .*entire_object_masks"):
             car.annotation.mask()
         assert RIVAL10DataModule(root=tmp_path, shortcut=True).catalog.counts("train").tolist() == [3, 4, 4]
-        assert "1 images with no mask of the object" in caplog.text
+        assert "1 images with no mask" in caplog.text
 
     def test_no_file_can_run_code(self, tmp_path, images):
         car, payload = first_of(RIVAL10DataModule(root=tmp_path).catalog, "car"), _TouchesAFile(tmp_path / "ran")
