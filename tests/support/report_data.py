@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import torch
 from PIL import Image, ImageDraw
 from scipy.stats import binomtest
 
@@ -13,6 +14,7 @@ from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight.qpm.report.feature_examples import Example, TrainingImages
 from conceptlight.qpm.report.findings import QPMFindings
 from conceptlight.report.findings import ClassResults, Curve, Rate
+from conceptlight.runs.study import HeldOut
 from splitters import MonoQPMSplitter
 
 HOSTILE = [
@@ -132,6 +134,14 @@ def dotcbm_findings(n_classes=12, n_concepts=10, hostile=False, n_test=20):
             for order, power in {"random": 1, "uncertain": 3}.items()
         },
     )
+
+
+def held_out(n_classes=25, n_images=600):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(n_classes, size=2 * n_images)
+    logits = rng.normal(size=(2 * n_images, n_classes)) + 2 * np.eye(n_classes)[labels]
+    logits, labels = torch.tensor(logits), torch.tensor(labels)
+    return HeldOut(logits[:n_images], labels[:n_images], logits[n_images:], labels[n_images:])
 
 
 def rate(hits, counts):

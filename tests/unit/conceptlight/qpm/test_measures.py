@@ -8,21 +8,11 @@ import torch
 from scipy.spatial.distance import cosine
 from scipy.special import softmax
 from scipy.stats import norm
-from sklearn.metrics import confusion_matrix, recall_score, top_k_accuracy_score
+from sklearn.metrics import top_k_accuracy_score
 
-from conceptlight import conformal
 from conceptlight.metrics import classification_metrics
 from conceptlight.qpm import interpretability
-from conceptlight.report.analysis import Analysis, wilson
-from conceptlight.runs.study import HeldOut
-
-
-def held_out(n_classes=25, n_images=600):
-    rng = np.random.default_rng(0)
-    labels = rng.integers(n_classes, size=2 * n_images)
-    logits = rng.normal(size=(2 * n_images, n_classes)) + 2 * np.eye(n_classes)[labels]
-    logits, labels = torch.tensor(logits), torch.tensor(labels)
-    return HeldOut(logits[:n_images], labels[:n_images], logits[n_images:], labels[n_images:])
+from tests.support.report_data import held_out
 
 
 def test_top_k_is_scikit_learns():
@@ -68,34 +58,3 @@ def test_structural_grounding_compares_the_25_most_alike_pairs():
     pairs = sorted(itertools.combinations(range(12), 2), key=lambda pair: cosine(*attributes[list(pair)]))[:25]
     learnt, truth = (sum(1 - cosine(rows[a], rows[b]) for a, b in pairs) for rows in (weights, attributes))
     assert interpretability.structural_grounding(weights, attributes) == pytest.approx(learnt / truth)
-
-
-def test_wilsons_interval_ends_where_the_score_test_rejects_and_a_class_without_images_has_none():
-    hits, counts = np.array([0, 3, 7, 90, 0]), np.array([5, 10, 7, 100, 0])
-    rate = wilson(hits, counts)
-    np.testing.assert_allclose(rate.value[:4], [0, 0.3, 1, 0.9])
-    for end in (rate.low[:4], rate.high[:4]):
-        np.testing.assert_allclose((rate.value[:4] - end) ** 2, 1.959964**2 * end * (1 - end) / counts[:4], atol=1e-6)
-    assert (rate.low < rate.high)[:4].all()
-    assert np.isnan([rate.value[4], rate.low[4], rate.high[4]]).all()
-
-
-def test_the_classes_figures_add_up_to_the_runs():
-    logits, analysis = held_out(), Analysis(alpha=0.2, seed=3)
-    results, metrics, predicted = analysis.classes(logits), analysis.metrics(logits), logits.test.argmax(dim=1)
-    assert (results.confusion == confusion_matrix(logits.labels, predicted)).all()
-    np.testing.assert_allclose(results.recall.value, recall_score(logits.labels, predicted, average=None))
-    assert np.average(results.coverage.value, weights=results.counts) == pytest.approx(metrics["aps_coverage"])
-
-
-def test_the_curve_of_set_sizes_passes_through_each_alphas_evaluation():
-    logits = held_out()
-    for score, curve in Analysis().set_sizes(logits).items():
-        for alpha in (0.2, 0.05):
-            result = conformal.evaluate(*logits, score, alpha)
-            assert np.isclose(np.c_[curve.x, curve.y], [result.coverage, result.set_size]).all(axis=1).any()
-
-
-def test_the_spread_of_coverage_is_what_theory_expects():
-    expected = np.sqrt(0.1 * 0.9 * (1 / 600 + 1 / 600))
-    assert Analysis().spread(held_out())["aps_coverage"] == pytest.approx(expected, rel=0.4)

@@ -19,7 +19,8 @@ from scipy.special import softmax
 
 from conceptlight import InputError, load
 from conceptlight.copies.seen import TRAINED_FILE, Seen
-from conceptlight.serving import calibrations, model_folder
+from conceptlight.methods import REGISTRY
+from conceptlight.serving import calibrations
 from conceptlight.serving.model_folder import FORMAT_VERSION, read_model, write_model
 from conceptlight.serving.prediction_sets import noise_of
 
@@ -65,7 +66,7 @@ def case(request):
 
 
 def test_every_kind_and_every_format_has_a_fixture():
-    assert set(map(kind_in, NEWEST)) == model_folder._KINDS.keys()
+    assert set(map(kind_in, NEWEST)) == REGISTRY.keys()
     assert {folder.parent.name for folder in FOLDERS} == {f"format{n + 1}" for n in range(FORMAT_VERSION)}
 
 
