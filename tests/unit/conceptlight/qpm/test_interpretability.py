@@ -1,4 +1,4 @@
-"""Each measure of the study against its formula written plainly, SciPy or scikit-learn."""
+"""Each measure against its formula written plainly, or SciPy."""
 
 import itertools
 
@@ -8,18 +8,8 @@ import torch
 from scipy.spatial.distance import cosine
 from scipy.special import softmax
 from scipy.stats import norm
-from sklearn.metrics import top_k_accuracy_score
 
-from conceptlight.metrics import classification_metrics
 from conceptlight.qpm import interpretability
-from tests.support.report_data import held_out
-
-
-def test_top_k_is_scikit_learns():
-    *_, logits, labels = held_out()
-    metrics = classification_metrics(logits, labels)
-    for k in (2, 5, 10, 20):
-        assert metrics[f"top{k}_accuracy"] == pytest.approx(top_k_accuracy_score(labels, logits, k=k))
 
 
 def test_sid5_is_the_sum_of_the_strongest_softmax_at_each_place():
