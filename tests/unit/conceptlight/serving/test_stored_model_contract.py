@@ -28,6 +28,7 @@ FIXTURES = Path(__file__).parents[3] / "fixtures"
 FOLDERS = sorted(file.parent for file in FIXTURES.glob("format*/*/model.json"))
 NEWEST = [folder for folder in FOLDERS if folder.parent.name == f"format{FORMAT_VERSION}"]
 HEADS = {"qpm": ("monoqpm", "qpm"), "dotcbm": ("dotcbm",)}
+PLAIN_SCORES = ("thr", "aps", "raps", "aps_plain")
 
 
 def short(folder):
@@ -151,8 +152,12 @@ def plain_score(score, logits, label, noise):
     return {"thr": -p[label], "aps": aps, "raps": raps, "aps_plain": 1 - p[p < p[label]].sum()}[score]
 
 
+def test_each_of_its_scores_has_an_oracle_here(case):
+    assert case.model.scores().keys() == set(PLAIN_SCORES)
+
+
 @pytest.mark.parametrize("by_class", [False, True], ids=["marginal", "by_class"])
-@pytest.mark.parametrize("score", ["thr", "aps", "raps", "aps_plain"])
+@pytest.mark.parametrize("score", PLAIN_SCORES)
 @pytest.mark.filterwarnings("ignore:alpha")
 def test_sets_and_p_values_follow_from_the_stored_calibration(case, score, by_class):
     alpha, names, labels = 0.4, case.model.class_names, case.model.calibration_labels.numpy()
