@@ -1,3 +1,1 @@
 """The networks, as plain `nn.Module`s. Internal: users meet them through configs and the run folder."""
-
-import conceptlight._timm_without_wandb  # noqa: F401

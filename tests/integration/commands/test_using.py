@@ -120,11 +120,12 @@ class TestPredict:
     def test_a_copy_of_the_model_needs_nothing_else(self, runs, tmp_path):
         image = shutil.copy(runs / "images/test/crow/12.png", tmp_path)
         code = (
-            "import sys, conceptlight\n"
+            "import sys; sys.modules['wandb'] = None  # As if it were not installed. Otherwise timm imports it.\n"
+            "import conceptlight\n"
             "for kind in ('qpm', 'dotcbm'):\n"
             "    answer = conceptlight.load(kind).predict('12.png')[0]\n"
             "    print(answer.label, answer.prediction_set)\n"
-            "print({'lightning', 'wandb'} & set(sys.modules))"
+            "print({'lightning'} & set(sys.modules))"
         )
         expected = []
         for kind in ("qpm", "dotcbm"):
