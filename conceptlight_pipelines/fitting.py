@@ -174,7 +174,7 @@ class Fit:
         return _Prepared(run, "disabled" if finished and not self.again else wandb_mode, self.data.split, fingerprints)
 
     def _run_stages(self, run: RunFolder, wandb_mode: str) -> None:
-        with tracking(self.settings.wandb, wandb_mode, run, self.resolved) as logger:
+        with tracking(self.settings.wandb, wandb_mode, run, self.resolved, self.pipeline.workspace) as logger:
             if logger:
                 self.watchdog.last_words.append(lambda: logger.close(1, _LAST_WORDS_SECONDS))
             runner = StageRunner(run, self.data, self.trainers, logger, self.settings.seed_everything)

@@ -7,6 +7,7 @@ from typing import Any
 from jsonargparse import ArgumentParser, Namespace
 
 from callbacks.conformal import ConformalSettings
+from callbacks.wandb_logging.workspace import Workspace
 from conceptlight.report.analysis import Analysis
 from conceptlight.runs.run_state import CONTENTS, DATASET
 from conceptlight_pipelines.reporting.publishing import ReportSettings
@@ -19,6 +20,7 @@ class Pipeline(ABC):
     """A method's groups of settings, and its stages."""
 
     stages: list[Stage]
+    workspace: Workspace
 
     @staticmethod
     @abstractmethod

@@ -28,6 +28,7 @@ from conceptlight.encoders.base import ImageEncoder
 from conceptlight.encoders.choice import ImageEncoderSettings, TextEncoderSettings, check_text_encoder, embed_concepts
 from conceptlight.transport.solver import NotConvergedWarning
 from conceptlight_pipelines.dotcbm import concept_inputs, summary
+from conceptlight_pipelines.dotcbm.workspace import WORKSPACE
 from conceptlight_pipelines.encoding import EncodeSettings, Encoding, progress_title, train_linear
 from conceptlight_pipelines.pipeline import Pipeline
 from conceptlight_pipelines.reporting import publishing as reporting
@@ -60,6 +61,8 @@ _GROUPS = {
 
 class DOTCBMPipeline(Pipeline):
     """encode -> probe -> concepts -> head, whose callback calibrates -> report."""
+
+    workspace = WORKSPACE
 
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:

@@ -32,6 +32,7 @@ from conceptlight_pipelines.qpm.assigning import AssignSettings
 from conceptlight_pipelines.qpm.backbones import FROZEN_GROUPS, BackboneKind
 from conceptlight_pipelines.qpm.report import qpm_findings
 from conceptlight_pipelines.qpm.run_images import RunImages
+from conceptlight_pipelines.qpm.workspace import WORKSPACE
 from conceptlight_pipelines.reporting import publishing as reporting
 from conceptlight_pipelines.runner import Stage, StageRunner
 from conceptlight_pipelines.runs.run_folder import RunFolder
@@ -56,6 +57,8 @@ class QPMPipeline(Pipeline):
 
     On a frozen encoder, encode -> probe come first.
     """
+
+    workspace = WORKSPACE
 
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:

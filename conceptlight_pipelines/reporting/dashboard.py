@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ from callbacks.wandb_logging import StagedWandbLogger
 from conceptlight.report.drawing import Drawn
 from conceptlight.report.findings import Findings
 from conceptlight.report.pieces import Rows
+from conceptlight.report.verdict import verdict
 
 _FIRST_COLUMNS = ("accuracy", "concepts_per_feature", "thr_fuzziness", "aps_fuzziness", "thr_ace", "aps_ace", "nll")
 
 
 def show(logger: StagedWandbLogger, findings: Findings, drawn: Drawn) -> None:
+    logger.log_rows("report/verdict", ["tone", "finding", "detail"], [astuple(each) for each in verdict(findings)])
     logger.log_rows("report/comparison", *_comparison(findings))
     logger.log_rows("report/classes", *_classes(findings))
     logger.log_pictures({f"report/{name}_figure": path for name, path in drawn.figures.items()})

@@ -2,23 +2,20 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from callbacks import wandb_parts
-from callbacks.wandb_logging import StagedWandbLogger, WandbSettings, say_how_to_upload
+from callbacks.wandb_logging import StagedWandbLogger, WandbSettings, parts
+from callbacks.wandb_logging.workspace import Workspace
 from conceptlight import distributed
 from conceptlight_pipelines.runs.run_folder import RunFolder
 
 log = logging.getLogger("conceptlight")
 
-_FINISH_SECONDS = 120.0
-_ABORT_SECONDS = 15.0  # A scheduler that has asked the job to stop will soon kill it.
-
 
 @contextmanager
 def tracking(
-    settings: WandbSettings, mode: str, run: RunFolder, config: Mapping[str, Any]
+    settings: WandbSettings, mode: str, run: RunFolder, config: Mapping[str, Any], workspace: Workspace | None = None
 ) -> Iterator[StagedWandbLogger | None]:
     """Every rank gets a logger, as Lightning expects, even if W&B does not start. Only rank 0's is connected."""
     if mode == "disabled":
@@ -27,31 +24,30 @@ def tracking(
             yield None
         finally:
             if distributed.rank() == 0:
-                say_how_to_upload(run.path)
+                parts.say_how_to_upload(run.path)
         return
     logger = StagedWandbLogger(settings, run.path, run.state.wandb_id)
-    exit_code, seconds = 1, _ABORT_SECONDS
-    try:
-        distributed.on_first_rank(lambda: _connect(logger, mode, run))
+    with ExitStack() as stack:
+        distributed.on_first_rank(lambda: stack.enter_context(logger.connected(_mode_of_next_part(mode, run))))
         logger.log_hyperparams(dict(config))
+        if workspace:
+            distributed.on_first_rank(lambda: logger.show_workspace(workspace))
         yield logger
-        exit_code, seconds = 0, _FINISH_SECONDS
-    finally:
-        logger.close(exit_code, seconds)
+        logger.close(0)
 
 
 def _check_earlier_parts(run: RunFolder) -> None:
-    for part in wandb_parts.waiting_logs(run.path):
-        wandb_parts.refuse_settings_file(run.path)  # The sync command may be run from inside the folder.
+    for part in parts.waiting_logs(run.path):
+        parts.refuse_settings_file(run.path)  # The sync command may be run from inside the folder.
         if part.stem == f"run-{run.state.wandb_id}":  # Another program may log to the same folder.
-            wandb_parts.mend(part)
+            parts.mend(part)
 
 
-def _connect(logger: StagedWandbLogger, mode: str, run: RunFolder) -> None:
-    wandb_parts.refuse_settings_file(run.path)
+def _mode_of_next_part(mode: str, run: RunFolder) -> str:
+    parts.refuse_settings_file(run.path)
     _check_earlier_parts(run)
-    if mode == "online" and wandb_parts.waiting_logs(run.path):
+    if mode == "online" and parts.waiting_logs(run.path):
         # The server only appends, so old rows would land after new ones, and old values would become the summary.
         log.warning("W&B stays offline, since an earlier part of this run has to be uploaded first.")
-        mode = "offline"
-    logger.connect(mode)
+        return "offline"
+    return mode

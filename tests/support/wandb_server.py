@@ -5,11 +5,21 @@ import gzip
 import json
 import re
 import threading
+import time
 from collections import defaultdict
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import wandb
+
+KEY = "0123456789abcdef" * 2 + "deadbeef"
 HISTORY, EVENTS, SUMMARY = "wandb-history.jsonl", "wandb-events.jsonl", "wandb-summary.json"
+_ARTIFACT = {
+    **dict.fromkeys(["description", "metadata", "historyStep", "commitHash", "updatedAt"]),
+    **{"versionIndex": 0, "artifactType": {"name": "model"}, "ttlDurationSeconds": -2, "ttlIsInherited": False},
+    **{"tags": [], "state": "COMMITTED", "size": 0, "digest": "", "fileCount": 0, "createdAt": ""},
+}
 
 
 @dataclass
@@ -55,7 +65,14 @@ class Run:
 
 
 class WandbServer(ThreadingHTTPServer):
-    """`fault` is None, "refuses" the key, "drops" each connection, or "stalls" without an answer."""
+    """
+    Attributes:
+        fault: None, or it "refuses" the key, "drops" each connection, or "stalls" without an answer.
+        refused: The names of GraphQL operations that it answers with an error.
+        views: The saved workspaces, by project and name.
+        artifact_files: What was uploaded for artifacts, by file name. Each upload takes `upload_seconds`.
+        committed: The names of the artifacts that are complete.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -63,6 +80,11 @@ class WandbServer(ThreadingHTTPServer):
         self.runs = {}
         self.keys = set()
         self.fault = None
+        self.refused = set()
+        self.views = {}
+        self.artifact_files = {}
+        self.upload_seconds = 0
+        self.committed = []
         self.closing = threading.Event()
 
     def __enter__(self):
@@ -77,10 +99,10 @@ class WandbServer(ThreadingHTTPServer):
     def handle_error(self, request, client_address):
         """Clients are killed in mid-request."""
 
-    def graphql(self, query, variables):
+    def graphql(self, operation, variables):
         name = variables.get("name") or variables.get("id")
         project = {"id": "1", "name": variables.get("project"), "entity": {"id": "1", "name": "team"}}
-        match re.search(r"(?:query|mutation) (\w+)", query)[1]:
+        match operation:
             case "RunResumeStatus":
                 bucket = {"id": name, "name": name, **self.runs[name].resume_status()} if name in self.runs else None
                 return {"model": {**project, "bucket": bucket}}
@@ -92,7 +114,48 @@ class WandbServer(ThreadingHTTPServer):
             case "CreateRunFiles":
                 files = [{"name": file, "uploadUrl": f"{self.url}/upload"} for file in variables["files"]]
                 return {"createRunFiles": {"runID": variables["run"], "uploadHeaders": [], "files": files}}
+            case "View":
+                view = self.views.get((variables["name"], variables["viewName"]))
+                return {"project": {"allViews": {"edges": [{"node": view}] if view else []}}}
+            case "UpsertView2":
+                view = self.views[variables["projectName"], name] = {**variables, "id": name}
+                return {"upsertView": {"view": view, "inserted": True}}
+            case "ArtifactType":
+                return {"project": None}
+            case "CreateArtifact":
+                artifact = {"id": variables["input"]["artifactCollectionName"], "state": "PENDING"}
+                return {"createArtifact": {"artifact": artifact}}
+            case "CreateArtifactManifest":
+                file = {"id": "1", "uploadUrl": f"{self.url}/upload", "uploadHeaders": []}
+                return {"createArtifactManifest": {"artifactManifest": {"id": "1", "file": file}}}
+            case "CreateArtifactFiles":
+                urls = [f"{self.url}/artifact/{file['name']}" for file in variables["input"]["artifactFiles"]]
+                edges = [{"node": {"uploadUrl": url, "uploadHeaders": [], "artifact": {"id": "1"}}} for url in urls]
+                return {"createArtifactFiles": {"files": {"edges": edges}}}
+            case "CommitArtifact":
+                self.committed.append(variables["artifactID"])
+                return {"commitArtifact": {"artifact": {"id": variables["artifactID"], "digest": ""}}}
+            case "ArtifactByID":
+                return {"artifact": {**_ARTIFACT, "id": name, "artifactSequence": {"name": name, "project": None}}}
         return {"viewer": {"id": "1", "entity": "team", "username": "user", "flags": "{}", "teams": {"edges": []}}}
+
+
+@contextmanager
+def logged_in(monkeypatch, home):
+    """A user whose only W&B server is the one that this gives."""
+    monkeypatch.delenv("WANDB_MODE")
+    wandb.teardown()
+    with WandbServer() as server:
+        for name, value in {
+            "HOME": home,
+            "WANDB_API_KEY": KEY,
+            "WANDB_BASE_URL": server.url,
+            "WANDB_X_STATS_COREWEAVE_METADATA_BASE_URL": server.url,  # By default, a cloud's metadata address.
+            "WANDB_ERROR_REPORTING": "false",
+        }.items():
+            monkeypatch.setenv(name, str(value))
+        yield server
+        wandb.teardown()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -108,7 +171,12 @@ class _Handler(BaseHTTPRequestHandler):
             body = gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body
             if self.path == "/graphql":
                 request = json.loads(body)
-                return self._answer({"data": server.graphql(request["query"], request.get("variables") or {})})
+                if (operation := re.search(r"(?:query|mutation) (\w+)", request["query"])[1]) in server.refused:
+                    return self._answer({"errors": [{"message": "permission denied"}]}, 403)
+                return self._answer({"data": server.graphql(operation, request.get("variables") or {})})
+            if self.path.startswith("/artifact/"):
+                time.sleep(server.upload_seconds)
+                server.artifact_files[self.path.removeprefix("/artifact/")] = body
             if self.path.endswith("/file_stream"):
                 server.runs[self.path.split("/")[-2]].receive(json.loads(body))
             self._answer({})

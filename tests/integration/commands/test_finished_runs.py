@@ -1,5 +1,6 @@
 """`split`, `validate`, `test` and `report` on a finished run, and what that run left in W&B."""
 
+import html
 import json
 import shutil
 
@@ -18,6 +19,7 @@ from tests.support.helpers import (
     write_image,
 )
 from tests.support.tiny_encoders import write_hugging_face_vit
+from tests.support.wandb_server import logged_in
 
 NAMES = ["$x$", "50%_x", "<script>", "=1+1", "plain"]
 
@@ -65,6 +67,9 @@ def test_wandb_holds_the_tables_pictures_config_and_model(finished):
     assert {name: row["aps_fuzziness"] for name, row in rows.items()} == {
         name: metrics[f"{name}/aps_fuzziness"] for name in rows
     }
+    page, verdict = html.unescape((finished / "report.html").read_text()), table(finished, "report/verdict")["data"]
+    assert verdict
+    assert all(finding in page and detail in page for _, finding, detail in verdict)
     assert [row[0] for row in table(finished, "report/classes")["data"]] == NAMES
     features = table(finished, "monoqpm/features")["data"]
     assert [row[0] for row in features] == list(range(len(list(finished.glob("figures/features/*.png")))))
@@ -189,6 +194,15 @@ def test_other_data_is_not_read_with_the_runs_label_table(copy, tmp_path, capsys
 def test_report_reaches_wandb_when_asked(copy):
     assert run("report", copy, "--wandb.mode=offline") == 0
     assert any(key.endswith(".path") for row in wandb_history(copy) for key in row)
+
+
+def test_report_gives_a_user_who_trained_offline_the_dashboard(copy, monkeypatch, capsys):
+    with logged_in(monkeypatch, copy.parent) as server:
+        assert run("report", copy, "--wandb.mode=online") == 0
+    (uploaded,), (view,), printed = server.runs.values(), server.views.values(), capsys.readouterr()
+    assert (view["displayName"], printed.out.count("?nw="), printed.err) == ("conceptlight QPM", 1, "")
+    assert json.loads(uploaded.config)["method"]["value"] == "qpm"  # The view shows only such runs.
+    assert uploaded.summary["report/verdict"]["_type"] == "table-file"
 
 
 def test_dotcbm_gets_a_report_and_its_heatmaps_in_wandb(tmp_path, capsys):

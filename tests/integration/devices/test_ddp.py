@@ -6,15 +6,19 @@ import subprocess
 import sys
 import time
 from functools import partial
+from itertools import permutations
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
+from callbacks.wandb_logging.workspace import Curves
 from conceptlight import conformal
 from conceptlight.serving.model_folder import read_model
+from conceptlight_pipelines.dotcbm.workspace import WORKSPACE as DOTCBM_WORKSPACE
 from conceptlight_pipelines.launch import watchdog
+from conceptlight_pipelines.qpm.workspace import WORKSPACE as QPM_WORKSPACE
 from tests.support.helpers import (
     CHECKOUT,
     SMALL_DEMO,
@@ -31,14 +35,26 @@ from tests.support.jobs import SOLVER, SPLITTER, STEP, Fault, Job, free_port, ne
 pytestmark = [needs_linux, pytest.mark.usefixtures("in_an_empty_folder")]
 
 QUIET = "--wandb.mode=disabled"
+DRAWN = "--report.draw=true"
 BRIEF = [*SMALL_DEMO, QUIET, "--trainer.max_epochs=1", "--run_dir=run"]
 # With no dropout and a norm that looks at one image, nothing but the sum of gradients involves the ranks.
 NO_CHANCE = ["--backbone.options.norm_layer=groupnorm1", "--dense.dropout=0"]
 
 
+def keys_named_by(workspace):
+    """A curve is a pair, since it is drawn only from rows that have its axis too."""
+    panels = [panel for section in workspace.sections for panel in section.panels]
+    curves = {(key, panel.axis) for panel in panels if isinstance(panel, Curves) for key in panel.keys}
+    return curves | {f"{panel.key}.path" for panel in panels if not isinstance(panel, Curves)}
+
+
+def logged_keys(rows):
+    return {key for row in rows for key in row} | {pair for row in rows for pair in permutations(row, 2)}
+
+
 def test_under_lightnings_launcher_every_stage_runs_and_each_image_counts_once(tmp_path):
     assert [len(small_demo_data().catalog.of(split)) % 2 for split in ("train", "test")] == [1, 1]
-    done = run_program(command("fit", *SMALL_DEMO, "--trainer.devices=2", "--trainer.strategy=ddp"))
+    done = run_program(command("fit", *SMALL_DEMO, "--trainer.devices=2", "--trainer.strategy=ddp", DRAWN))
     (run_dir,) = (tmp_path / "runs").iterdir()
     assert_model_folder_reproduces_metrics(run_dir, small_demo_data())
     assert done.stdout.count("Devices: 2 x cpu") == done.stdout.count("Run folder") == 1
@@ -46,6 +62,7 @@ def test_under_lightnings_launcher_every_stage_runs_and_each_image_counts_once(t
     assert len(list(run_dir.glob("wandb/offline-run-*"))) == 1
     rows = wandb_history(run_dir)
     assert {key for row in rows for key in row} >= set(read_metrics(run_dir))
+    assert keys_named_by(QPM_WORKSPACE) <= logged_keys(rows)
     assert rows[-1]["trainer/global_step"] == 18 + 1 + 18  # The batch is global, so the steps are one process's.
 
 
@@ -91,11 +108,13 @@ def test_and_the_same_dotcbm_although_a_rank_gets_no_calibration_image(tmp_path)
     still = [f"--{rate}=0" for rate in ("concepts.lr", "concepts.activation_lr", "head.lr", "probe.lr")]
     arguments = [*SMALL_DOTCBM_DEMO, *still, QUIET, "--data.calibration_share=0.05", "--trainer.max_epochs=1"]
     for ranks in (1, 2, 3):
-        job = Job(*arguments, f"--run_dir={ranks}", f"--encode.cache_dir={ranks}/cache", ranks=ranks).succeed()
+        logged = [DRAWN, "--wandb.mode=offline"] * (ranks == 2)
+        job = Job(*arguments, *logged, f"--run_dir={ranks}", f"--encode.cache_dir={ranks}/cache", ranks=ranks).succeed()
         assert "77 train, 2 calibration, 47 test" in job.output
         keys = torch.cat([load_file(path)["keys"] for path in tmp_path.glob(f"{ranks}/cache/**/*.safetensors")])
         assert len(keys) == len(keys.unique(dim=0)) == 126
         assert_same_results(tmp_path / "1", tmp_path / str(ranks))
+    assert keys_named_by(DOTCBM_WORKSPACE) <= logged_keys(wandb_history(tmp_path / "2"))
 
 
 def test_three_processes_train_the_weights_that_one_does_from_batches_of_eight(tmp_path):

@@ -1,6 +1,7 @@
 """W&B's real client against a stand-in server on loopback, with faults that really happen."""
 
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -8,46 +9,48 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
 import wandb
+from lightning import Trainer
+from lightning.pytorch.callbacks import LearningRateMonitor
+from lightning.pytorch.demos.boring_classes import BoringModel
+from lightning.pytorch.loggers import WandbLogger
 from PIL import Image
 
-from callbacks import wandb_parts
-from callbacks.wandb_logging import WandbSettings
+from callbacks.wandb_logging import WandbSettings, parts
 from conceptlight import InputError
 from conceptlight_pipelines.launch.console import console
 from conceptlight_pipelines.reporting.tracking import tracking
 from conceptlight_pipelines.runs.run_folder import RunFolder, RunState
-from tests.support.helpers import CHECKOUT, SMALL_DEMO, command, fit, read_metrics, run_program, wandb_history
-from tests.support.wandb_server import WandbServer
+from tests.support.helpers import (
+    CHECKOUT,
+    SMALL_DEMO,
+    command,
+    fit,
+    read_metrics,
+    run_program,
+    wandb_history,
+    wandb_records,
+)
+from tests.support.wandb_server import KEY, logged_in
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds and limits processes as Linux does")
 
-KEY, TOKEN, RUN_ID = "0123456789abcdef" * 2 + "deadbeef", "hf_madeUpForThisTest", "abcd1234"
+TOKEN, RUN_ID = "hf_madeUpForThisTest", "abcd1234"
 
 
 @pytest.fixture(autouse=True)
 def server(tmp_path, monkeypatch, caplog):
     caplog.set_level("INFO", "conceptlight")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("WANDB_MODE")
-    wandb.teardown()
-    with WandbServer() as server:
-        for name, value in {
-            "HOME": tmp_path / "home",
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "PYTHONPATH": CHECKOUT,
-            "HF_TOKEN": TOKEN,
-            "WANDB_API_KEY": KEY,
-            "WANDB_BASE_URL": server.url,
-            "WANDB_X_STATS_COREWEAVE_METADATA_BASE_URL": server.url,  # By default, a cloud's metadata address.
-            "WANDB_ERROR_REPORTING": "false",
-        }.items():
-            monkeypatch.setenv(name, str(value))
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PYTHONPATH", str(CHECKOUT))
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    with logged_in(monkeypatch, tmp_path / "home") as server:
         yield server
-        wandb.teardown()
 
 
 @pytest.fixture
@@ -82,9 +85,8 @@ def wait_until(condition):
 
 
 def service_pid():
-    children = [pid for path in Path("/proc/self/task").glob("*/children") for pid in path.read_text().split()]
-    (pid,) = [pid for pid in children if Path(f"/proc/{pid}/comm").read_text().strip() == "wandb-core"]
-    return int(pid)
+    """Of the open session. The service of an earlier test may still be trying to reach its server."""
+    return int(re.search(r"wandb-\d+-(\d+)-", os.environ["WANDB_SERVICE"])[1])
 
 
 def has_ended(pid):
@@ -105,7 +107,7 @@ def upload(output):
 
 
 def assert_has_rows(server, rows):
-    (run,) = server.runs.values()
+    run = server.runs[RUN_ID]
     assert [(each["_step"], each["row"]) for each in run.history if "row" in each] == list(enumerate(rows))
     assert run.overwritten == []
 
@@ -155,9 +157,9 @@ def test_one_command_uploads_online_killed_and_offline_parts_in_order(server, fo
 
 def test_logs_that_were_cut_short_do_not_hold_up_the_later_parts(server, folder, caplog):
     def cut(rows, size_of):
-        before = set(wandb_parts.waiting_logs(folder))
+        before = set(parts.waiting_logs(folder))
         whole_part(folder, "offline", rows)
-        (log,) = set(wandb_parts.waiting_logs(folder)) - before
+        (log,) = set(parts.waiting_logs(folder)) - before
         os.truncate(log, size_of(log.read_bytes()))
 
     cut([-1], lambda data: 0)
@@ -197,7 +199,8 @@ def test_bad_names_and_a_missing_login_are_still_errors(folder, monkeypatch):
 
 @pytest.mark.parametrize("mode", ["online", "offline"])
 @pytest.mark.parametrize("fault", ["killed", "frozen", "folder"])
-def test_a_fault_in_mid_run_costs_one_warning(folder, mode, fault, caplog, capfd):
+def test_a_fault_in_mid_run_costs_one_warning(folder, mode, fault, monkeypatch, caplog, capfd):
+    monkeypatch.setattr("callbacks.wandb_logging.logger._CALL_SECONDS", 1)
     with part(folder, mode) as logger:
         pid = service_pid()
         if fault == "folder":  # Permissions would not stop root.
@@ -208,7 +211,9 @@ def test_a_fault_in_mid_run_costs_one_warning(folder, mode, fault, caplog, capfd
         log_rows(logger, range(5000 if fault == "frozen" else 5))  # More than the service's socket holds.
         logger.log_rows("pictures", ["picture"], [[Image.new("RGB", (4, 4))]])
         logger.log_summary({"accuracy": 1.0})
-        logger.close(0, 2)
+        logger.close(0, 1)
+    if fault == "frozen":
+        os.kill(pid, signal.SIGCONT)
     wait_until(lambda: has_ended(pid))
     assert len(warnings_of(caplog)) == 1
     assert capfd.readouterr().err == ""
@@ -227,12 +232,13 @@ def test_a_log_that_cannot_grow_keeps_its_rows_and_the_later_parts(server, folde
 
 
 @pytest.mark.parametrize("fault", ["stalls", "refuses"])
-def test_rows_that_the_server_missed_arrive_with_the_command(server, folder, fault, caplog):
+def test_rows_that_the_server_missed_arrive_with_the_command(server, folder, fault, monkeypatch, caplog):
     whole_part(folder, "online", range(3))
-    with part(folder, "online") as logger:
-        server.fault = fault
-        log_rows(logger, range(3, 6))
-        logger.close(0, 4)
+    with monkeypatch.context() as patch:
+        patch.setenv("WANDB_FINISH_TIMEOUT", "2")
+        with part(folder, "online") as logger:
+            server.fault = fault
+            log_rows(logger, range(3, 6))
     assert len(warnings_of(caplog)) == 1
     server.fault = None
     whole_part(folder, "offline", range(6, 9))
@@ -243,7 +249,7 @@ def test_rows_that_the_server_missed_arrive_with_the_command(server, folder, fau
 def test_a_watchdog_can_close_the_log_and_leave(server, folder):
     done = in_a_process(leave_from_a_watchdog, folder)
     assert (done.returncode, done.stderr) == (7, "")
-    assert has_ended(done.stdout.split()[0])
+    wait_until(lambda: has_ended(done.stdout.split()[0]))
     upload(done.stdout)
     run = server.runs[RUN_ID]
     assert_has_rows(server, range(max(300, len(run.history))))
@@ -259,6 +265,99 @@ def test_an_interruption_marks_the_run_and_a_resumption_continues_it(server, fol
     assert_has_rows(server, [0, 1, 2, 2, 3, 4])
     assert (server.runs[RUN_ID].exit_code, server.runs[RUN_ID].summary["accuracy"]) == (0, 0.5)
     assert warnings_of(caplog) == []
+
+
+def test_a_failure_ends_the_program_although_the_server_stalls(server, folder):
+    code = (
+        "import sys, pathlib; from callbacks.wandb_logging import logger\n"
+        "logger._ABORT_SECONDS, logger._FINISH_SECONDS = 1, 1e6\n"
+        "with logger.StagedWandbLogger(logger.WandbSettings(), pathlib.Path.cwd(), 'a').connected('online'):\n"
+        "    print(flush=True), input(), sys.exit(7)"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code], cwd=folder, text=True, **pipes) as program:
+        program.stdout.readline()
+        server.fault = "stalls"
+        _, errors = program.communicate("\n", timeout=600)  # The service holds these pipes too, until it ends.
+    assert (program.returncode, errors.count("W&B failed"), errors.count("Traceback")) == (7, 1, 0)
+    assert len(parts.waiting_logs(folder)) == 1
+
+
+def test_a_model_has_more_time_to_upload_than_the_end_of_the_run(server, folder, monkeypatch):
+    monkeypatch.setattr("callbacks.wandb_logging.logger._CALL_SECONDS", 0.5)
+    monkeypatch.setattr("callbacks.wandb_logging.logger._FINISH_SECONDS", 0.5)
+    (folder / "model").mkdir()
+    (folder / "model" / "weights").write_bytes(weights := os.urandom(5_000_000))
+    server.upload_seconds = 2
+    with part(folder, "online") as logger:
+        logger.log_model_folder(folder / "model")
+        assert (server.committed, server.artifact_files) == ([f"model-{RUN_ID}"], {"weights": weights})
+
+
+@pytest.mark.parametrize("variable", ["offline", "disabled"])
+def test_the_setting_overrides_the_variable_and_the_start_has_wandbs_own_time(server, folder, variable, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", variable)
+    with part(folder, WandbSettings(mode="online").resolved_mode(), range(3)) as logger:
+        assert logger.experiment.settings.init_timeout == wandb.Settings().init_timeout
+    assert_has_rows(server, range(3))
+
+
+def test_the_process_is_left_as_it_was_found(folder, monkeypatch):
+    monkeypatch.setenv("WANDB_DEBUG", "true")
+    before = dict(os.environ), sys.exit, sys.excepthook
+    for _ in range(2):
+        with part(folder, WandbSettings().resolved_mode(), range(3)):
+            pid = service_pid()
+            assert wandb.run is None
+        assert (dict(os.environ), sys.exit, sys.excepthook) == before
+        wait_until(partial(has_ended, pid))
+
+
+@pytest.mark.parametrize("reinit", ["return_previous", "finish_previous"])  # The defaults of scripts and of notebooks.
+@pytest.mark.parametrize("starts_first", [True, False])
+def test_the_users_own_run_stays_theirs_and_stays_open(server, folder, starts_first, reinit, caplog):
+    theirs = WandbLogger(id="theirs", reinit=reinit)
+    if starts_first:
+        _ = theirs.experiment
+    with part(folder, WandbSettings().resolved_mode()) as ours:
+        quiet = {"enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
+        options = {"accelerator": "cpu", "max_steps": 3, "log_every_n_steps": 1, "limit_val_batches": 0, **quiet}
+        Trainer(logger=[ours, theirs], callbacks=LearningRateMonitor("step"), **options).fit(BoringModel())
+    assert wandb.run is theirs.experiment
+    assert not wandb.run.settings.silent
+    wandb.log({"later": 1})
+    wandb.finish()
+    rates = [[row["lr-SGD"] for row in server.runs[name].history if "lr-SGD" in row] for name in (RUN_ID, "theirs")]
+    assert rates == [[0.1] * 3] * 2
+    assert ["later" in server.runs[name].summary for name in (RUN_ID, "theirs")] == [False, True]
+    assert warnings_of(caplog) == []
+
+
+def test_a_failed_start_goes_on_offline_beside_the_users_run(server, folder, caplog):
+    with wandb.init(id="theirs") as theirs:
+        server.refused.add("RunResumeStatus")
+        whole_part(folder, "online", range(3))
+        theirs.log({"later": 1})
+    assert ["goes on offline" in each for each in warnings_of(caplog)] == [True]
+    assert [row["row"] for row in wandb_history(folder)] == [0, 1, 2]
+    assert server.runs["theirs"].summary["later"] == 1
+
+
+def test_a_service_that_logs_the_key_is_not_used(folder, monkeypatch, caplog):
+    monkeypatch.setenv("WANDB_DEBUG", "true")
+    wandb.setup()
+    whole_part(folder, "online", range(3))
+    assert ["goes on without it" in each for each in warnings_of(caplog)] == [True]
+    assert list(folder.iterdir()) == []
+
+
+def test_only_a_final_figure_is_hidden_from_the_charts(folder):
+    with part(folder, "offline") as logger:
+        logger.log_metrics({"lr-AdamW/pg1": 0.1}, 1)
+        logger.log_metrics({"kmeans/accuracy": 0.5})
+    defined = [record["metric"] for record in wandb_records(folder) if record["type"] == "metric"]
+    hidden = {each["name"] for each in defined if each.get("options", {}).get("hidden")}
+    assert hidden == {"trainer/global_step", "kmeans/accuracy"}
 
 
 @pytest.mark.slow
@@ -295,7 +394,7 @@ def test_no_key_or_token_lands_in_the_run_folder(server, folder, tmp_path, monke
     whole_part(folder, "offline", [2])
     upload(caplog.text)
     assert_has_rows(server, range(3))
-    with part(folder, "offline") as logger:  # The stand-in server takes no tables.
+    with part(folder, "online") as logger:
         logger.log_rows("pictures", ["picture"], [[Image.new("RGB", (4, 4))]])
     assert server.keys == {KEY}
     for path in filter(Path.is_file, folder.rglob("*")):  # Through W&B's link to its debug log too, as zip would.

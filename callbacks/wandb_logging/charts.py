@@ -10,7 +10,7 @@ _AXES = re.compile(r"\w+/epoch|assign/restart|interventions/corrected")
 _OF_EACH_STEP = re.compile(r"\w+/(step_loss|lr)")
 
 
-def new_charts(row: Collection[str], charted: set[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+def new_charts(row: Collection[str], charted: set[str], is_final: bool) -> Iterator[tuple[str, dict[str, Any]]]:
     """`define_metric`'s arguments for the keys that are not yet in `charted`, which they join.
 
     Every summary is the last value, and never the best: picking an epoch by its test figures would flatter them.
@@ -24,5 +24,5 @@ def new_charts(row: Collection[str], charted: set[str]) -> Iterator[tuple[str, d
             yield key, {"step_metric": STEP_AXIS, "summary": "none"}
         elif axis:
             yield key, {"step_metric": axis}
-        elif "/" in key:  # A final figure, of which a chart would show one dot.
+        elif is_final and "/" in key:  # A chart would show one dot.
             yield key, {"hidden": True}
