@@ -19,7 +19,7 @@ from conceptlight.qpm.model import QPM
 from conceptlight.qpm.stored import StoredQPM
 from conceptlight.report.plots import overlay
 from conceptlight.serving.model_folder import read_model
-from conceptlight_pipelines.runs.opened_run import run_config
+from conceptlight_pipelines.runs.opened_run import OpenedRun
 
 _SHARES = (0.1, 0.25, 0.5)
 _GREY = 120
@@ -43,7 +43,7 @@ def answers(qpm: QPM, images: Tensor) -> Output:
 
 def look(run: Path, n_images: int) -> Looked:
     """At test images from all over the list, which are the same for runs of one dataset and seed."""
-    model, (data, _) = read_model(run / "model"), run_config(run, [], "test").data_and_device()
+    model, data = read_model(run / "model"), OpenedRun(run).config.settings.data
     assert isinstance(model, StoredQPM)
     samples = data.catalog.of("test")
     rows = np.unique(np.linspace(0, len(samples) - 1, n_images).astype(int))

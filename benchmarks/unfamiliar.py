@@ -13,7 +13,7 @@ import conceptlight
 from conceptlight.io.walking import image_files
 from conceptlight.runs.run_state import read_state
 from conceptlight.serving.sources import Source
-from conceptlight_pipelines.runs.opened_run import run_config
+from conceptlight_pipelines.runs.opened_run import OpenedRun
 from conceptlight_pipelines.runs.run_split import split_of
 
 
@@ -23,7 +23,7 @@ def main() -> None:
     parser.add_argument("folders", nargs="+")
     parser.add_argument("--most", type=int, default=1000, help="random images of a folder")
     arguments = parser.parse_args()
-    model, (data, _) = conceptlight.load(arguments.run), run_config(arguments.run, [], "test").data_and_device()
+    model, data = conceptlight.load(arguments.run), OpenedRun(arguments.run).config.settings.data
     split = split_of(arguments.run, read_state(arguments.run), data)
     assert split is not None, "The run's images have changed."
     data.adopt(split)

@@ -22,27 +22,17 @@ _LAST, _PREVIOUS = "last.ckpt", "previous.ckpt"
 
 
 class EpochCheckpoint(Checkpoint):
-    """Keeps the last two epochs. Lightning runs a `Checkpoint` after the other callbacks, so it holds their state."""
+    """Saves each epoch as last.ckpt. Lightning runs a `Checkpoint` after the other callbacks, so it holds their state.
+
+    `ModelCheckpoint` cannot keep two epochs under the fixed names of the run folder's format. It also stores the
+    paths that it will delete in the checkpoint, which may be a stranger's.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # `save_checkpoint` ends in a barrier, at which a slow disk would time the other ranks out.
-        checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
-        distributed.on_first_rank(lambda: self._write(checkpoint))
-
-    def _write(self, checkpoint: dict[str, Any]) -> None:
-        new = self.folder / ".new.ckpt.tmp"
-        AtomicCheckpointIO().save_checkpoint(checkpoint, new)
-        if refused := torch.serialization.get_unsafe_globals_in_checkpoint(new):
-            raise InputError(
-                f"A checkpoint would hold {some_of(sorted(refused))}, which cannot be loaded safely, so the run could "
-                "not be resumed. Make each of trainer.callbacks store only tensors and plain Python values."
-            )
-        if (self.folder / _LAST).exists():
-            (self.folder / _LAST).replace(self.folder / _PREVIOUS)
-        new.replace(self.folder / _LAST)
+        trainer.save_checkpoint(self.folder / _LAST, weights_only=False, storage_options=self.folder / _PREVIOUS)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint["should_stop"] = bool(trainer.should_stop)  # Lightning forgets that a stage had stopped early.
@@ -75,10 +65,18 @@ class AtomicCheckpointIO(CheckpointIO):
     """Lightning's own writer goes through the system's temporary folder, and so is not atomic on other filesystems."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
+        """`storage_options` may be a path, under which the file that is replaced is kept."""
         buffer = io.BytesIO()  # Writing to the file itself, torch would report a full disk as a failed assertion.
         torch.save(checkpoint, buffer)
         with replacing(Path(path)) as temporary:
             temporary.write_bytes(buffer.getbuffer())
+            if refused := torch.serialization.get_unsafe_globals_in_checkpoint(temporary):
+                raise InputError(
+                    f"A checkpoint would hold {some_of(sorted(refused))}, which cannot be loaded safely, so the run "
+                    "could not be resumed. Make each of trainer.callbacks store only tensors and plain Python values."
+                )
+            if storage_options and Path(path).exists():
+                Path(path).replace(storage_options)
 
     def load_checkpoint(
         self, path: str | Path, map_location: Any = None, weights_only: bool | None = None

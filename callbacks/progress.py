@@ -1,14 +1,12 @@
-"""What a person sees while a stage trains: a bar, a line an epoch, and early on the time to expect."""
+"""What a person sees while a stage trains: a line an epoch, and early on the time to expect."""
 
 import logging
 import time
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import ProgressBar
 
 from callbacks.base import trainee
-from conceptlight.progress import progress_bar
 
 log = logging.getLogger("conceptlight")
 
@@ -18,46 +16,21 @@ _TIMED_SECONDS = 20  # Slow steps need not be waited for.
 _EVALUATIONS_PER_STEP = 3  # A forward pass costs about a third of a training step.
 
 
-class EpochProgress(ProgressBar):
-    def __init__(self) -> None:
-        super().__init__()
-        self._enabled = True
-        self._bar: Any = None
-        self._started = 0.0
-
-    def enable(self) -> None:
-        self._enabled = True
-
-    def disable(self) -> None:
-        self._enabled = False
+class EpochLines(Callback):
+    """A line for each epoch, which stays where a progress bar is gone, and is all that a log file gets."""
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._started = time.monotonic()
-        self._bar = progress_bar(
-            self._epoch(trainer), total=trainer.num_training_batches, show=self._enabled, unit="step"
-        )
-
-    def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
-        self._bar.update()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._bar.close()
         name, metrics = trainee(pl_module).name, trainer.callback_metrics
         log.info(
-            "  %s  loss %6.3f  training accuracy %5.1f%%  %s",
-            self._epoch(trainer),
+            "  epoch %*d/%d  loss %6.3f  training accuracy %5.1f%%  %s",
+            *(len(str(trainer.max_epochs)), trainer.current_epoch + 1, trainer.max_epochs),
             metrics[f"{name}/train_loss"],
             100 * metrics[f"{name}/train_accuracy"],
             duration(time.monotonic() - self._started),
         )
-
-    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        if self._bar is not None:
-            self._bar.close()
-
-    @staticmethod
-    def _epoch(trainer: Trainer) -> str:
-        return f"epoch {trainer.current_epoch + 1:>{len(str(trainer.max_epochs))}}/{trainer.max_epochs}"
 
 
 class TimeEstimate(Callback):

@@ -1,12 +1,13 @@
 """Image classifiers that people can read, with prediction sets that carry a coverage guarantee.
 
-This package is the library: everything in it runs on plain tensors, without Lightning or W&B.
+This package is the library. All of it but `fit` runs on plain tensors, without Lightning or W&B.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from conceptlight.errors import InputError
+from conceptlight.runs.fit import Run, fit
 
 if TYPE_CHECKING:
     from conceptlight import concept_sets, conformal, qp, transport
@@ -18,9 +19,11 @@ __all__ = [
     "InputError",
     "Prediction",
     "Predictor",
+    "Run",
     "__version__",
     "concept_sets",
     "conformal",
+    "fit",
     "load",
     "qp",
     "transport",

@@ -1,7 +1,8 @@
 """Declaring on a setting's field whether it makes two runs differ. Every setting does, unless its field says not."""
 
+import inspect
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import Field, field, fields, is_dataclass
+from dataclasses import field, fields, is_dataclass
 from typing import Any
 
 
@@ -54,11 +55,11 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def _declarations(group: Any, prefix: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
     """A base class for users' subclasses, whose fields declare nothing, may have `harmless_endings` of names."""
-    each: Field[Any]
+    if endings := getattr(group, "harmless_endings", ()):
+        names = inspect.signature(type(group)).parameters
+        yield from ((prefix + name, {"harmless_but": ()}) for name in names if name.endswith(endings))
     for each in fields(group):
         if each.metadata.keys() & {"neutral", "harmless_but"}:
             yield prefix + each.name, each.metadata
-        elif each.name.endswith(getattr(group, "harmless_endings", ())):
-            yield prefix + each.name, {"harmless_but": ()}
         elif is_dataclass(value := getattr(group, each.name, None)):
             yield from _declarations(value, f"{prefix}{each.name}.")

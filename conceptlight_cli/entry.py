@@ -9,6 +9,7 @@ from importlib import import_module
 from jsonargparse import ArgumentParser
 
 from conceptlight import InputError, __version__
+from conceptlight.io.plugins import refuse_hidden_packages
 from conceptlight_pipelines.launch.console import BAD_INPUT, console, error_line
 from conceptlight_pipelines.launch.signals import Signals
 
@@ -45,7 +46,7 @@ def main(args: Sequence[str] | None = None) -> int:
     command = parser.parse_args(args[:1] or ["--help"]).command
     with console(), Signals() as signals:
         try:
-            return import_module(f"conceptlight_cli.commands.{command.replace('-', '_')}").run(args[1:], signals) or 0
+            return _run(command, args[1:], signals)
         except BaseException as error:
             # Whatever is raised after a signal comes of it, such as the death of a loader's worker.
             if signals.received or isinstance(error, KeyboardInterrupt):
@@ -60,3 +61,11 @@ def main(args: Sequence[str] | None = None) -> int:
                 raise
             print(error_line(error), file=sys.stderr)
             return BAD_INPUT
+
+
+def _run(command: str, args: Sequence[str], signals: Signals) -> int:
+    try:
+        return import_module(f"conceptlight_cli.commands.{command.replace('-', '_')}").run(args, signals) or 0
+    except ImportError:
+        refuse_hidden_packages()
+        raise

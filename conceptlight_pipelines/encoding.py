@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import torch
-from jsonargparse import Namespace
 from torch import Tensor
 
 from callbacks.conformal import ConformalEvaluation, ConformalSettings
@@ -42,12 +41,6 @@ class EncodeSettings:
 
     def folder(self) -> Path:
         return (self.cache_dir.expanduser() if self.cache_dir else default_cache()) / "features"
-
-
-def cache_folder(settings: Namespace) -> Path | None:
-    """Of a run with these settings, if it caches anything."""
-    is_frozen = settings.method == "dotcbm" or settings.backbone.is_frozen
-    return settings.encode.folder() if is_frozen and settings.encode.cache else None
 
 
 @dataclass(eq=False)

@@ -1,24 +1,29 @@
-"""The `fit` command: check everything that can be checked, then run the stages."""
+"""One fit: check everything that can be checked, find or make its run folder, then run the stages."""
 
 import logging
 import tempfile
+import warnings
+from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from lightning import seed_everything
-from lightning.pytorch.plugins.environments import SLURMEnvironment
+from lightning import Callback, seed_everything
 
 from conceptlight import distributed
+from conceptlight.conformal.calibration import TooFewImagesWarning
 from conceptlight.errors import InputError, some_of
 from conceptlight.runs import run_files
-from conceptlight.runs.run_state import differences, read_state, settings_that_matter
-from conceptlight_pipelines.config.parsing import Config, flatten
-from conceptlight_pipelines.encoding import cache_folder
+from conceptlight.runs.run_state import read_state
+from conceptlight.settings import neutral_values
+from conceptlight_pipelines.config.reading import Config
 from conceptlight_pipelines.launch import console
 from conceptlight_pipelines.launch.signals import Signals
 from conceptlight_pipelines.launch.trainers import Trainers
+from conceptlight_pipelines.launch.users_callbacks import described, refuse_what_cannot_work
 from conceptlight_pipelines.launch.watchdog import Watchdog
+from conceptlight_pipelines.methods import pipeline_of
+from conceptlight_pipelines.reporting.loggers import Loggers
 from conceptlight_pipelines.reporting.tracking import tracking
 from conceptlight_pipelines.runner import StageRunner
 from conceptlight_pipelines.runs import run_folder, run_split
@@ -40,25 +45,37 @@ class _Prepared(NamedTuple):
 
 
 class Fit:
-    """Every rank runs this. `again` names a stage that is run even if it is done."""
+    """Every rank runs this.
 
-    def __init__(self, config: Config, signals: Signals, again: str | None = None) -> None:
-        self.again = again
-        self.config = config
-        self.signals = signals
-        self.settings = config.build()
-        self.resolved = config.resolved()
-        self.trainers = trainers = Trainers(lambda: dict(vars(config.build().trainer)))
-        self.pipeline = config.pipeline(self.settings)
-        self.data = self.pipeline.data
+    Args:
+        callbacks: A Python caller's, beside those of `trainer.callbacks`.
+        logger: A Python caller's, in place of `trainer.logger`.
+        again: A stage of a finished run that is run once more. Nothing trains then, so no Trainer's setting matters.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        signals: Signals,
+        callbacks: Sequence[Callback] = (),
+        logger: Any = None,
+        again: str | None = None,
+    ) -> None:
+        self.config, self.settings, self.signals, self.again = config, config.settings, signals, again
+        self.trainers = trainers = Trainers(self.settings.trainer, callbacks)
+        self.loggers = Loggers.of(self.settings.trainer.logger if logger is None else logger, self.settings.wandb)
+        self.callbacks = [described(each) for each in callbacks] or None
+        self.neutral = neutral_values(self.settings)
+        self.pipeline = pipeline_of(self.settings)
+        self.data = self.settings.data
         self.watchdog = Watchdog(
             signals, trainers.rank, starts_others=trainers.starts_others, speaks_for_node=trainers.node > 0
         )
-        if isinstance(trainers.environment, SLURMEnvironment):
-            signals.requeue_on(trainers.environment.requeue_signal if trainers.environment.auto_requeue else None)
+        signals.requeue_on(trainers.requeue_signal)
 
-    def run(self) -> None:
+    def run(self) -> RunFolder:
         trainers = self.trainers
+        warnings.filterwarnings("ignore", category=TooFewImagesWarning)  # `_check_sizes` says it once, before training.
         if not trainers.is_first_rank:
             console.leave_the_talking_to_first_rank()
         seed_everything(self.settings.seed_everything, verbose=False)
@@ -85,6 +102,7 @@ class Fit:
             if not all(distributed.gather(is_same)):
                 raise InputError("The ranks do not see the same data. Give every node the same files under data.root.")
             self._run_stages(run, wandb_mode)
+        return run
 
     def _check(self, split: StoredSplit) -> dict[str, str]:
         """Serve the images in this split. Returns the fingerprints of the data."""
@@ -98,7 +116,7 @@ class Fit:
     def _refuse_early(self) -> None:
         """Reading the files and looking for copies is long work, and most mistakes can be told without it."""
         if (named := self.settings.run_dir) and not self.trainers.is_trial:
-            run_folder.refuse_places_inside_data(named.expanduser(), self.resolved, cache_folder(self.settings))
+            run_folder.refuse_places_inside_data(named.expanduser(), self.config.stored, self.settings.cache_folder)
             run_files.refuse_occupied(named.expanduser(), "--run_dir")
         if len(self.data.listing.catalog.samples) > _QUICKLY_READ_IMAGES:
             with console.silently(), self.data.provisionally():
@@ -106,20 +124,32 @@ class Fit:
 
     def _find_run(self) -> tuple[Path | None, dict[str, str]]:
         """The folder of the run that this command goes on with, if there is one, and the data's fingerprints."""
-        flat, named = dict(flatten(self.resolved)), self.settings.run_dir
+        named = self.settings.run_dir
         if self.trainers.is_trial:
             earlier = []
         elif named:
             earlier = [named.expanduser()] * (named.expanduser() / "state.json").exists()
         else:
-            earlier = run_split.runs_like(self.config.name, flat)
+            earlier = run_split.runs_like(self.config)
         for path in earlier:
             with nullcontext() if named else suppress(run_split.EditedImagesError):
                 if split := run_split.split_of(path, state := read_state(path), self.data):
                     fingerprints = self._check(split)
-                    if named or not differences(state.settings, settings_that_matter(flat, fingerprints)):
+                    if named or not state.changes(self._identity(fingerprints), self.neutral):
                         return path, fingerprints
         return None, self._check(self.data.new_split())
+
+    def _identity(self, fingerprints: dict[str, str]) -> dict[str, Any]:
+        """What makes the run the one that it is. A run in a named folder keeps the callbacks that it began with."""
+        identity = self.config.identity(fingerprints) | ({"callbacks": self.callbacks} if self.callbacks else {})
+        if not ((named := self.settings.run_dir) and (named.expanduser() / "state.json").exists()):
+            return identity
+        earlier, kept = read_state(named.expanduser()).settings, ("callbacks", "trainer.")[: 2 if self.again else 1]
+        if earlier.get("callbacks") != self.callbacks and not self.again:
+            log.warning("%s was begun with other callbacks. Its finished epochs are not trained again.", named)
+        return {k: v for k, v in identity.items() if not k.startswith(kept)} | {
+            k: v for k, v in earlier.items() if k.startswith(kept)
+        }
 
     def _check_sizes(self) -> None:
         catalog, n_devices = self.data.catalog, self.trainers.world_size
@@ -136,20 +166,23 @@ class Fit:
         self._refuse_early()
         found, fingerprints = self._find_run()
         catalog, trainers = self.data.catalog, self.trainers
-        wandb_mode = "disabled" if trainers.is_trial else self.settings.wandb.resolved_mode()
-        flat = dict(flatten(self.resolved))
-        identity = settings_that_matter(flat, fingerprints)
+        uses_wandb = self.loggers.has_our_wandb and not trainers.is_trial
+        wandb_mode = self.settings.wandb.resolved_mode() if uses_wandb else "disabled"
+        if not trainers.is_trial:
+            has_logger = wandb_mode != "disabled" or bool(self.loggers.users or self.loggers.is_default)
+            refuse_what_cannot_work(trainers.users_callbacks, bool(catalog.of("validation")), has_logger)
+        identity = self._identity(fingerprints)
         if trainers.is_trial:
             path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="conceptlight-trial-")))
         elif self.settings.run_dir:
             path = self.settings.run_dir.expanduser()
         else:
             path = found or run_folder.default_path(self.config.name, identity)
-            run_folder.refuse_places_inside_data(path, self.resolved, cache_folder(self.settings))
+            run_folder.refuse_places_inside_data(path, self.config.stored, self.settings.cache_folder)
         if not (path / "checkpoints").exists():  # A run that goes on has checked these same files.
             problems.stop_or_warn(file_checks.of_the_files(catalog.samples, self.data.listing.scan))
             self.pipeline.check_new_run(identity)
-        run = stack.enter_context(RunFolder.claim(path, identity))
+        run = stack.enter_context(RunFolder.claim(path, identity, self.neutral))
         run.refuse_to_lose_edits([stage.name for stage in self.pipeline.stages], self.again, self.settings.report.draw)
         run_split.store(run, self.data)
         self.signals.advice = (
@@ -157,11 +190,10 @@ class Fit:
             if trainers.is_trial
             else f"The same command goes on from the last finished epoch in {path}"
         )
-        self.resolved["run_dir"] = str(path.absolute())
         finished = all(stage.name in run.state.stages for stage in self.pipeline.stages)
         if not finished:
             self.pipeline.check_disk(run, trainers.world_size)
-            run.write_config(self.resolved)
+            run.write_config(self._stored_for(run))
             run.record_precision(trainers.precision)
         if self.data.skip_unreadable:
             run.record_skipped(catalog.unreadable)
@@ -173,8 +205,15 @@ class Fit:
         log.info("Devices: %d x %s, precision %s", trainers.world_size, trainers.device.type, trainers.precision)
         return _Prepared(run, "disabled" if finished and not self.again else wandb_mode, self.data.split, fingerprints)
 
+    def _stored_for(self, run: RunFolder) -> dict[str, Any]:
+        return self.config.stored | {"run_dir": str(run.path.absolute())}
+
     def _run_stages(self, run: RunFolder, wandb_mode: str) -> None:
-        with tracking(self.settings.wandb, wandb_mode, run, self.resolved, self.pipeline.workspace) as logger:
+        stored = self._stored_for(run)
+        with (
+            self.loggers.opened(run, stored, is_trial=self.trainers.is_trial) as self.trainers.loggers,
+            tracking(self.settings.wandb, wandb_mode, run, stored, self.pipeline.workspace) as logger,
+        ):
             if logger:
                 self.watchdog.last_words.append(lambda: logger.close(1, _LAST_WORDS_SECONDS))
             runner = StageRunner(run, self.data, self.trainers, logger, self.settings.seed_everything)

@@ -4,29 +4,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
-from jsonargparse import ArgumentParser, Namespace
-
 from callbacks.conformal import ConformalSettings
 from callbacks.wandb_logging.workspace import Workspace
 from conceptlight.report.analysis import Analysis
 from conceptlight.runs.run_state import CONTENTS, DATASET
-from conceptlight_pipelines.reporting.publishing import ReportSettings
+from conceptlight_pipelines.config.settings import ReportSettings, Settings
 from conceptlight_pipelines.runner import Stage
 from conceptlight_pipelines.runs.run_folder import RunFolder
 from datamodules import ImageDataModule
 
 
 class Pipeline(ABC):
-    """A method's groups of settings, and its stages."""
+    """A method's stages."""
 
     stages: list[Stage]
     workspace: Workspace
 
-    @staticmethod
-    @abstractmethod
-    def add_arguments(parser: ArgumentParser) -> None: ...
-
-    def __init__(self, settings: Namespace) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.data: ImageDataModule = settings.data
         self.conformal: ConformalSettings = settings.conformal
         self.report: ReportSettings = settings.report
@@ -52,7 +46,7 @@ class Pipeline(ABC):
         }
 
     def check_new_run(self, settings: Mapping[str, Any]) -> None:
-        """Get what only the first stage needs, for a run with these `settings_that_matter` that has not begun."""
+        """Get what only the first stage needs, for a run with these settings and fingerprints that has not begun."""
         self.fetch_weights()
 
     def check_disk(self, run: RunFolder, n_ranks: int) -> None:  # noqa: B027

@@ -15,7 +15,8 @@ from torchvision import datasets, transforms
 from benchmarks.speed.measuring import DEVICE, Row, measure, now
 from benchmarks.speed.photos import write_photos
 from conceptlight.models.backbone import Backbone
-from conceptlight_pipelines.config.parsing import Config
+from conceptlight_pipelines.config.reading import read_config
+from conceptlight_pipelines.config.sources import from_file, from_python
 from conceptlight_pipelines.launch import console
 from conceptlight_pipelines.launch.trainers import Trainers
 from lightning_modules.dense import DenseModule
@@ -45,11 +46,10 @@ def rows() -> Iterator[Row]:
         root = Path(folder, "images")
         write_photos(root / "train", _CLASSES, 32 * _WARM_UP_STEPS // _CLASSES)
         write_photos(root / "test", _CLASSES, 4)
-        quiet = ["--trainer.devices=1", "--trainer.enable_progress_bar=false", "--trainer.enable_checkpointing=false"]
-        config = Config(
-            ["--config=folder_resnet_qpm.yaml", f"--data.root={root}", "--backbone.pretrained=false", *quiet]
-        )
-        settings, trainers = config.build(), Trainers(lambda: dict(vars(config.build().trainer)))
+        quiet = {"devices": 1, "enable_progress_bar": False, "enable_checkpointing": False}
+        overrides = from_python({"data.root": root, "backbone.pretrained": False, "trainer": quiet})
+        settings: Any = read_config(from_file("folder_resnet_qpm.yaml"), overrides).settings
+        trainers = Trainers(settings.trainer)
         data, clock = settings.data, _Clock()
         backbone = Backbone(settings.backbone, data.height_and_width)
         network = copy.deepcopy(backbone.network).to(memory_format=torch.contiguous_format)

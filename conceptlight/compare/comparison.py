@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 from conceptlight.errors import InputError, some_of
 from conceptlight.io.private_paths import is_path, last_name, without_paths
 from conceptlight.methods import model_title, model_titles, registered
+from conceptlight.runs.data_folders import config_of
 from conceptlight.runs.finished_runs import FinishedRun, Metrics
 from conceptlight.runs.run_state import (
     CONTENTS,
@@ -21,8 +22,8 @@ from conceptlight.runs.run_state import (
     keeps_old_split,
     read_state,
     settings_across_seeds,
-    value_in,
 )
+from conceptlight.settings import flatten
 
 _DIGEST_LENGTH = 8
 _SAME_SIMILARITY = 1e-3  # Two devices differ by less.
@@ -108,7 +109,9 @@ class Comparison:
             )
         experiments = list(_experiments(distinct))
         groups = []
-        for (settings, repeats), label in zip(experiments, labels([each for each, _ in experiments]), strict=True):
+        for (settings, repeats), label in zip(
+            experiments, labels([(each, runs[0]) for each, runs in experiments]), strict=True
+        ):
             kept = _one_a_seed(repeats, notes)
             if sharing := _sharing_a_dense_model(kept):
                 notes.append(
@@ -140,12 +143,12 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     return list(groups.values())
 
 
-def labels(all_settings: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
+def labels(experiments: Sequence[tuple[Mapping[str, Any], FinishedRun]]) -> list[dict[str, str]]:
     """For each of several settings, the keys that tell it from the others, with their values as text.
 
-    >>> labels([{"a": 1, "b": 2}, {"a": 1, "b": None}])
-    [{'b': '2'}, {'b': 'null'}]
+    Each comes with a run, whose config.yaml has the values that the settings leave out because they do nothing.
     """
+    all_settings = [settings for settings, _ in experiments]
     telling: list[set[str]] = [set() for _ in all_settings]
     for (i, one), (j, other) in combinations(enumerate(all_settings), 2):
         keys = {key for key in {*one, *other} if one.get(key) != other.get(key)}
@@ -156,9 +159,9 @@ def labels(all_settings: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
         keys -= {CONTENTS} if DATASET in keys else set()
         telling[i] |= keys
         telling[j] |= keys
+    values = ({**dict(flatten(config_of(run.path))), **settings} for settings, run in experiments)
     return [
-        {key: _as_text(key, value_in(settings, key)) for key in sorted(keys)}
-        for settings, keys in zip(all_settings, telling, strict=True)
+        {key: _as_text(key, own.get(key)) for key in sorted(keys)} for own, keys in zip(values, telling, strict=True)
     ]
 
 

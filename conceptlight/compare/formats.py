@@ -12,8 +12,14 @@ from wcwidth import wcswidth
 
 from conceptlight.compare.comparison import Comparison
 from conceptlight.compare.tables import Table, document
+from conceptlight.errors import InputError, did_you_mean, some_of
 from conceptlight.io.text import no_formula, printable
 from conceptlight.io.text_table import text_table
+
+USUAL_METRICS = (
+    *("accuracy", "concepts_per_feature", "concept_accuracy", "thr_fuzziness", "aps_fuzziness", "nll"),
+    *("gt_concept_similarity", "dino_concept_similarity"),
+)
 
 _MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]<>|$&#~@]|:(?=\S)")
 _LATEX_SIGNS = str.maketrans(
@@ -31,6 +37,20 @@ _LATEX_SIGNS = str.maketrans(
         "±": r"$\pm$",
     }
 )
+
+
+def render(comparison: Comparison, form: str, metrics: Sequence[str] | None = None) -> str:
+    known = comparison.metrics
+    if metrics is None:
+        return FORMATS[form](comparison, known if form == "csv" else USUAL_METRICS)
+    wanted = list(dict.fromkeys(name for each in metrics for name in each.split(",") if name))
+    if wanted == ["all"]:
+        return FORMATS[form](comparison, known)
+    for name in wanted or [""]:
+        if name not in known:
+            hint = did_you_mean(name, known) or f" They have {some_of(known, 30)}."
+            raise InputError(f"--metrics: none of these runs has {name!r}.{hint}")
+    return FORMATS[form](comparison, wanted)
 
 
 def as_text(comparison: Comparison, metrics: Sequence[str]) -> str:

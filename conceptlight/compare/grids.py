@@ -46,7 +46,7 @@ def grids_of(groups: Sequence[Group]) -> list[Grid]:
 
     sized = [group for group in groups if all(group.settings.get(key) for key in SIZE_KEYS)]
     found = [alike for alike in grouped(sized, lambda group: canonical(others(group))) if len(alike) > 1]
-    titles = labels([others(alike[0]) for alike in found])
+    titles = labels([(others(alike[0]), alike[0].runs[0]) for alike in found])
     return [Grid(in_words(title), {cell(g): g for g in alike}) for title, alike in zip(titles, found, strict=True)]
 
 

@@ -71,8 +71,27 @@ def source_digest(kind: Any) -> str:
     """Of the class's own text, so that work on another class of the same file does not count."""
     try:
         return hashlib.sha256(inspect.getsource(kind).encode()).hexdigest()[:12]
-    except (OSError, TypeError):
-        return "unknown"
+    except (OSError, TypeError):  # Python keeps no text of a class from a notebook.
+        methods = [each.__code__ for each in vars(kind).values() if inspect.isfunction(each)]
+        return hashlib.sha256(repr([*map(_compiled, methods)]).encode()).hexdigest()[:12]
+
+
+def refuse_hidden_packages() -> None:
+    """Four of our packages have names that a user's own file or folder may well have too."""
+    home = Path(__file__).resolve().parents[2]
+    for name in ("callbacks", "datamodules", "lightning_modules", "splitters"):
+        spec = sys.modules[name].__spec__ if name in sys.modules else find_spec(name)
+        places = [] if spec is None else [*(spec.submodule_search_locations or [str(spec.origin)])]
+        if places and Path(places[0]).resolve() != home / name:
+            raise InputError(
+                f"{places[0]} hides conceptlight's own package {name}. Rename yours, or move it into a package."
+            )
+
+
+def _compiled(value: Any) -> Any:
+    if inspect.iscode(value):
+        return value.co_code, value.co_names, [*map(_compiled, value.co_consts)]
+    return sorted(map(repr, value)) if isinstance(value, frozenset) else value  # A set's order varies between runs.
 
 
 def _holds(folder: Path, module_name: str) -> bool:

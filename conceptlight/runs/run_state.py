@@ -32,21 +32,8 @@ FINGERPRINTS = {
 SEEDED_FINGERPRINTS = ("images", "training_images", "keypoints")
 _SINCE_FORMAT_2 = (CONTENTS, "training_contents")
 
-# A root or a table may move, because what it holds is recognised by its fingerprint.
-_HARMLESS = re.compile(
-    r"run_dir|versions\..*|wandb\..*|report\..*|trainer\..*|.*\.every_n_epochs"
-    r"|data\..*(root|labels|keypoints|masks|num_workers)|concept_set\.table|encode\.cache_dir|bottleneck\.gpu_iterations"
-)
-_TRAINER_KEYS_THAT_MATTER = re.compile(
-    r"trainer\.((max|min)_(epochs|steps)|max_time|precision|limit_train_batches|accumulate_grad_batches"
-    r"|gradient_clip_.*|callbacks.*|sync_batchnorm)"
-)
-# At these values they do nothing, so a run that was made without them is the same run.
-_NEUTRAL: dict[str, Any] = {"assign.growth": 3, "assign.bias": True, "probe.temperature": 1} | {
-    f"{stage}.{name}": value
-    for stage in ("dense", "finetune")
-    for name, value in {"map_sparsity": 0, "feature_sparsity": 0, "label_smoothing": 0, "temperature": 1}.items()
-}
+# Format 1 took the weight of a class such as "beetroot" for a path, and did not record it.
+_UNRECORDED = re.compile(r"data\.class_weights\..*(root|labels|keypoints|masks)")
 _OF_ONE_REPEAT = ("seed_everything", "data.seed", "dense.from_run", "training_contents", *SEEDED_FINGERPRINTS)
 
 
@@ -55,7 +42,7 @@ class RunState:
     """The contents of `state.json`.
 
     Attributes:
-        settings: What the run was started with, from `settings_that_matter`.
+        settings: Those of its settings that decide the result, with the fingerprints of its inputs.
         stages: The metrics of each finished stage.
         step: The last step that a finished stage logged.
         precision: That of the last start, which by default follows the hardware.
@@ -69,6 +56,11 @@ class RunState:
     wandb_id: str = field(default_factory=lambda: secrets.token_hex(4))
     format_version: int = FORMAT_VERSION
     begun_in_format: int | None = None
+
+    def changes(self, settings: Mapping[str, Any], neutral: Mapping[str, Any]) -> str:
+        """What keeps a command with these settings from going on with the run, in words."""
+        assumed = {key: settings[key] for key in settings if self.format_version == 1 and _UNRECORDED.fullmatch(key)}
+        return differences(assumed | self.settings | {DATASET: settings.get(DATASET)}, settings, neutral)
 
 
 def read_state(path: Path) -> RunState:
@@ -93,20 +85,9 @@ def keeps_old_split(path: Path) -> bool:
     return state.format_version == 1 or state.begun_in_format == 1
 
 
-def settings_that_matter(settings: Mapping[str, Any], fingerprints: Mapping[str, str]) -> dict[str, Any]:
-    """Of flat settings, those that decide the result."""
-    kept = {k: v for k, v in settings.items() if not _HARMLESS.fullmatch(k) or _TRAINER_KEYS_THAT_MATTER.fullmatch(k)}
-    return {**{k: v for k, v in kept.items() if k not in _NEUTRAL or v != _NEUTRAL[k]}, **fingerprints}
-
-
 def settings_across_seeds(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Of a run's settings, those that its repeats with other seeds share."""
-    return {key: value for key, value in settings_that_matter(settings, {}).items() if key not in _OF_ONE_REPEAT}
-
-
-def value_in(settings: Mapping[str, Any], key: str) -> Any:
-    """Also of a key that `settings_that_matter` left out for its neutral value."""
-    return settings.get(key, _NEUTRAL.get(key))
+    return {key: value for key, value in settings.items() if key not in _OF_ONE_REPEAT}
 
 
 def canonical(settings: Mapping[str, Any]) -> str:
@@ -114,12 +95,18 @@ def canonical(settings: Mapping[str, Any]) -> str:
     return json.dumps({key: value for key, value in settings.items() if value is not None}, sort_keys=True)
 
 
-def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
-    """In words, or nothing. A changed setting is named in place of the fingerprints that change with it."""
+def differences(before: Mapping[str, Any], now: Mapping[str, Any], neutral: Mapping[str, Any]) -> str:
+    """In words, or nothing. A changed setting is named in place of the fingerprints that change with it.
+
+    Args:
+        neutral: The values of the settings that a run leaves out while they do nothing.
+    """
     changed = [key for key in sorted({*before, *now}) if before.get(key) != now.get(key)]
     changed = [key for key in changed if key in before or key not in _SINCE_FORMAT_2]
     named = [key for key in changed if key not in FINGERPRINTS]
-    settings = [f"{key} was {value_in(before, key)} and is {value_in(now, key)}" for key in named]
+    settings = [
+        f"{key} was {before.get(key, neutral.get(key))} and is {now.get(key, neutral.get(key))}" for key in named
+    ]
     return (
         some_of(settings, 10) if settings else next((text for key, text in FINGERPRINTS.items() if key in changed), "")
     )

@@ -4,25 +4,21 @@ import glob
 import json
 import logging
 import sys
+from argparse import ArgumentParser
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from jsonargparse import ArgumentParser
-from lightning import seed_everything
-
-from conceptlight.encoders.choice import EncoderUnavailableError
 from conceptlight.errors import InputError
 from conceptlight.io.own_files import OwnFiles
 from conceptlight.io.text_table import text_table
 from conceptlight.runs.data_folders import refuse_file_inside_data
-from conceptlight_pipelines.config.parsing import Config
-from conceptlight_pipelines.launch import console
+from conceptlight_cli.options.config import parse_config
+from conceptlight_pipelines.checking_data import check_data
+from conceptlight_pipelines.config.reading import Config
 from conceptlight_pipelines.launch.signals import Signals
-from datamodules import ImageDataModule
 from datamodules.catalog import Catalog, Split
-from datamodules.checks import file_checks, problems
 from datamodules.checks.problems import Problem
 
 log = logging.getLogger("conceptlight")
@@ -32,42 +28,24 @@ _SPLITS: tuple[Split, ...] = ("train", "validation", "calibration", "test")
 
 def run(args: Sequence[str], signals: Signals) -> int:
     """Returns 1 if `fit` would stop at one of the problems."""
-    console.quieten_libraries()
-    config = Config(args, "check-data", "Count and check the images that fit would use.", _add_options)
-    settings = config.build()
-    preview = _place_for_preview(settings.preview.expanduser(), config) if settings.preview else None
-    seed_everything(settings.seed_everything, verbose=False)
-    catalog, found = Catalog([], []), list[Problem]()
+    config, chosen = parse_config(args, "check-data", "Count and check the images that fit would use.", _add_options)
+    preview = _place_for_preview(chosen.preview.expanduser(), config) if chosen.preview else None
     with redirect_stdout(sys.stderr):  # Standard output holds the report alone.
-        data: ImageDataModule = settings.data
-        try:
-            data.prepare_data()
-            catalog, found = data.survey(split := data.new_split())
-            found += problems.of_alpha(catalog, settings.conformal.alpha)
-            found += file_checks.of_the_files(catalog.samples, data.listing.scan)
-            if not any(problem.fatal for problem in found):
-                data.use(catalog, split)
-                config.pipeline(settings).check()
-        except EncoderUnavailableError as error:  # The data may well be checked where fit will not run.
-            found.append(Problem("encoder_unavailable", False, str(error)))
-        except InputError as error:
-            found.append(Problem("bad_input", True, str(error)))
-    found.sort(key=lambda problem: not problem.fatal)
-    print(json.dumps(_as_json(catalog, found), indent=2) if settings.json else _as_text(catalog, found))
+        catalog, found = check_data(config.settings)
+    print(json.dumps(_as_json(catalog, found), indent=2) if chosen.json else _as_text(catalog, found))
     if preview and catalog.samples:
         from conceptlight_pipelines.reporting.preview import draw_preview  # matplotlib is slow to import.
 
-        data.use(catalog, split)
         with preview.guarding():
-            draw_preview(data, settings.preview.expanduser())
-        print(f"Preview: {settings.preview}", file=sys.stderr if settings.json else sys.stdout)
+            draw_preview(config.settings.data, chosen.preview.expanduser())
+        print(f"Preview: {chosen.preview}", file=sys.stderr if chosen.json else sys.stdout)
     return int(any(problem.fatal for problem in found))
 
 
 def _place_for_preview(path: Path, config: Config) -> OwnFiles:
     if path.suffix.lower() != ".png":
         raise InputError(f"--preview writes a PNG file, so {path} must end in .png.")
-    refuse_file_inside_data(config.resolved(), path, "a --preview")
+    refuse_file_inside_data(config.stored, path, "a --preview")
     own = OwnFiles(path.parent, "preview", [glob.escape(path.name)], "or pass another --preview")
     own.refuse_to_lose()
     return own
@@ -77,7 +55,7 @@ def _add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="Print the report as JSON.")
     parser.add_argument(
         "--preview",
-        type=Path | None,
+        type=Path,
         nargs="?",
         const=Path("preview.png"),
         help="Draw some images as the model will see them, in this PNG file or else in preview.png.",

@@ -8,19 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from conceptlight.compare.comparison import Comparison
-from conceptlight.compare.formats import FORMATS, SUFFIXES
+from conceptlight.compare.formats import FORMATS, SUFFIXES, USUAL_METRICS, render
 from conceptlight.compare.grids import grids_of, place_for_heatmaps, write_heatmaps
-from conceptlight.errors import InputError, did_you_mean, some_of
+from conceptlight.errors import InputError
 from conceptlight.io.own_files import OwnFiles
 from conceptlight.runs.finished_runs import read_runs
 from conceptlight_pipelines.launch.signals import Signals
 
 log = logging.getLogger("conceptlight")
-
-_USUAL_METRICS = (
-    *("accuracy", "concepts_per_feature", "concept_accuracy", "thr_fuzziness", "aps_fuzziness", "nll"),
-    *("gt_concept_similarity", "dino_concept_similarity"),
-)
 
 
 def run(args: Sequence[str], signals: Signals) -> None:
@@ -63,20 +58,6 @@ def _place_for_figures(folder: Path, comparison: Comparison) -> OwnFiles:
     return place_for_heatmaps(folder, "--figures")
 
 
-def render(comparison: Comparison, form: str, metrics: Sequence[str] | None = None) -> str:
-    known = comparison.metrics
-    if metrics is None:
-        return FORMATS[form](comparison, known if form == "csv" else _USUAL_METRICS)
-    wanted = list(dict.fromkeys(name for each in metrics for name in each.split(",") if name))
-    if wanted == ["all"]:
-        return FORMATS[form](comparison, known)
-    for name in wanted or [""]:
-        if name not in known:
-            hint = did_you_mean(name, known) or f" They have {some_of(known, 30)}."
-            raise InputError(f"--metrics: none of these runs has {name!r}.{hint}")
-    return FORMATS[form](comparison, wanted)
-
-
 def _make_parser() -> ArgumentParser:
     def path(text: str) -> Path:
         return Path(text).expanduser()
@@ -96,6 +77,6 @@ def _make_parser() -> ArgumentParser:
         "--metrics",
         nargs="+",
         metavar="NAME",
-        help=f"As in metrics.json, without the model, or `all`. By default {', '.join(_USUAL_METRICS)}; in CSV, all.",
+        help=f"As in metrics.json, without the model, or `all`. By default {', '.join(USUAL_METRICS)}; in CSV, all.",
     )
     return parser

@@ -3,18 +3,17 @@
 import logging
 from collections.abc import Sequence
 
-from conceptlight_pipelines.config.parsing import Config
-from conceptlight_pipelines.launch import console
+from conceptlight_cli.options.config import parse_config
 from conceptlight_pipelines.launch.signals import Signals
+from conceptlight_pipelines.methods import pipeline_of
 
 log = logging.getLogger("conceptlight")
 
 
 def run(args: Sequence[str], signals: Signals) -> None:
     """No Trainer is made, so a config for eight GPUs can be prepared on a login node with none."""
-    console.quieten_libraries()
-    config = Config(args, "prepare", "Download the data and the weights that fit needs with the same options.")
-    pipeline = config.pipeline(config.build())
+    config, _ = parse_config(args, "prepare", "Download the data and the weights that fit needs with the same options.")
+    pipeline = pipeline_of(config.settings)
     pipeline.data.download()
     if getattr(pipeline.data, "root", True):  # The weights do not depend on a folder that is named only later.
         pipeline.data.prepare_data()

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
+from conceptlight_cli.options.finished_run import run_parser
 from conceptlight_pipelines.launch.signals import Signals
-from conceptlight_pipelines.runs.opened_run import finished_state, run_config, run_parser
+from conceptlight_pipelines.runs.opened_run import OpenedRun
 
 
 def run(args: Sequence[str], signals: Signals) -> None:
     description = "Draw a finished run's figures and report.html again, with the results of split. It needs the images."
-    options, overrides = run_parser("report", description, "[--data.root DIR]").parse_known_args(args)
-    path = options.run_dir.expanduser()
-    finished_state(path)
-    config = run_config(path, ["--report.draw=true", "--wandb.mode=disabled", *overrides], "report")
+    chosen, options = run_parser("report", description, "[--data.root DIR]").parse_known_args(args)
+    overrides = {"report.draw": True, "wandb.mode": "disabled"}
+    config = OpenedRun(chosen.run_dir.expanduser(), options, chosen.trust_config, overrides).config
 
-    from conceptlight_pipelines.fitting import Fit
+    from conceptlight_pipelines.fitting import Fit  # Lightning takes seconds, which --help should not pay.
 
     Fit(config, signals, again="report").run()

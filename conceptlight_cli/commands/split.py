@@ -1,124 +1,17 @@
-"""The `split` command: other splitters on a finished run's QPM, whose own results stay as they are."""
+"""The `split` command."""
 
 import logging
-import warnings
-from collections.abc import Iterable, Sequence
-from functools import cached_property
-from itertools import count
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Sequence
 
-import torch
-from filelock import FileLock
-from torch import Tensor
-
-from conceptlight import progress
-from conceptlight.arrays import Array
-from conceptlight.conformal.calibration import TooFewImagesWarning
-from conceptlight.errors import InputError
-from conceptlight.io.own_files import OwnFiles
-from conceptlight.metrics import keyed
-from conceptlight.qpm.model import QPM
-from conceptlight.report.analysis import Analysis
-from conceptlight.runs.run_state import RunState
-from conceptlight.runs.study import Study
-from conceptlight.runs.trials import Trial, read_trials
 from conceptlight_cli.options.split import SplitOptions
 from conceptlight_pipelines.launch.signals import Signals
-from conceptlight_pipelines.qpm import summary, trying
-from conceptlight_pipelines.runs.opened_run import run_config
-from splitters import Splitter
-
-if TYPE_CHECKING:
-    from conceptlight_pipelines.qpm.run_images import RunImages
+from conceptlight_pipelines.qpm.more_splitters import try_splitters
 
 log = logging.getLogger("conceptlight")
 
 
 def run(args: Sequence[str], signals: Signals) -> None:
-    warnings.filterwarnings("ignore", category=TooFewImagesWarning)  # `fit` has said it.
     options = SplitOptions.parse(args)
-    path, settings = options.run_dir, options.state.settings
-    study, folder = Study(path / "study"), path / "splits"
-    analysis = Analysis(settings["conformal.alpha"], settings["conformal.randomized"], settings["seed_everything"])
-    images = _ImagesOnDemand(path, options.fit_overrides, options.state)
-    bench = trying.Bench(study, images, analysis, options.similarity)
-    read_trials(folder)  # A damaged file is told before the work.
-    if options.similarity.encoder or any(splitter.reads_run_images for splitter, _ in options.splitters):
-        images.open()
-    for splitter, _ in options.splitters:
-        splitter.prefetch_weights()
-    signals.advice = f"The splitters that were done are kept in {folder}"
-
-    features = study.held_out("qpm")
-    metrics = {key: value for stage in options.state.stages.values() for key, value in stage.items()}
-    spread: dict[str, float] = {}
-    with progress.showing(True):
-        metrics |= bench.own_similarities
-        own = trying.own_splits(study)
-        for name, split in own.items():
-            spread |= keyed(name, analysis.spread(features.through(split.logits)))
-        names = list(own)
-        for splitter, spec in options.splitters:
-            trial = _try_and_keep(bench, splitter, options.name or splitter.name, spec, folder)
-            metrics, spread = metrics | trial.metrics, spread | trial.spread
-            names.append(trial.name)
-    log.info("\n%s\n", summary.of_splitters(names, metrics, spread))
-    log.info("To add them to report.html: conceptlight report --run_dir %s", path)
-
-
-def _try_and_keep(bench: trying.Bench, splitter: Splitter, name: str, spec: dict[str, Any], folder: Path) -> Trial:
-    """A result is replaced only while unedited, by one of the same settings. Any other takes the next free name."""
-    try:
-        folder.mkdir(exist_ok=True)
-        (folder / ".lock").touch()
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder} ({error.strerror}). Work on a copy of the run.") from error
-    split = bench.split(splitter)
-    own = OwnFiles(folder, "split", ["[!.]*.json"], "or pass another --name")
-    with FileLock(folder / ".lock"), own.guarding():
-        if not own.has_record:  # Version 0.1 kept none.
-            own.adopt(own.present())
-        others = [each.name for each in read_trials(folder) if not each.repeats(spec, bench.similarity_settings)]
-        taken = {*trying.TAKEN_NAMES, *others, *(each.name for each in read_trials(bench.study.others))}
-        taken |= {path.stem for path in own.present() if own.is_users(path)}
-        candidates = (f"{name}_{number}" if number > 1 else name for number in count(1))
-        trial = bench.trial(split, next(each for each in candidates if each not in taken), spec)
-        trial.write(folder)
-    log.info("%s: %d concepts, in %s", trial.name, len(trial.concepts), folder / f"{trial.name}.json")
-    trying.say_what_is_left_whole(split)
-    return trial
-
-
-class _ImagesOnDemand:
-    """Most splitters need only the stored codes, and so neither the data nor the seconds that Lightning takes."""
-
-    def __init__(self, path: Path, overrides: Sequence[str], state: RunState) -> None:
-        self.path, self.overrides, self.state = path, overrides, state
-
-    def open(self) -> "RunImages":
-        return self._opened
-
-    @cached_property
-    def _opened(self) -> "RunImages":
-        from conceptlight_pipelines.qpm.run_images import RunImages
-        from conceptlight_pipelines.runs.run_split import split_of
-
-        config = run_config(self.path, self.overrides, "split")
-        data, device = config.data_and_device()
-        data.prepare_data()
-        if (split := split_of(self.path, self.state, data)) is None:
-            raise InputError(f"These are not the images that {self.path} was made from. Name those with --data.root.")
-        data.adopt(split)
-        return RunImages(self.path / "model", data, device, config.trusts_code)
-
-    @property
-    def device(self) -> torch.device:
-        return self._opened.device
-
-    @property
-    def qpm(self) -> QPM:
-        return self._opened.qpm
-
-    def batches(self, split: Literal["train", "test"], rows: Array) -> Iterable[tuple[Tensor, Tensor]]:
-        return self._opened.batches(split, rows)
+    signals.advice = f"The splitters that were done are kept in {options.run.path / 'splits'}"
+    log.info("\n%s\n", try_splitters(options.run, options.splitters, options.similarity, options.name))
+    log.info("To add them to report.html: conceptlight report --run_dir %s", options.run.path)

@@ -1,70 +1,21 @@
-"""The `sweep` command: a fit for each seed, and on each seed's dense model for each K and m."""
+"""The `sweep` command."""
 
-import json
-import logging
-import os
-from argparse import ArgumentParser, Namespace
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import product
+from argparse import ArgumentParser
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from lightning import seed_everything
-from lightning.pytorch.plugins.environments import SLURMEnvironment
-
-from callbacks.wandb_logging import WandbSettings
-from conceptlight.compare.comparison import Comparison
-from conceptlight.compare.formats import SUFFIXES
-from conceptlight.compare.grids import grids_of, place_for_heatmaps, write_heatmaps
-from conceptlight.errors import InputError, require_at_least, some_of
-from conceptlight.io.files import write_text
-from conceptlight.io.own_files import OwnFiles
-from conceptlight.runs import run_files
-from conceptlight.runs.data_folders import refuse_inside_data
-from conceptlight.runs.finished_runs import is_finished, read_runs, runs_in
-from conceptlight.runs.run_state import CONTENTS, DATASET, RunState, settings_that_matter
-from conceptlight_cli.commands.compare import render
-from conceptlight_pipelines.config.parsing import Config, flatten
-from conceptlight_pipelines.launch import console
+from conceptlight_cli.options.config import parse_config
 from conceptlight_pipelines.launch.signals import Signals
-from conceptlight_pipelines.qpm.backbones import BackboneKind
-from conceptlight_pipelines.reporting.tracking import tracking
-from conceptlight_pipelines.runs.run_folder import RunFolder, default_path, id_from_sweep_agent
-from conceptlight_pipelines.runs.sweep_folder import Cell, FitFailedError, SweepFolder, shared_settings
-
-log = logging.getLogger("conceptlight")
+from conceptlight_pipelines.runs.sweeping import Axes, sweep
 
 _DESCRIPTION = "Run fit for each seed, and on that seed's dense model for each K and m. Then compare the runs."
 
 
-@dataclass(frozen=True)
-class _Plan:
-    """`skipped` gives the reason for each K and m that no assignment exists for."""
-
-    folder: SweepFolder
-    cells: list[Cell]
-    skipped: list[str]
-    wandb: WandbSettings
-
-
 def run(args: Sequence[str], signals: Signals) -> int:
     """Returns 1 if a fit has failed."""
-    console.quieten_libraries()
-    plan = _plan(args)
-    folder = plan.folder
-    signals.advice = f"The same command goes on with the sweep in {folder.path}"
-    for line in plan.skipped:
-        log.warning("%s", line)
-    if id_from_sweep_agent() and all(is_finished(folder.folder_of(cell)) for cell in plan.cells):
-        _answer_the_agent(plan)
-    failed = _complete(folder, plan.cells)
-    _write_comparison(folder)
-    for line in plan.skipped:
-        log.info("%s", line)
-    if failed:
-        log.warning("Failed: %s. The same command tries them again.", some_of([cell.name for cell in failed], 20))
-    return int(bool(failed))
+    config, chosen = parse_config(args, "sweep", _DESCRIPTION, _add_options)
+    axes = Axes(chosen.seeds, chosen.n_features, chosen.n_per_class)
+    return int(bool(sweep(config, axes, chosen.out, chosen.of_fit, signals)))
 
 
 def _add_options(parser: ArgumentParser) -> None:
@@ -75,137 +26,3 @@ def _add_options(parser: ArgumentParser) -> None:
     ):
         parser.add_argument(f"--{name}", type=int, nargs="+", metavar=metavar, help=text)
     parser.add_argument("--out", type=Path, metavar="DIR", help="By default runs/<config name>-sweep-<hash>.")
-
-
-def _plan(args: Sequence[str]) -> _Plan:
-    """Everything that can be refused is refused here, before the first fit."""
-    _add_options(parser := ArgumentParser("conceptlight sweep", add_help=False, allow_abbrev=False))
-    options, fit_args = parser.parse_known_args(args)
-    config = Config(fit_args, "sweep", _DESCRIPTION, _add_options if {"-h", "--help"} & {*args} else None)
-    settings, flat = config.build(), dict(flatten(config.resolved()))
-    _check_options(options, fit_args, flat)
-    seeds = list(dict.fromkeys(options.seeds or [settings.seed_everything]))
-
-    seed_everything(seeds[0], verbose=False)
-    settings.data.prepare_data()
-    settings.data.setup()
-    pipeline = config.pipeline(settings)
-    sizes: Sequence[tuple[int, int] | None] = [None]
-    skipped: list[str] = []
-    if flat["method"] == "qpm":
-        sizes, skipped = _sizes(settings, options)
-    else:
-        pipeline.check()
-    if not sizes and not id_from_sweep_agent():  # An agent gives up after a few commands that fail.
-        raise InputError("\n".join(["No cell of the grid is feasible.", *skipped[:3]]))
-
-    identity = settings_that_matter(flat, pipeline.fingerprints())
-    shared = shared_settings(identity) | {"images": identity[DATASET], "dense.from_run": flat.get("dense.from_run")}
-    of_format_1, usual = (default_path(f"{config.name}-sweep", shared | each) for each in ({CONTENTS: None}, {}))
-    path = (options.out or (of_format_1 if of_format_1.exists() else usual)).expanduser()
-    refuse_inside_data(config.resolved(), [path, path / "figures"], str(path), "an --out")
-    if (path / "state.json").exists():
-        raise InputError(f"--out: {path} is one run's folder, and a sweep makes a folder of runs. Name another.")
-    folder = SweepFolder(path, fit_args, borrows_dense_model=bool(flat.get("dense.from_run")))
-    folder.refuse_other_settings(identity)
-    cells = [Cell(seed, each) for seed in seeds for each in sizes]
-    for cell in cells:
-        if not (folder.folder_of(cell) / "state.json").exists():
-            run_files.refuse_occupied(folder.folder_of(cell), "--out")
-    _place_for_tables(path)
-    if flat["method"] == "qpm":
-        place_for_heatmaps(path / "figures", "--out")
-    return _Plan(folder, cells, skipped, settings.wandb)
-
-
-def _place_for_tables(folder: Path) -> OwnFiles:
-    own = OwnFiles(folder, "comparison", [f"comparison{suffix}" for suffix in SUFFIXES], "or pass another --out")
-    if not own.has_record and runs_in(folder):  # Version 0.1 kept no record.
-        own.adopt(own.present())
-    own.refuse_to_lose()
-    return own
-
-
-def _check_options(options: Namespace, fit_args: Sequence[str], flat: Mapping[str, Any]) -> None:
-    if any(arg.partition("=")[0] == "--run_dir" for arg in fit_args):
-        raise InputError("--run_dir names one run, and a sweep makes several. Name their folder with --out.")
-    if flat["trainer.fast_dev_run"]:
-        raise InputError("trainer.fast_dev_run keeps nothing for a sweep to compare. Try the settings with fit.")
-    n_tasks = os.environ["SLURM_NTASKS"] if SLURMEnvironment.detect() else os.environ.get("WORLD_SIZE", "1")
-    if n_tasks != "1" or flat["trainer.num_nodes"] != 1:
-        raise InputError(
-            "A sweep starts each fit's ranks itself, on one node. Run it as one task, without torchrun and "
-            "trainer.num_nodes. For several nodes, give each its own --seeds and the same --out."
-        )
-    axes = (options.seeds, options.n_features, options.n_per_class)
-    if id_from_sweep_agent() and any(len(each or ()) > 1 for each in axes):
-        raise InputError("A W&B agent expects one run. Give --seeds, --n_features and --n_per_class one value each.")
-    if flat["method"] != "qpm" and (options.n_features or options.n_per_class):
-        raise InputError(f"--n_features and --n_per_class belong to method qpm. For {flat['method']}, pass --seeds.")
-    for name in ("n_features", "n_per_class"):
-        require_at_least(1, {f"--{name}": min(getattr(options, name) or [1])})
-    if outside := [seed for seed in options.seeds or () if not 0 <= seed < 2**32]:
-        raise InputError(f"--seeds must be from 0 to {2**32 - 1}, not {outside[0]}.")
-
-
-def _sizes(settings: Any, options: Namespace) -> tuple[list[tuple[int, int]], list[str]]:
-    """The feasible pairs of K and m, and a line for each of the others."""
-    data, assign = settings.data, settings.assign
-    n_dense = BackboneKind.of(settings).n_features
-    feasible, skipped = [], []
-    pairs = product(options.n_features or [assign.n_features], options.n_per_class or [assign.n_per_class])
-    for k, m in dict.fromkeys(pairs):
-        try:
-            feasible.append(replace(assign, n_features=k, n_per_class=m).sizes(n_dense, len(data.catalog.class_names)))
-        except InputError as error:
-            skipped.append(f"Skipped K={k or 'default'}, m={m or 'default'}: {error}")
-    return feasible, skipped
-
-
-def _complete(folder: SweepFolder, cells: Sequence[Cell]) -> list[Cell]:
-    """Returns the cells that failed. The others go on, unless they would fail alike."""
-    failed: list[Cell] = []
-    without_dense_model = set()
-    for number, cell in enumerate(cells):
-        place = f"=== Run {number + 1} of {len(cells)}: {cell.name}"
-        if is_finished(folder.folder_of(cell)):
-            log.info("%s: done before", place)
-        elif cell.seed in without_dense_model:
-            log.info("%s: not started, since its dense model failed", place)
-            failed.append(cell)
-        else:
-            log.info("%s", place)
-            try:
-                folder.complete(cell)
-            except FitFailedError:
-                failed.append(cell)
-                if not runs_in(folder.path):  # It was refused before it began, as every other would be.
-                    return [*failed, *cells[number + 1 :]]
-                if not folder.has_dense_model_for(cell.seed):
-                    without_dense_model.add(cell.seed)
-    return failed
-
-
-def _write_comparison(folder: SweepFolder) -> None:
-    """Of every finished run in the folder, whichever job made it. Under a lock, so the last to write has them all."""
-    if not any(map(is_finished, runs_in(folder.path))):
-        return
-    with folder.lock("comparison", "another job is writing the comparison"):
-        comparison = Comparison.of(read_runs(list(filter(is_finished, runs_in(folder.path)))))
-        with _place_for_tables(folder.path).guarding():
-            for suffix, form in SUFFIXES.items():
-                write_text(folder.path / f"comparison{suffix}", render(comparison, form))
-        if grids := grids_of(comparison.groups):
-            write_heatmaps(grids, place_for_heatmaps(folder.path / "figures", "--out"))
-    log.info("\n%s\nTables%s: %s", render(comparison, "text"), " and heatmaps" * bool(grids), folder.path)
-
-
-def _answer_the_agent(plan: _Plan) -> None:
-    """Open and close the run that W&B waits for, when no fit will: the cell is infeasible, or was finished before."""
-    state = RunState({}, wandb_id=id_from_sweep_agent() or "")
-    plan.folder.path.mkdir(parents=True, exist_ok=True)
-    run = RunFolder(plan.folder.folder_of(plan.cells[0]) if plan.cells else plan.folder.path, state)
-    notes = {"skipped": plan.skipped[0]} if plan.skipped else {}
-    with tracking(plan.wandb, plan.wandb.resolved_mode(), run, notes) as logger:
-        if logger and plan.cells:
-            logger.log_summary(json.loads((run.path / "metrics.json").read_text(encoding="utf-8")))

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from conceptlight_cli.commands.test import run_on
 from conceptlight_pipelines.launch.signals import Signals
-from conceptlight_pipelines.new_data.evaluating import evaluate
 
 
 def run(args: Sequence[str], signals: Signals) -> None:
-    evaluate("validate", "validation", args)
+    run_on("validation", "validate", args)

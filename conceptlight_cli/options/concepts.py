@@ -1,9 +1,10 @@
 """The options of the `concepts` command."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 from jsonargparse import ArgumentError, ArgumentParser, Namespace
 
@@ -11,8 +12,12 @@ from conceptlight.concept_sets.ranking import DEFAULT_SCORER
 from conceptlight.concept_sets.recipe import RecipeSettings
 from conceptlight.concept_sets.settings import ModelSettings
 from conceptlight.encoders.choice import TextEncoderSettings
-from conceptlight.errors import InputError, require_at_least
-from conceptlight_pipelines.config.mistakes import refuse_what_slips_through, retell
+from conceptlight.errors import InputError
+from conceptlight_pipelines.config.mistakes import keys_of, refuse_what_slips_through, retold
+from conceptlight_pipelines.dotcbm.writing_concepts import CaptionSettings, Request
+
+if TYPE_CHECKING:
+    from conceptlight_pipelines.dotcbm.concepts_data import TrainingData
 
 _OF_FIT = ("--data", "--config", "-c", "--seed_everything", "--trust_config")
 _REMEDIES = {
@@ -21,70 +26,43 @@ _REMEDIES = {
 }
 
 
-@dataclass(frozen=True)
-class CaptionSettings:
-    """An image-caption file, whose objects get candidates too and whose images rank them.
+def parse_request(args: Sequence[str]) -> Request:
+    own, of_fit = _apart(args)
+    parser = _make_parser()
+    try:
+        values = parser.parse_args(own)
+    except ArgumentError as error:
+        keys = dict.fromkeys(parser.get_defaults().keys(), Any) | keys_of(RecipeSettings)
+        keys |= keys_of(ModelSettings, "llm.") | keys_of(CaptionSettings, "captions.")
+        raise retold(error, [], own, keys, _REMEDIES, "concepts") from None
+    refuse_what_slips_through(values, parser.get_defaults())
+    if values.classes is None and not of_fit:
+        raise InputError("No classes were given. Pass --classes FILE, with a name on each line, or --data.root DIR.")
+    if values.out is None:
+        raise InputError("Name the folder for the table: --out DIR.")
+    recipe, llm = _built(RecipeSettings, values), _built(ModelSettings, values.llm)
+    if recipe.relative and (llm.base_url or recipe.questions_per_request > 1):
+        raise InputError("--relative needs the probabilities that a local model gives to single questions.")
+    return Request(
+        values.out.expanduser(),
+        values.classes and values.classes.expanduser(),
+        values.examples and values.examples.expanduser(),
+        None if values.scorer.lower() == "none" else values.scorer,
+        values.dry_run,
+        recipe,
+        llm,
+        _built(CaptionSettings, values.captions),
+        TextEncoderSettings(values.text_encoder.name),
+        of_fit,
+        partial(_training_data, of_fit) if of_fit else None,
+    )
 
-    Args:
-        file: CC3M's TSV, or a CSV file with the columns caption and image. Web addresses are not fetched.
-        limit: How many random captions to use.
-        objects: How many of their objects to use, the commonest first.
-    """
 
-    file: Path | None = None
-    limit: int = 1000
-    objects: int = 200
+def _training_data(of_fit: Sequence[str], classes: list[str] | None) -> "TrainingData":
+    from conceptlight_cli.options.config import parse_config  # It imports Lightning, which takes seconds.
+    from conceptlight_pipelines.dotcbm.concepts_data import TrainingData
 
-    def __post_init__(self) -> None:
-        require_at_least(1, {"captions.limit": self.limit, "captions.objects": self.objects})
-
-
-@dataclass(frozen=True)
-class ConceptsOptions:
-    """Parsed. `of_fit` holds the arguments that name the data, for `fit`'s parser."""
-
-    out: Path
-    classes: Path | None
-    examples: Path | None
-    scorer: str | None
-    dry_run: bool
-    recipe: RecipeSettings
-    llm: ModelSettings
-    captions: CaptionSettings
-    text_encoder: TextEncoderSettings
-    of_fit: list[str]
-
-    @classmethod
-    def parse(cls, args: Sequence[str]) -> Self:
-        own, of_fit = _apart(args)
-        parser = _make_parser()
-        try:
-            values = parser.parse_args(own)
-        except ArgumentError as error:
-            message = retell(str(error), list(parser.get_defaults().keys()), _REMEDIES)
-            raise InputError(message.replace("`fit --help`", "`concepts --help`")) from None
-        refuse_what_slips_through(values, parser.get_defaults())
-        if values.classes is None and not of_fit:
-            raise InputError(
-                "No classes were given. Pass --classes FILE, with a name on each line, or --data.root DIR."
-            )
-        if values.out is None:
-            raise InputError("Name the folder for the table: --out DIR.")
-        recipe, llm = _built(RecipeSettings, values), _built(ModelSettings, values.llm)
-        if recipe.relative and (llm.base_url or recipe.questions_per_request > 1):
-            raise InputError("--relative needs the probabilities that a local model gives to single questions.")
-        return cls(
-            values.out.expanduser(),
-            values.classes and values.classes.expanduser(),
-            values.examples and values.examples.expanduser(),
-            None if values.scorer.lower() == "none" else values.scorer,
-            values.dry_run,
-            recipe,
-            llm,
-            _built(CaptionSettings, values.captions),
-            TextEncoderSettings(values.text_encoder.name),
-            of_fit,
-        )
+    return TrainingData.read(parse_config(of_fit, "concepts")[0].settings, classes)
 
 
 def _built(kind: Any, values: Namespace) -> Any:

@@ -13,52 +13,46 @@ import splitters
 from conceptlight.errors import InputError
 from conceptlight.io.plugins import import_class, source_digest
 from conceptlight.qpm.feature_views import View, ViewSettings
-from conceptlight.runs.run_state import RunState
-from conceptlight_pipelines.config.mistakes import retell
+from conceptlight_pipelines.config.mistakes import keys_of, retold
 from conceptlight_pipelines.config.plugins import import_named_classes
+from conceptlight_pipelines.config.sources import from_options
 from conceptlight_pipelines.qpm.trying import checked_name
-from conceptlight_pipelines.runs.opened_run import finished_state
+from conceptlight_pipelines.runs.opened_run import OpenedRun
 from splitters import MonoQPMSplitter, Splitter
 
 Preset = Literal["table5", "figure11", "figure12"]
 
-_OF_FIT = ("--data.", "--trainer.", "--trust_config")
+_TRUST = "--trust_config"
+_OF_FIT = ("--data.", "--trainer.", _TRUST)
 
 
 @dataclass(frozen=True)
 class SplitOptions:
-    """Parsed.
+    """Parsed. Each of `splitters` comes with its `class_path` and `init_args`."""
 
-    Attributes:
-        splitters: Each with its `class_path` and `init_args`.
-        fit_overrides: For the run's config, should the images be needed.
-    """
-
-    run_dir: Path
-    state: RunState
+    run: OpenedRun
     splitters: list[tuple[Splitter, dict[str, Any]]]
     name: str | None
     similarity: ViewSettings
-    fit_overrides: list[str]
 
     @classmethod
     def parse(cls, args: Sequence[str]) -> Self:
-        own, overrides = _apart(args)
-        import_named_classes([], own)
+        own, of_fit = _apart(args)
+        import_named_classes(from_options(own))
         parser = _make_parser()
         try:
             path = parser.parse_args(own).run_dir
             if path is None:
                 raise InputError("Name a finished QPM run: conceptlight split --run_dir RUN.")
-            state = finished_state(path := path.expanduser())
-            if state.settings.get("method") != "qpm":
+            run = OpenedRun(path.expanduser(), [each for each in of_fit if each != _TRUST], _TRUST in of_fit)
+            if run.state.settings.get("method") != "qpm":
                 raise InputError(f"{path} is a DOT-CBM, which has no features to split. Name a QPM's run.")
-            parser.set_defaults({k: v for k, v in state.settings.items() if k.startswith("split.monoqpm.")})
+            parser.set_defaults({k: v for k, v in run.state.settings.items() if k.startswith("split.monoqpm.")})
             values = parser.parse_args(own)
             built = parser.instantiate(values)
         except ArgumentError as error:
-            message = retell(str(error), list(parser.get_defaults().keys()), {})
-            raise InputError(message.replace("`fit --help`", "`split --help`")) from error
+            keys = dict.fromkeys(parser.get_defaults().keys(), Any) | keys_of(MonoQPMSplitter, "split.monoqpm.")
+            raise retold(error, [], own, keys | {"preset": Preset}, {}, "split") from error
         except (ValueError, TypeError) as error:
             raise InputError(str(error)) from error
         _refuse_unused(own, values.preset, bool(built.splitter))
@@ -71,7 +65,7 @@ class SplitOptions:
         for splitter, _ in chosen:
             key = f"The name of {type(splitter).__name__}" if values.name is None else "--name"
             checked_name(splitter.name if values.name is None else values.name, key)
-        return cls(path, state, chosen, values.name, built.split.similarity, overrides)
+        return cls(run, chosen, values.name, built.split.similarity)
 
 
 def _refuse_unused(args: Sequence[str], preset: Preset | None, has_splitters: bool) -> None:

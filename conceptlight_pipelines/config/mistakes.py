@@ -1,55 +1,74 @@
-"""Mistakes in a config, told in a line or two with the full key and a remedy."""
+"""Mistakes in a config, told in a line with the full key and a remedy.
+
+The parser's own complaints run to many lines, and name no file. So once it has refused the settings, they are held
+against the signatures of the classes that they are for, to find the key at fault.
+"""
 
 import inspect
-import re
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import is_dataclass
+from itertools import pairwise
 from pkgutil import resolve_name
+from typing import Any, get_args, get_origin
 
-from jsonargparse import Namespace
+from jsonargparse import ArgumentError, ArgumentParser, Namespace
 
 from conceptlight.errors import InputError, did_you_mean
+from conceptlight_pipelines.config.plugins import names_a_class
+from conceptlight_pipelines.config.sources import Source, from_options
 
-_UNKNOWN_KEY = re.compile(
-    r"unrecognized arguments: --(?P<flag>[^\s=]+)"
-    r"|Option '(?P<option>[^']+)' is not accepted"
-    r"|Group '(?P<group>[^']+)' does not accept option '(?P<member>[^']+)'"
+_PACKAGES_OF_CLASSES = (
+    *("datamodules", "splitters"),
+    *(f"lightning.pytorch.{name}" for name in ("callbacks", "loggers", "plugins", "profilers", "strategies")),
 )
 
 
-def retell(complaint: str, known_keys: Collection[str], remedies: Mapping[str, str]) -> str:
-    """Shorten the parser's nested complaint. `remedies` answers keys and groups that people may well expect."""
-    path = re.findall(r'Parser key "([^"]+)"', complaint)
-    if match := _UNKNOWN_KEY.search(complaint):
-        name = match["flag"] or match["option"] or f"{match['group']}.{match['member']}"
-        key = ".".join([*path, name]).replace("init_args.", "")
-        if remedy := remedies.get(key) or remedies.get(key.partition(".")[0]):
-            return f"{key} is not a setting here. {remedy}"
-        classes = re.findall(r"class_path '([^']+)'", complaint)
-        # The complaint quotes the config, so nothing that it names is imported.
-        module, _, class_name = (classes or [""])[-1].rpartition(".")
-        if inspect.isclass(kind := getattr(sys.modules.get(module), class_name, None)):
-            known_keys = [".".join([*path, argument]) for argument in inspect.signature(kind).parameters]
-            if key == "data.root" and "data.first" in known_keys:
-                return "data.root is not a setting of a union. Pass --data.first.root and --data.second.root."
-            listing = f" `fit --data.help {classes[-1]}` lists them." if path[0] == "data" else ""
-            return f"{key} is not among the settings of {classes[-1]}.{_hint(key, known_keys)}{listing}"
-        return f"{key} is not a setting.{_hint(key, known_keys)} `fit --help` lists them all."
-    if match := re.search(r"unrecognized arguments: (\S+)", complaint):
-        return f"{match[1]!r} follows no option. Settings are given as --KEY VALUE, as in --data.root DIR."
-    if complaint.startswith("Unexpected config"):
-        return "The file must hold settings as `key: value` lines. Start from the output of --print_config."
-    if complaint.startswith("Problems parsing config"):
-        return "This is not valid YAML: " + " ".join(
-            complaint.partition(": ")[2].replace('"<unicode string>",', "").split()
-        )
-    if path and (match := _wrong_type(complaint)):
-        expected = (
-            re.sub(r"<class '([^']+)'>", r"\1", match["type"]).replace("NoneType", "null").replace("typing.Literal", "")
-        )
-        return f"{'.'.join(path)} cannot be {match['value'][:200]!r}. It takes: {expected}."
-    details = [line.strip() for line in complaint.splitlines() if line.strip() and "Parser key" not in line]
-    return (f"{'.'.join(path)}: " if path else "") + " ".join(details[:6])
+def keys_of(kind: Any, prefix: str = "") -> dict[str, Any]:
+    """The type of each key that a class's arguments give, with those of its nested groups."""
+    keys: dict[str, Any] = {}
+    for name, each in inspect.signature(kind).parameters.items():
+        keys[prefix + name] = each.annotation
+        if is_dataclass(each.annotation):
+            keys |= keys_of(each.annotation, f"{prefix}{name}.")
+    return keys
+
+
+def retold(
+    error: Exception,
+    sources: Sequence[Source],
+    options: Sequence[str],
+    keys: Mapping[str, Any],
+    remedies: Mapping[str, str],
+    command: str = "fit",
+) -> InputError:
+    """`keys` has the type of each key that the parser knows. `remedies` answers those that people may well expect."""
+    for before, option in pairwise(["", *options]):
+        if not option.startswith("-") and (not before.startswith("-") or "=" in before):
+            return InputError(
+                f"{option!r} follows no option. Settings are given as --KEY VALUE, as in --data.root DIR."
+            )
+    keys, classes, given = dict(keys), dict[str, type](), set[str]()
+    for source in [*sources, *from_options(options)]:
+        for key, value in _entries(source.values, "", keys):
+            given.add(key)
+            if remedy := remedies.get(key) or remedies.get(key.partition(".")[0]):
+                return InputError(f"{source.origin}{key} is not a setting here. {remedy}")
+            if names_a_class(key) and key != "backbone.class_path":
+                if kind := _class_named(str(value)):
+                    classes[group := key.removesuffix(".class_path")] = kind
+                    keys = {k: v for k, v in keys.items() if not k.startswith(f"{group}.")} | keys_of(kind, f"{group}.")
+                    given = {each for each in given if not each.startswith(f"{group}.")}
+            elif mistake := _of_the_value(key, value, keys) if key in keys else _unknown(key, keys, classes, command):
+                return InputError(source.origin + mistake)
+    for group, kind in classes.items():
+        parameters = inspect.signature(kind).parameters
+        for name, each in parameters.items():
+            is_given = any(f"{key}.".startswith(f"{group}.{name}.") for key in given)
+            if each.default is each.empty and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL) and not is_given:
+                return InputError(f"{kind.__name__} needs {group}.{name}. Its keys are: {', '.join(parameters)}.")
+    return InputError(" ".join(line.strip() for line in str(error).splitlines()[:7]))
 
 
 def refuse_what_slips_through(values: Namespace, defaults: Namespace, prefix: str = "") -> None:
@@ -70,9 +89,58 @@ def refuse_what_slips_through(values: Namespace, defaults: Namespace, prefix: st
             raise InputError(f"{key} is a group of settings and cannot be {value!r}. `fit --help` lists its keys.")
 
 
-def _wrong_type(complaint: str) -> re.Match[str] | None:
-    of_union = re.search(r"Subtypes: \[(?P<type>.*)\]\n(?s:.*)Given value: (?P<value>.*)", complaint)
-    return of_union or re.search(r"Expected a (?P<type>.*)\. Got value: (?P<value>.*)", complaint)
+def _entries(value: Any, key: str, keys: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Each setting under the key of its option. A class comes before its arguments."""
+    if isinstance(value, Mapping) and not _is_open(keys.get(key)):
+        for name, each in sorted(value.items(), key=lambda item: item[0] != "class_path"):
+            inner = f"{key}.{name}".removeprefix(".").removesuffix("+")
+            yield from _entries(each, inner if inner.startswith("backbone") else inner.replace(".init_args", ""), keys)
+    elif isinstance(value, list) and names_a_class(key):
+        for each in value:
+            yield from _entries(each, key, keys)
+    else:
+        yield key, value
+
+
+def _is_open(annotation: Any) -> bool:
+    """Whether it takes a mapping with keys of the user's choice."""
+    return any(get_origin(each) is dict for each in (annotation, *get_args(annotation)))
+
+
+def _class_named(name: str) -> type | None:
+    """Among what is imported already, since the name may come from a file that is not trusted."""
+    module, _, name = name.rpartition(".")
+    found = (getattr(sys.modules.get(each), name, None) for each in ([module] if module else _PACKAGES_OF_CLASSES))
+    return next(filter(inspect.isclass, found), None)
+
+
+def _of_the_value(key: str, value: Any, keys: Mapping[str, Any]) -> str | None:
+    annotation = keys[key]
+    if is_dataclass(annotation):
+        is_a_file = str(value).endswith((".yaml", ".yml", ".json"))
+        return None if is_a_file else f"{key} is a group of settings and cannot be {value!r}."
+    with suppress(ValueError):  # A type that only a whole parser can take.
+        (parser := ArgumentParser(exit_on_error=False)).add_argument("--value", type=annotation)
+        for reading in (value, str(value)):  # The option `--name 7` may well be text.
+            with suppress(ArgumentError):
+                parser.parse_object({"value": reading})
+                return None
+        takes = inspect.formatannotation(annotation).replace("None", "null").replace("Literal", "")
+        return f"{key} cannot be {value!r:.200}. It takes: {takes}."
+    return None
+
+
+def _unknown(key: str, keys: Mapping[str, Any], classes: Mapping[str, type], command: str) -> str | None:
+    groups = [key[:end] for end, letter in enumerate(key) if letter == "."]
+    if ".dict_kwargs" in key or any(_is_open(keys.get(group)) or f"{group}.kwargs" in keys for group in groups):
+        return None
+    if key == "data.root" and "data.first" in keys:
+        return "data.root is not a setting of a union. Pass --data.first.root and --data.second.root."
+    if group := next(filter(classes.__contains__, reversed(groups)), None):
+        name = classes[group].__name__
+        listing = f" `fit --data.help {name}` lists them." if key.startswith("data.") else ""
+        return f"{key} is not among the settings of {name}.{_hint(key, keys)}{listing}"
+    return f"{key} is not a setting.{_hint(key, keys)} `{command} --help` lists them all."
 
 
 def _hint(key: str, known_keys: Collection[str]) -> str:

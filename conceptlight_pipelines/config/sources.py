@@ -1,17 +1,19 @@
-"""Finding and reading the files that `--config` names."""
+"""Where settings come from: config files, mappings and options. Each is read once, into plain data."""
 
+import json
 import math
+from abc import ABC
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import chdir, suppress
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, is_dataclass
 from importlib.resources import files
 from itertools import pairwise
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 import yaml
-from jsonargparse import Namespace
-from lightning.pytorch.cli import LightningArgumentParser
+from jsonargparse import get_loader
 
 from conceptlight.errors import InputError, did_you_mean
 
@@ -19,23 +21,67 @@ _MOST_CHARACTERS = 1_000_000
 _MOST_VALUES = 50_000
 _CHARACTERS_IN_A_VALUE = _MOST_CHARACTERS // _MOST_VALUES  # A longer one counts as several.
 _DEEPEST = 30
+_BESIDE_A_RUNS_CONFIG = ("state.json", "metrics.json", "model", "checkpoints")
 
 
-class Utf8Parser(LightningArgumentParser):
-    """jsonargparse reads files in the locale's encoding, which on Windows garbles class names and paths."""
+@dataclass(frozen=True)
+class Source:
+    """Some settings, nested or under dotted keys. A run's config may be a stranger's, so its code needs trust."""
 
-    _being_read: tuple[Path, ...] = ()
+    values: dict[str, Any]
+    file: Path | None = None
+    is_from_a_run: bool = field(default=False, kw_only=True)
 
-    def parse_path(self, path: str | PathLike[str], *args: Any, **kwargs: Any) -> Namespace:
-        file, outer = Path(path).absolute(), self._being_read
-        if file.resolve() in outer:
-            raise InputError(f"{path} includes itself through the key `config`. Remove that key.")
-        self._being_read = (*outer, file.resolve())
+    @property
+    def origin(self) -> str:
+        """How a message about one of its keys begins."""
+        return f"{self.file}: " if self.file else ""
+
+
+def from_file(name: str | PathLike[str], within: Sequence[Path] = ()) -> list[Source]:
+    """A path, or the name of a shipped config. The files that its key `config` includes come first."""
+    path = _find(fspath(name))
+    if path.resolve() in within:
+        raise InputError(f"{within[-1].name} includes itself through the key `config`. Remove that key.")
+    values = _load(path)
+    is_in_a_run = path.name == "config.yaml" and any((path.parent / each).exists() for each in _BESIDE_A_RUNS_CONFIG)
+    if is_in_a_run or values.get("versions") is not None:
+        if is_in_a_run and (path.parent / "state.json").exists():
+            values["run_dir"] = str(path.parent)  # The folder may have been copied or moved.
+        return [Source({key: each for key, each in values.items() if key != "config"}, path, is_from_a_run=True)]
+    included = [each for _, each in leaves(values.pop("config", None)) if each is not None]
+    beside = [path.parent / str(each) if (path.parent / str(each)).is_file() else str(each) for each in included]
+    return [*(source for each in beside for source in from_file(each, [*within, path.resolve()])), Source(values, path)]
+
+
+def from_python(values: Mapping[str, Any]) -> list[Source]:
+    """A source for each key, so that a later key wins over an earlier one, as options do."""
+    sources = []
+    for key, value in values.items():
         try:
-            with chdir(file.parent):  # As jsonargparse does, for the files that this one names.
-                return self.parse_string(file.read_text(encoding="utf-8"), file.name, *args, **kwargs)
-        finally:
-            self._being_read = outer
+            text = json.dumps(value, default=_plain)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise InputError(
+                f"{key} cannot be stored in the run's config.yaml: {error}. Give plain values, and pass objects "
+                "to fit as callbacks= or logger=."
+            ) from error
+        refuse_excess(text, str(key))
+        sources.append(Source({str(key): json.loads(text)}))
+    return sources
+
+
+def from_options(options: Sequence[str]) -> list[Source]:
+    """What `--key value` options say, to look at. The parser reads the options themselves."""
+    sources = []
+    for option, following in pairwise([*options, "--"]):
+        if option.startswith("--"):
+            key, has_value, text = option.removeprefix("--").partition("=")
+            value = text = text if has_value or following.startswith("--") else following
+            refuse_excess(text, "A value on the command line")
+            with suppress(yaml.YAMLError, ValueError):
+                value = get_loader("yaml")(text)
+            sources.append(Source({key.removesuffix("+"): value}))
+    return sources
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -44,35 +90,6 @@ def shipped_configs() -> dict[str, Path]:
     in_checkout = (checkout.parent / "train.py").is_file() and (checkout / "demo_qpm.yaml").is_file()
     folder = checkout if in_checkout else Path(str(files("conceptlight_pipelines.configs")))
     return {path.name: path for path in sorted(folder.glob("*.yaml"))}
-
-
-def take_configs(args: Sequence[str]) -> tuple[list[Path], list[str]]:
-    """The config files and the other arguments, apart, so that an override wins wherever it was typed."""
-    configs, others = [], []
-    remaining = iter(args)
-    for arg in remaining:
-        option, has_value, value = arg.partition("=")
-        if option in ("--config", "-c"):
-            configs.append(_find(value if has_value else next(remaining, "")))
-        elif arg.startswith("-c"):
-            configs.append(_find(arg.removeprefix("-c")))
-        else:
-            _refuse_excess(value if arg.startswith("--") else arg, "A value on the command line")
-            others.append(arg)
-    return configs, others
-
-
-def peek(key: str, configs: Sequence[Path], overrides: Sequence[str]) -> object:
-    """A top-level value that decides which parser reads the rest. That parser reports whatever is malformed."""
-    value = None
-    for config in configs:
-        with suppress(yaml.YAMLError, AttributeError):
-            value = yaml.safe_load(config.read_text(encoding="utf-8")).get(key, value)
-    for arg, following in pairwise([*overrides, None]):
-        option, has_value, given = str(arg).partition("=")
-        if option == f"--{key}":
-            value = given if has_value else following
-    return value
 
 
 def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
@@ -89,20 +106,49 @@ def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
 
 def _find(name: str) -> Path:
     if (path := Path(name).expanduser()).is_file():
-        try:
-            with path.open(encoding="utf-8") as file:
-                _refuse_excess(file.read(_MOST_CHARACTERS + 1), str(path))
-        except (OSError, UnicodeDecodeError) as error:
-            raise InputError(f"{path}: cannot read it as UTF-8 text ({error}). Save it as UTF-8.") from error
         return path
     shipped = shipped_configs()
     if name in shipped:
         return shipped[name]
     hint = did_you_mean(name, shipped) or f" Give a path, or one of: {', '.join(shipped)}."
-    raise InputError(f"--config: there is no file {name!r}, here or among the shipped configs.{hint}")
+    raise InputError(f"There is no config file {name!r}, here or among the shipped configs.{hint}")
 
 
-def _refuse_excess(text: str, source: str) -> None:
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        with path.open(encoding="utf-8") as file:
+            refuse_excess(text := file.read(_MOST_CHARACTERS + 1), str(path))
+        values = get_loader("yaml")(text)
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"{path}: cannot read it as UTF-8 text ({error}). Save it as UTF-8.") from error
+    except InputError:
+        raise
+    except (yaml.YAMLError, ValueError) as error:
+        reason = " ".join(str(error).replace('"<unicode string>",', "").split())
+        raise InputError(f"{path}: This is not valid YAML: {reason}") from error
+    if not isinstance(values, dict):
+        raise InputError(f"{path} must hold settings as `key: value` lines. Start from the output of --print_config.")
+    return {str(key): value for key, value in values.items()}
+
+
+def _plain(value: Any) -> Any:
+    """For the objects that Python callers give in place of what a file would say."""
+    if isinstance(value, type):
+        return f"{value.__module__}.{value.__qualname__}"
+    if is_dataclass(value):
+        arguments = {each.name: getattr(value, each.name) for each in fields(value) if each.init}
+        is_named = isinstance(value, ABC)  # A dataset or a splitter, of which there are many kinds.
+        return {"class_path": type(value), "init_args": arguments} if is_named else arguments
+    if isinstance(value, PathLike):
+        return fspath(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):  # NumPy's numbers and arrays.
+        return value.tolist()
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def refuse_excess(text: str, source: str) -> None:
     """Counted on YAML's events, before anything is built: a few aliases can stand for billions of values."""
     if len(text) > _MOST_CHARACTERS:
         raise InputError(

@@ -9,8 +9,7 @@ from lightning import seed_everything
 
 from conceptlight.dotcbm.table_files import unnumbered
 from conceptlight.errors import InputError, did_you_mean
-from conceptlight_pipelines.config.parsing import Config
-from conceptlight_pipelines.launch import console
+from conceptlight_pipelines.config.settings import Settings
 from datamodules.catalog import Picture, file_of
 
 
@@ -30,9 +29,7 @@ class TrainingData:
     split_seed: int | None
 
     @classmethod
-    def read(cls, fit_arguments: Sequence[str], classes: list[str] | None) -> Self:
-        console.quieten_libraries()
-        settings = Config(fit_arguments, "concepts").build()
+    def read(cls, settings: Settings, classes: list[str] | None) -> Self:
         seed_everything(settings.seed_everything, verbose=False)
         data = settings.data
         data.prepare_data()

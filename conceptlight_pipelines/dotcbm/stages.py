@@ -1,4 +1,4 @@
-"""The stages that make a calibrated DOT-CBM, and their groups of settings."""
+"""The stages that make a calibrated DOT-CBM."""
 
 import hashlib
 import json
@@ -11,25 +11,23 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from jsonargparse import ArgumentParser, Namespace
 from torch import Tensor
 
 from callbacks.concepts import ConceptEvaluation
 from callbacks.conformal import ConformalEvaluation
 from callbacks.progress import TimeEstimate
 from conceptlight import distributed, inference
-from conceptlight.dotcbm.concept_set import ConceptSetSettings
-from conceptlight.dotcbm.keypoints import KeypointSettings, PartFinder, fit_part_finder
-from conceptlight.dotcbm.localization import LocalizationSettings
-from conceptlight.dotcbm.model import DOTCBM, BottleneckSettings
+from conceptlight.dotcbm.keypoints import PartFinder, fit_part_finder
+from conceptlight.dotcbm.model import DOTCBM
 from conceptlight.dotcbm.report.findings import DOTCBMFindings
 from conceptlight.dotcbm.stored import StoredDOTCBM
 from conceptlight.encoders.base import ImageEncoder
-from conceptlight.encoders.choice import ImageEncoderSettings, TextEncoderSettings, check_text_encoder, embed_concepts
+from conceptlight.encoders.choice import check_text_encoder, embed_concepts
 from conceptlight.transport.solver import NotConvergedWarning
 from conceptlight_pipelines.dotcbm import concept_inputs, summary
+from conceptlight_pipelines.dotcbm.settings import DOTCBMSettings
 from conceptlight_pipelines.dotcbm.workspace import WORKSPACE
-from conceptlight_pipelines.encoding import EncodeSettings, Encoding, progress_title, train_linear
+from conceptlight_pipelines.encoding import Encoding, progress_title, train_linear
 from conceptlight_pipelines.pipeline import Pipeline
 from conceptlight_pipelines.reporting import publishing as reporting
 from conceptlight_pipelines.runner import Stage, StageRunner
@@ -39,24 +37,11 @@ from datamodules.loaders.encoded import EncodedImages
 from datamodules.loaders.features import FeatureTables
 from lightning_modules.concepts import ConceptsModule
 from lightning_modules.linear import LinearModule
-from lightning_modules.settings import ConceptsSettings, HeadSettings, ProbeSettings
 
 log = logging.getLogger("conceptlight")
 
 
 _EMBEDDINGS_FILE = "checkpoints/encode/concepts.safetensors"
-_GROUPS = {
-    "image_encoder": ImageEncoderSettings,
-    "text_encoder": TextEncoderSettings,
-    "encode": EncodeSettings,
-    "probe": ProbeSettings,
-    "concept_set": ConceptSetSettings,
-    "bottleneck": BottleneckSettings,
-    "concepts": ConceptsSettings,
-    "keypoints": KeypointSettings,
-    "localization": LocalizationSettings,
-    "head": HeadSettings,
-}
 
 
 class DOTCBMPipeline(Pipeline):
@@ -64,12 +49,7 @@ class DOTCBMPipeline(Pipeline):
 
     workspace = WORKSPACE
 
-    @staticmethod
-    def add_arguments(parser: ArgumentParser) -> None:
-        for key, settings in _GROUPS.items():
-            parser.add_class_arguments(settings, key)
-
-    def __init__(self, settings: Namespace) -> None:
+    def __init__(self, settings: DOTCBMSettings) -> None:
         super().__init__(settings)
         self.settings = settings
         self.encoding = Encoding("image_encoder", settings.image_encoder, settings.encode, self.data)

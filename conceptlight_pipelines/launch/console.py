@@ -13,6 +13,11 @@ log = logging.getLogger("conceptlight")
 BAD_INPUT = 2
 """The exit status after a user's mistake."""
 
+_LIBRARIES_LEVELS = {
+    **dict.fromkeys(("lightning", "lightning.pytorch", "lightning.fabric"), logging.WARNING),
+    "lightning.pytorch.profilers": logging.INFO,  # A profiler's report was asked for.
+    "lightning.fabric.strategies.launchers": logging.INFO,  # It tells of a killed rank.
+}
 _ROUTINE_WARNINGS = (
     r".*does not have many workers",  # chosen from the hardware
     r".*smaller than the logging interval",  # each epoch is logged in any case
@@ -34,15 +39,23 @@ class _Lines(logging.Handler):
 
 
 @contextmanager
-def console() -> Iterator[None]:
-    handler, level = _Lines(), log.level
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
+def console(*, own_lines: bool = True) -> Iterator[None]:
+    """Afterwards, log levels and filters of warnings are as they were.
+
+    Args:
+        own_lines: False leaves our messages to the handlers of the caller's own logging.
+    """
+    handler, levels = _Lines(), {each: each.level for each in (log, *map(logging.getLogger, _LIBRARIES_LEVELS))}
+    if own_lines:
+        log.addHandler(handler)
+    log.setLevel(log.level or logging.INFO)
     try:
-        yield
+        with warnings.catch_warnings():
+            yield
     finally:
         log.removeHandler(handler)
-        log.setLevel(level)
+        for logger, level in levels.items():
+            logger.setLevel(level)
 
 
 @contextmanager
@@ -62,10 +75,8 @@ def error_line(error: Exception) -> str:
 
 def quieten_libraries() -> None:
     """Call it after Lightning is imported, since the import sets Lightning's log level."""
-    for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    logging.getLogger("lightning.pytorch.profilers").setLevel(logging.INFO)  # A profiler's report was asked for.
-    logging.getLogger("lightning.fabric.strategies.launchers").setLevel(logging.INFO)  # It tells of a killed rank.
+    for name, level in _LIBRARIES_LEVELS.items():
+        logging.getLogger(name).setLevel(level)
     for message in _ROUTINE_WARNINGS:
         warnings.filterwarnings("ignore", message=message)
 

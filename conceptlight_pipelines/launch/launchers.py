@@ -1,6 +1,8 @@
 """Making the Trainer's devices agree with the ranks that torchrun or SLURM has started."""
 
 import os
+import signal
+from collections.abc import Sequence
 from typing import Any
 
 from lightning.pytorch.plugins.environments import (
@@ -36,3 +38,11 @@ def adopt_the_launchers_ranks(arguments: dict[str, Any]) -> None:
             f"{launcher} has started {n_ranks} ranks on {n_nodes} nodes, but trainer.devices is {devices} and "
             f"trainer.num_nodes is {arguments['num_nodes']}. Leave both out, and they follow {launcher}."
         )
+
+
+def requeue_signal(plugins: Sequence[object]) -> int | None:
+    """On which a SLURM job is to be requeued. The user may have set it in a `SLURMEnvironment` among the `plugins`."""
+    own = next((each for each in plugins if isinstance(each, SLURMEnvironment)), None)
+    if own:
+        return own.requeue_signal if own.auto_requeue else None
+    return getattr(signal, "SIGUSR1", None) if "SLURM_JOB_ID" in os.environ else None

@@ -2,38 +2,69 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.callbacks import ProgressBar, TQDMProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import LayerSync
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from callbacks.checkpoints import AtomicCheckpointIO, EpochCheckpoint
 from callbacks.gradient_sums import OrderFreeFirstSum
-from callbacks.progress import EpochProgress
+from callbacks.progress import EpochLines
+from conceptlight import distributed
 from conceptlight.errors import InputError, require_at_least
 from conceptlight_pipelines.launch.batch_norm import SyncBatchNormWithActivations
 from conceptlight_pipelines.launch.hardware import native_precision
-from conceptlight_pipelines.launch.launchers import adopt_the_launchers_ranks
+from conceptlight_pipelines.launch.launchers import adopt_the_launchers_ranks, requeue_signal
+from conceptlight_pipelines.launch.users_callbacks import MonitoredKeys, UsersCallbacks
 
 log = logging.getLogger("conceptlight")
 
 
-class Trainers:
-    """Turns the `trainer` group into Trainers.
+@dataclass(frozen=True)
+class TrainerSettings:
+    """The `trainer` group, whose keys are those of Lightning's Trainer.
 
-    Args:
-        arguments: Gives that group with new objects at each call, since a strategy or callback serves one Trainer.
+    Attributes:
+        arguments: Gives them with new objects at each call, since a strategy or callback serves one Trainer.
+        logger: As the Trainer takes it. One logger serves all stages.
     """
 
-    def __init__(self, arguments: Callable[[], dict[str, Any]]) -> None:
-        self._arguments = arguments
+    that_matter: ClassVar = (
+        *("max_epochs", "min_epochs", "max_steps", "min_steps", "max_time", "limit_train_batches", "precision"),
+        *("accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm", "callbacks", "sync_batchnorm"),
+    )
+    decided_elsewhere: ClassVar = {
+        "default_root_dir": "Use --run_dir.",
+        "use_distributed_sampler": "The datamodule deals images to the devices itself, without padding.",
+        "overfit_batches": "Use --trainer.limit_train_batches or --data.classes.",
+        "val_check_interval": "Use --conformal.every_n_epochs and --split.every_n_epochs.",
+        "check_val_every_n_epoch": "Use --conformal.every_n_epochs and --split.every_n_epochs.",
+        "barebones": "Pass --wandb.mode disabled and --trainer.enable_progress_bar false.",
+    }
+
+    arguments: Callable[[], dict[str, Any]]
+    logger: Logger | Iterable[Logger] | bool | None
+
+
+class Trainers:
+    """Turns the `trainer` group into Trainers. `callbacks` are a Python caller's, beside those of the settings.
+
+    Attributes:
+        loggers: The user's own, which every Trainer gets.
+    """
+
+    def __init__(self, settings: TrainerSettings, callbacks: Sequence[Callback] = ()) -> None:
+        self._arguments, self._callbacks = settings.arguments, UsersCallbacks(callbacks)
+        self.loggers: list[Logger] = []
         given = self._given()
         self.is_trial = bool(given["fast_dev_run"])
         self.shows_progress = given["enable_progress_bar"] is not False
@@ -41,7 +72,8 @@ class Trainers:
         require_at_least(1, {"trainer.max_epochs": self._max_epochs})
         if 0 in (given["max_steps"], given["limit_train_batches"]):
             raise InputError("trainer.max_steps and trainer.limit_train_batches cannot be 0: every stage must train.")
-        given.update(logger=False, sync_batchnorm=False)
+        self.users_callbacks: list[Callback] = given["callbacks"]
+        given.update(logger=False, sync_batchnorm=False, callbacks=[*self.users_callbacks])
         try:
             self._launcher = Trainer(**given)
         except (MisconfigurationException, ValueError, TypeError, RuntimeError, ImportError) as error:
@@ -51,8 +83,14 @@ class Trainers:
         self.world_size = self._launcher.world_size
         self.is_first_rank = self._launcher.is_global_zero
         self.rank, self.node = self._launcher.global_rank, self._launcher.node_rank
-        self.environment = self._launcher._accelerator_connector.cluster_environment
-        self.starts_others = self.world_size > 1 and not self.environment.creates_processes_externally
+        if distributed.world_size() not in (1, self.world_size):
+            raise InputError(
+                f"This process is one of {distributed.world_size()} ranks, but trainer.devices gives "
+                f"{self.world_size}. Set it to their number."
+            )
+        environment = getattr(self._launcher.strategy, "cluster_environment", None)
+        self.starts_others = self.world_size > 1 and not (environment and environment.creates_processes_externally)
+        self.requeue_signal = requeue_signal([environment, *given["plugins"]])
         self.is_alone_at_first = self.world_size == 1 or (self.starts_others and self._launcher.num_nodes == 1)
         for key in ("limit_val_batches", "limit_test_batches", "limit_predict_batches", "num_sanity_val_steps"):
             if given[key] is not None and self.is_first_rank:
@@ -66,6 +104,8 @@ class Trainers:
     def launch(self) -> None:
         """Start the other ranks if that is ours to do, and connect them: not every stage has a Trainer."""
         strategy = self._launcher.strategy
+        if self.starts_others and not Path(getattr(sys.modules["__main__"], "__file__", "")).is_file():
+            raise InputError("The other ranks are started by running your script again. Use one, or trainer.devices 1.")
         try:
             if strategy.launcher is None:
                 strategy.setup_environment()
@@ -86,16 +126,16 @@ class Trainers:
     ) -> Trainer:
         """The user's callbacks run after `first`, which log what they monitor, and before `last`, which evaluate."""
         arguments = self._given()
-        callbacks = [*first, OrderFreeFirstSum(), *arguments["callbacks"], *last]
+        callbacks = [*first, OrderFreeFirstSum(), *arguments["callbacks"], *last, MonitoredKeys(arguments["callbacks"])]
         if self.shows_progress and not any(isinstance(callback, ProgressBar) for callback in callbacks):
-            callbacks.insert(0, EpochProgress())
+            callbacks = [EpochLines(), _progress_bar(), *callbacks]
         if arguments["enable_checkpointing"] is not False and not self.is_trial:
             callbacks.append(EpochCheckpoint(folder))
         arguments.update(
             max_epochs=self.epochs(epochs),
             precision=self.precision,
             callbacks=callbacks,
-            logger=logger or False,
+            logger=[*self.loggers, *filter(None, [logger])] or False,
             plugins=[AtomicCheckpointIO(), *arguments["plugins"]],
             default_root_dir=folder,
             use_distributed_sampler=False,
@@ -109,13 +149,20 @@ class Trainers:
 
     def _given(self) -> dict[str, Any]:
         given = self._arguments()
-        given.update(callbacks=_as_list(given["callbacks"]), plugins=_as_list(given["plugins"]))
+        callbacks = [*as_list(given["callbacks"]), *self._callbacks.afresh()]
+        given.update(callbacks=callbacks, plugins=as_list(given["plugins"]))
         adopt_the_launchers_ranks(given)
         return given
 
 
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+def as_list(value: Any) -> list[Any]:
+    """Lightning takes one object, several or none."""
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def _progress_bar() -> ProgressBar:
+    """Lightning's own, where a person watches."""
+    return TQDMProgressBar(refresh_rate=int(sys.stdout.isatty() or "ipykernel" in sys.modules))
 
 
 def _check_supported(trainer: Trainer) -> None:

@@ -68,7 +68,7 @@ class Watchdog:
         # A Python handler runs only when the main thread is between two calls. This socket is written to at once.
         self._heard, self._wakeup = socket.socketpair()
         self._wakeup.setblocking(False)
-        signal.set_wakeup_fd(self._wakeup.fileno(), warn_on_full_buffer=False)
+        self._earlier_wakeup = signal.set_wakeup_fd(self._wakeup.fileno(), warn_on_full_buffer=False)
         self.signals.raises = False
         self._thread.start()
         return self
@@ -96,7 +96,7 @@ class Watchdog:
         self._count("done")
         if self.rank == 0:  # It may host the store, so it stays until no one looks there any more.
             self._wait_for("done", distributed.world_size(), _WAIT_FOR_FIRST_RANK_SECONDS)
-        signal.set_wakeup_fd(-1)
+        signal.set_wakeup_fd(self._earlier_wakeup)
         self._heard.close()
         self._wakeup.close()
 

@@ -1,13 +1,12 @@
-"""The `validate` and `test` commands: a stored model with its stored calibration, on its own images or on others."""
+"""Evaluating a stored model with its stored calibration, on its own images or on others."""
 
-import json
+import copy
 import logging
-import sys
 import warnings
-from collections.abc import Sequence
-from contextlib import redirect_stdout, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -20,12 +19,11 @@ from conceptlight.runs.run_state import RunState
 from conceptlight.runs.study import HeldOut
 from conceptlight.serving import calibrations
 from conceptlight.serving.model_folder import StoredModel, read_model
-from conceptlight_pipelines.config.parsing import Config
 from conceptlight_pipelines.launch import console
 from conceptlight_pipelines.new_data.new_images import Looked, grouped_like_the_run, look_at, relabelled
 from conceptlight_pipelines.new_data.seen_images import seen_by
 from conceptlight_pipelines.reporting import summary
-from conceptlight_pipelines.runs.opened_run import finished_state, run_config, run_parser
+from conceptlight_pipelines.runs.opened_run import OpenedRun
 from conceptlight_pipelines.runs.run_split import split_of
 from datamodules import ImageDataModule
 from datamodules.catalog import Catalog, Sample
@@ -40,46 +38,38 @@ _OF_THE_RUNS_DATA = (
 )
 
 
-def evaluate(command: str, split: Split, args: Sequence[str]) -> None:
-    description = f"Evaluate a finished run on {split} images, with its stored calibration. It writes nothing."
-    parser = run_parser(command, description, "[--data.root DIR] [--all] [--json]")
-    parser.add_argument("--all", action="store_true", help="Of other data, use the images of every split.")
-    parser.add_argument("--json", action="store_true", help="Print the metrics as JSON, keyed as in metrics.json.")
-    parser.add_argument("--calibration", type=int, metavar="N", help="0 for that of fit. By default the latest.")
-    options, overrides = parser.parse_known_args(args)
-    state = finished_state(path := options.run_dir.expanduser())
+class Evaluation(NamedTuple):
+    metrics: dict[str, float]
+    """Keyed as in `metrics.json`."""
+    summary: str
+
+
+def evaluate(run: OpenedRun, split: Split, *, every: bool = False, calibration: int | None = None) -> Evaluation:
+    """On the run's own images, or on those that its options name. `every` takes all splits of those."""
     warnings.filterwarnings("ignore", category=TooFewImagesWarning)
-    with redirect_stdout(sys.stderr if options.json else sys.stdout):
-        config = run_config(path, overrides, command)
-        number = calibrations.numbers(path / "model")[-1] if options.calibration is None else options.calibration
-        model = read_model(path / "model", trust_code=config.trusts_code, calibration=number)
-        data, device = config.data_and_device()
-        if is_own := _is_the_runs_own(data, path, state):
-            samples = _own_images(data.catalog, split, options.all)
-        else:
-            data, catalog = _other_data(config, overrides)
-            samples = relabelled(_other_images(catalog, split, options.all), catalog, model, strict=False)
-        images = look_at(samples, model, data, device)
-        remedy = "Name others with --data.root."
-        if not is_own:
-            seen = seen_by(path / "model", config.trusts_code)
-            images = images.without_seen(seen[:2], "the run has trained or calibrated on", remedy)
-            images = images.without_groups(seen.groups).each_once()
-        if number:
-            log.info("Using calibration %d. For that of fit, pass --calibration 0.", number)
-            seen_later = [calibrations.seen(path / "model", number)]
-            images = images.without_seen(seen_later, f"calibration {number} holds", remedy)
-        log.info("%s images of %d classes", f"{len(images.labels):,}", len(images.labels.unique()))
-        settings = config.build()
-        analysis = Analysis(settings.conformal.alpha, settings.conformal.randomized, settings.seed_everything)
-        metrics = _measure(model, images, analysis)
-    if options.json:
-        print(json.dumps(metrics, indent=2))
+    settings, folder = run.config.settings, run.path / "model"
+    number = calibrations.numbers(folder)[-1] if calibration is None else calibration
+    model = read_model(folder, trust_code=run.trusts_code, calibration=number)
+    data, unread = settings.data, copy.copy(settings.data)
+    if is_own := _is_the_runs_own(data, run.path, run.state):
+        samples = _own_images(data.catalog, split, every)
     else:
-        counts = np.bincount(model.calibration_labels, minlength=len(model.class_names))
-        n_short = int((counts < images_needed(analysis.alpha)).sum())
-        sets = summary.of_sets(metrics, model.name, n_short, images_needed(analysis.alpha))
-        print("", summary.of_models(metrics, analysis.alpha), "", sets, sep="\n")
+        catalog = _as_other_data(data := unread, run.config.overridden)
+        samples = relabelled(_other_images(catalog, split, every), catalog, model, strict=False)
+    images, remedy = look_at(samples, model, data, run.device), "Name others with --data.root."
+    if not is_own:
+        seen = seen_by(folder, run.trusts_code)
+        images = images.without_seen(seen[:2], "the run has trained or calibrated on", remedy)
+        images = images.without_groups(seen.groups).each_once()
+    if number:
+        log.info("Using calibration %d. For that of fit, pass --calibration 0.", number)
+        images = images.without_seen([calibrations.seen(folder, number)], f"calibration {number} holds", remedy)
+    log.info("%s images of %d classes", f"{len(images.labels):,}", len(images.labels.unique()))
+    analysis = Analysis(settings.conformal.alpha, settings.conformal.randomized, settings.seed_everything)
+    metrics, needed = _measure(model, images, analysis), images_needed(analysis.alpha)
+    n_short = int((np.bincount(model.calibration_labels, minlength=len(model.class_names)) < needed).sum())
+    tables = summary.of_models(metrics, analysis.alpha), summary.of_sets(metrics, model.name, n_short, needed)
+    return Evaluation(metrics, "\n\n".join(tables))
 
 
 def _is_the_runs_own(data: ImageDataModule, path: Path, state: RunState) -> bool:
@@ -99,11 +89,10 @@ def _own_images(catalog: Catalog, split: Split, every: bool) -> list[Sample]:
     return samples
 
 
-def _other_data(config: Config, overrides: Sequence[str]) -> tuple[ImageDataModule, Catalog]:
+def _as_other_data(data: ImageDataModule, overridden: Collection[str]) -> Catalog:
     """The run's choice of classes and splits, and its tables, were made for its own data."""
-    data, _ = config.data_and_device()
     runs_group = getattr(data, "group", None)
-    given = {arg.partition("=")[0].removeprefix("--data.") for arg in overrides}
+    given = {key.removeprefix("data.") for key in overridden}
     for key in (*_OF_THE_RUNS_DATA, *(["labels"] if "root" in given else [])):
         if hasattr(data, key) and key not in given:
             setattr(data, key, getattr(type(data), key))
@@ -114,7 +103,7 @@ def _other_data(config: Config, overrides: Sequence[str]) -> tuple[ImageDataModu
     log.info("These are not the run's own images, so coverage holds only if they come from the same source.")
     if catalog.unreadable:
         log.warning("Left out %d unreadable images: %s", len(catalog.unreadable), some_of(catalog.unreadable, 3))
-    return data, catalog
+    return catalog
 
 
 def _other_images(catalog: Catalog, split: Split, every: bool) -> list[Sample]:

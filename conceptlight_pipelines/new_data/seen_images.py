@@ -14,7 +14,7 @@ from conceptlight.runs.study import Study
 from conceptlight.serving import calibrations
 from conceptlight.serving.model_folder import format_of, run_around
 from conceptlight_pipelines.launch import console
-from conceptlight_pipelines.runs.opened_run import run_config
+from conceptlight_pipelines.runs.opened_run import OpenedRun
 from conceptlight_pipelines.runs.run_split import split_of
 from datamodules.catalog import groups_of
 
@@ -45,7 +45,7 @@ def _of_format_1(run: Path, trusts_code: bool) -> SeenImages:
     """It has only marks. The rest is taken from the run's images, if they are still there."""
     marks = Study(run / "study").seen()
     with suppress(InputError), console.silently():
-        data, _ = run_config(run, ["--trust_config"] * trusts_code, "calibrate").data_and_device()
+        data = OpenedRun(run, trusts_code=trusts_code).config.settings.data
         if split := split_of(run, read_state(run), data):
             catalog, _ = data.survey(split)
             trained = Seen(marks["trained"], data.prints(learnt := catalog.learnt()))

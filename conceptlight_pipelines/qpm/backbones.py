@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from jsonargparse import Namespace
 from torch import Tensor
 
 from conceptlight import distributed
@@ -22,6 +21,7 @@ from conceptlight.models.codes import check_codes
 from conceptlight.models.weights import weights_digest
 from conceptlight.qpm.model import QPM
 from conceptlight_pipelines.encoding import EncodeSettings, Encoding
+from conceptlight_pipelines.qpm.settings import QPMSettings
 from conceptlight_pipelines.runner import Stage, StageRunner
 from datamodules import ImageDataModule
 from datamodules.loaders.augmentation import Augmentation
@@ -39,13 +39,13 @@ _IMAGES_AT_ONCE = 64
 class BackboneKind(ABC):
     """All that the stages do differently for the two."""
 
-    def __init__(self, settings: Namespace) -> None:
+    def __init__(self, settings: QPMSettings) -> None:
         self.settings = settings
         self.backbone: BackboneSettings = settings.backbone
         self.data: ImageDataModule = settings.data
 
     @staticmethod
-    def of(settings: Namespace) -> "BackboneKind":
+    def of(settings: QPMSettings) -> "BackboneKind":
         return Frozen(settings) if settings.backbone.is_frozen else FineTuned(settings)
 
     def first_stages(self) -> list[Stage]:
@@ -115,7 +115,7 @@ class FineTuned(BackboneKind):
                 "dense.epochs is 0, which takes the pretrained classifier, but backbone.pretrained is false. "
                 "Set that to true, name a file in backbone.weights, or set dense.epochs to 1 or more."
             )
-        if unused := [f"{key}.*" for key, group in FROZEN_GROUPS.items() if self.settings[key] != group()]:
+        if unused := [f"{key}.*" for key, group in FROZEN_GROUPS.items() if getattr(self.settings, key) != group()]:
             log.warning(
                 "%s is fine-tuned whole, so these have no effect: %s. If this config is for a frozen encoder, its "
                 "rates are too high for that: start from folder_resnet_qpm.yaml.",
@@ -149,7 +149,7 @@ class FineTuned(BackboneKind):
 
 
 class Frozen(BackboneKind):
-    def __init__(self, settings: Namespace) -> None:
+    def __init__(self, settings: QPMSettings) -> None:
         super().__init__(settings)
         self.adapter: AdapterSettings = settings.adapter
         source = ImageEncoderSettings(self.backbone.name, self.backbone.pretrained, self.backbone.options)

@@ -1,4 +1,4 @@
-"""The stages that make a calibrated MonoQPM, and their groups of settings."""
+"""The stages that make a calibrated MonoQPM."""
 
 import logging
 import re
@@ -7,9 +7,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-from jsonargparse import ArgumentParser, Namespace
-from jsonargparse.typing import NonNegativeInt
 
 from callbacks.conformal import ConformalEvaluation
 from callbacks.progress import TimeEstimate
@@ -26,12 +23,14 @@ from conceptlight.qpm.recording import BYTES_PER_CODE_VALUE
 from conceptlight.qpm.stored import StoredQPM
 from conceptlight.runs.run_state import differences, keeps_old_split, read_state
 from conceptlight.runs.study import GroundTruth, Study
+from conceptlight.settings import neutral_values
 from conceptlight_pipelines.pipeline import Pipeline
 from conceptlight_pipelines.qpm import assigning, summary, trying
 from conceptlight_pipelines.qpm.assigning import AssignSettings
-from conceptlight_pipelines.qpm.backbones import FROZEN_GROUPS, BackboneKind
+from conceptlight_pipelines.qpm.backbones import BackboneKind
 from conceptlight_pipelines.qpm.report import qpm_findings
 from conceptlight_pipelines.qpm.run_images import RunImages
+from conceptlight_pipelines.qpm.settings import QPMSettings
 from conceptlight_pipelines.qpm.workspace import WORKSPACE
 from conceptlight_pipelines.reporting import publishing as reporting
 from conceptlight_pipelines.runner import Stage, StageRunner
@@ -60,30 +59,9 @@ class QPMPipeline(Pipeline):
 
     workspace = WORKSPACE
 
-    @staticmethod
-    def add_arguments(parser: ArgumentParser) -> None:
-        parser.add_class_arguments(BackboneSettings, "backbone")
-        for key, group in FROZEN_GROUPS.items():
-            parser.add_class_arguments(group, key)
-        parser.add_class_arguments(DenseSettings, "dense")
-        parser.add_class_arguments(AssignSettings, "assign")
-        parser.add_class_arguments(FinetuneSettings, "finetune")
-        parser.add_argument(
-            "--split.every_n_epochs",
-            type=NonNegativeInt,
-            default=4,
-            help="Epochs between two splits during fine-tuning; 0 for none. The final model is always split.",
-        )
-        parser.add_class_arguments(MonoQPMSplitter, "split.monoqpm")
-        parser.add_argument(
-            "--split.others",
-            type=list[Splitter] | None,
-            help="Further splitters, by class_path. Each is tried on the final QPM, and reported under its name.",
-        )
-        parser.add_class_arguments(ViewSettings, "split.similarity")
-
-    def __init__(self, settings: Namespace) -> None:
+    def __init__(self, settings: QPMSettings) -> None:
         super().__init__(settings)
+        self.neutral = neutral_values(settings)
         self.backbone: BackboneSettings = settings.backbone
         self.kind = BackboneKind.of(settings)
         self.dense: DenseSettings = settings.dense
@@ -136,7 +114,7 @@ class QPMPipeline(Pipeline):
         theirs, ours = (
             {k: v for k, v in each.items() if _OF_THE_DENSE_MODEL.fullmatch(k)} for each in (state.settings, settings)
         )
-        changes = differences(theirs, ours)
+        changes = differences(theirs, ours, self.neutral)
         if self.data.listing.scan.extents() and not _is_on_scale_of(source, self.data.split.ranges):
             changes = changes or "its images were scaled to 8 bits otherwise"
         if changes and self.data.split.is_mended and keeps_old_split(source):

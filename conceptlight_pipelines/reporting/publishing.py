@@ -1,7 +1,6 @@
 """The last stage of every method: gather the findings that all share, draw the report, and show it in W&B."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from conceptlight.io.private_paths import last_name
@@ -13,17 +12,6 @@ from conceptlight.runs.study import HeldOut
 from conceptlight_pipelines.reporting import dashboard
 from conceptlight_pipelines.runner import StageRunner
 from datamodules.checks import problems
-
-
-@dataclass(frozen=True)
-class ReportSettings:
-    """The figures and report.html.
-
-    Args:
-        draw: False leaves them out, also in W&B. The command `report` draws them later.
-    """
-
-    draw: bool = True
 
 
 def shared_findings(

@@ -1,45 +1,64 @@
-"""What the commands that work on a finished run share. It imports no Lightning until the run's config is needed."""
+"""A finished run, for the commands that work on it. It imports no Lightning until the run's config is needed."""
 
-import argparse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from conceptlight.errors import InputError
 from conceptlight.runs.run_state import RunState, read_state
 
 if TYPE_CHECKING:
-    from conceptlight_pipelines.config.parsing import Config
+    import torch
 
-# Whatever the run was trained on.
-_ONE_DEVICE = ("--trainer.accelerator=auto", "--trainer.strategy=auto", "--trainer.devices=1", "--trainer.num_nodes=1")
-
-
-def run_parser(command: str, description: str, usage: str) -> argparse.ArgumentParser:
-    """For a command whose other options are `fit`'s."""
-    parser = argparse.ArgumentParser(
-        prog=f"conceptlight {command}",
-        usage=f"%(prog)s --run_dir RUN {usage}",
-        description=description,
-        epilog="The run's config.yaml gives the settings, and --KEY VALUE changes one as for fit. If it names classes "
-        "of your own, pass --trust_config.",
-        allow_abbrev=False,
-    )
-    parser.add_argument("--run_dir", type=Path, required=True, metavar="RUN", help="A folder that fit has finished.")
-    return parser
+    from conceptlight_pipelines.config.reading import Config
 
 
-def finished_state(path: Path) -> RunState:
-    if not (path / "state.json").is_file():
-        raise InputError(f"--run_dir: {path} is not a run folder. Name the one that fit printed in its last line.")
-    if not (path / "metrics.json").is_file():
-        raise InputError(f"{path} is not finished. Go on with: conceptlight fit --config {path / 'config.yaml'}")
-    return read_state(path)
+@dataclass(frozen=True)
+class OpenedRun:
+    """`options` and `overrides` change its config, as they would that of a fit."""
 
+    path: Path
+    options: Sequence[str] = ()
+    trusts_code: bool = False
+    overrides: Mapping[str, Any] | None = None
 
-def run_config(path: Path, overrides: Sequence[str], command: str) -> "Config":
-    from conceptlight_pipelines.config.parsing import Config
-    from conceptlight_pipelines.launch import console
+    def __post_init__(self) -> None:
+        if not (self.path / "state.json").is_file():
+            raise InputError(f"--run_dir: {self.path} is not a run folder. Name the one that fit printed last.")
+        if not (self.path / "metrics.json").is_file():
+            raise InputError(f"{self.path} is not finished. Go on with: conceptlight fit --config {self._config_file}")
 
-    console.quieten_libraries()
-    return Config([f"--config={path / 'config.yaml'}", *_ONE_DEVICE, *overrides], command)
+    @cached_property
+    def state(self) -> RunState:
+        return read_state(self.path)
+
+    @cached_property
+    def config(self) -> "Config":
+        """For one device, and with none of the callbacks and loggers that it was trained with."""
+        from lightning import seed_everything
+
+        from conceptlight_pipelines.config import sources
+        from conceptlight_pipelines.config.reading import read_config
+        from conceptlight_pipelines.launch import console
+
+        console.quieten_libraries()
+        (own,) = sources.from_file(self._config_file)
+        shows_progress = dict(sources.leaves(own.values)).get("trainer.enable_progress_bar")
+        own = replace(own, values=own.values | {"trainer": {"devices": 1, "enable_progress_bar": shows_progress}})
+        config = read_config(
+            [own], sources.from_python(self.overrides or {}), self.options, trusts_code=self.trusts_code
+        )
+        seed_everything(config.settings.seed_everything, verbose=False)
+        return config
+
+    @cached_property
+    def device(self) -> "torch.device":
+        from conceptlight_pipelines.launch.trainers import Trainers
+
+        return Trainers(self.config.settings.trainer).device
+
+    @property
+    def _config_file(self) -> Path:
+        return self.path / "config.yaml"

@@ -21,7 +21,7 @@ from conceptlight.io.files import write_json, write_text
 from conceptlight.io.text import tidy_name
 from conceptlight.runs import run_files, run_state
 from conceptlight.runs.data_folders import refuse_inside_data
-from conceptlight.runs.run_state import DATASET, RunState, canonical, differences, read_state, settings_that_matter
+from conceptlight.runs.run_state import DATASET, RunState, canonical, read_state
 
 log = logging.getLogger("conceptlight")
 
@@ -55,7 +55,7 @@ class RunFolder:
 
     @classmethod
     @contextmanager
-    def claim(cls, path: Path, settings: dict[str, Any]) -> Iterator[Self]:
+    def claim(cls, path: Path, settings: dict[str, Any], neutral: Mapping[str, Any]) -> Iterator[Self]:
         """Start a run at `path` or continue the one there, and keep other jobs out meanwhile."""
         if not (path / "state.json").exists():
             run_files.refuse_occupied(path, "--run_dir")
@@ -68,9 +68,7 @@ class RunFolder:
             raise InputError(f"Cannot write to {path} ({error.strerror}). Pass another --run_dir.") from error
         with lock:
             run = cls(path, read_state(path) if (path / "state.json").exists() else RunState(settings))
-            # An older run may lack the dataset's fingerprint, or hold keys that are now known to be harmless.
-            earlier = settings_that_matter(run.state.settings, {}) | {DATASET: settings.get(DATASET)}
-            if changes := differences(earlier, settings):
+            if changes := run.state.changes(settings, neutral):
                 raise InputError(
                     f"{path} holds a run with other settings: {changes}. "
                     "Restore them to continue it, or pass another --run_dir."

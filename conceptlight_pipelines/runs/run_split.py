@@ -4,10 +4,8 @@ import csv
 import glob
 import io
 import json
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,9 +15,9 @@ from conceptlight.io.images import Preprocessing, marks_of, pixel_key
 from conceptlight.io.pixel_ranges import WHOLE_RANGES
 from conceptlight.io.text import no_formula, printable
 from conceptlight.runs.data_folders import config_of
-from conceptlight.runs.run_state import CONTENTS, RunState, differences, settings_that_matter
+from conceptlight.runs.run_state import CONTENTS, RunState, differences
 from conceptlight.runs.study import Study
-from conceptlight_pipelines.config.parsing import flatten
+from conceptlight_pipelines.config.reading import Config
 from conceptlight_pipelines.runs.run_folder import RunFolder
 from datamodules import ImageDataModule
 from datamodules.catalog import Catalog, file_of, name_of
@@ -36,14 +34,15 @@ class EditedImagesError(InputError):
     """A run of format 1 has images of these names and sizes, but with other pixels."""
 
 
-def runs_like(config_name: str, settings: Mapping[str, Any]) -> list[Path]:
-    """The runs in the default place that have these flat settings, whatever their data."""
-    ours, found = settings_that_matter(settings, _BY_CONTENTS), []
-    for file in sorted(Path("runs").glob(f"{glob.escape(config_name)}-{'[0-9a-f]' * 8}/state.json")):
-        theirs = settings_that_matter(dict(flatten(config_of(file.parent))), _BY_CONTENTS)
-        if not differences(theirs, ours):
-            found.append(file.parent)
-    return found
+def runs_like(config: Config) -> list[Path]:
+    """The runs in the default place that have these settings, whatever their data."""
+    states = sorted(Path("runs").glob(f"{glob.escape(config.name)}-{'[0-9a-f]' * 8}/state.json"))
+    ours = config.identity(_BY_CONTENTS)
+    return [
+        file.parent
+        for file in states
+        if not differences(config.identity(_BY_CONTENTS, config_of(file.parent)), ours, {})
+    ]
 
 
 def split_of(run: Path, state: RunState, data: ImageDataModule) -> StoredSplit | None:

@@ -78,9 +78,9 @@ class SweepFolder:
     fit_args: Sequence[str]
     borrows_dense_model: bool = False
 
-    def refuse_other_settings(self, settings: Mapping[str, Any]) -> None:
+    def refuse_other_settings(self, settings: Mapping[str, Any], neutral: Mapping[str, Any]) -> None:
         for run in runs_in(self.path):
-            if changes := differences(shared_settings(read_state(run).settings), shared_settings(settings)):
+            if changes := differences(shared_settings(read_state(run).settings), shared_settings(settings), neutral):
                 raise InputError(f"{run} has other settings: {changes}. Restore them, or pass another --out.")
 
     def folder_of(self, cell: Cell) -> Path:

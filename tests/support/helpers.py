@@ -19,6 +19,7 @@ from sklearn.metrics import accuracy_score
 from conceptlight import conformal
 from conceptlight.serving.model_folder import read_model
 from conceptlight_cli import main
+from conceptlight_cli.options.config import parse_config
 from datamodules import GeneratedDataModule
 from datamodules.checks import file_checks, problems
 from datamodules.listing import Listing
@@ -50,6 +51,10 @@ def small_demo_data():
 
 def fit(*args):
     return main(["fit", *map(str, args)])
+
+
+def config_of(*args):
+    return parse_config([*map(str, args)], "fit")[0]
 
 
 def command(*args):

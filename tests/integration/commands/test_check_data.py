@@ -157,7 +157,7 @@ def cap_memory():
 @needs_linux
 def test_what_is_excessive_is_refused_under_a_memory_cap():
     def error(*arguments):
-        job = Job(*arguments, faults=[Fault("conceptlight_pipelines.config.parsing:take_configs", cap_memory)]).wait()
+        job = Job(*arguments, faults=[Fault("conceptlight_pipelines.config.sources:_find", cap_memory)]).wait()
         assert job.statuses == [2], job.errors
         return job.errors
 

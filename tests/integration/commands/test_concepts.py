@@ -19,7 +19,7 @@ from filelock import FileLock
 from conceptlight.dotcbm.concept_set import ConceptSetSettings, concept_set
 from conceptlight.dotcbm.table_files import read_table
 from conceptlight_cli import main
-from conceptlight_cli.commands import concepts as command_module
+from conceptlight_pipelines.dotcbm import writing_concepts
 from conceptlight_pipelines.dotcbm.concept_inputs import concepts_for
 from datamodules import ImageFolderDataModule
 from tests.support.helpers import TINY_DOTCBM, command, fit, read_metrics, write_class_folders
@@ -382,7 +382,7 @@ def scored(monkeypatch):
             noise = np.random.default_rng(zlib.crc32(image.tobytes())).normal(0, 0.05, len(names))
             yield noise + [has(animal, name) and name in ("hooked beak", "long wings") for name in names]
 
-    monkeypatch.setattr(command_module, "clip_scorer", lambda name: lambda *inputs: np.array(list(scorer(*inputs))))
+    monkeypatch.setattr(writing_concepts, "clip_scorer", lambda name: lambda *inputs: np.array(list(scorer(*inputs))))
     return seen
 
 

@@ -13,12 +13,13 @@ import yaml
 
 from callbacks.wandb_logging import WandbSettings
 from conceptlight import InputError
-from conceptlight_pipelines.config.parsing import Config
 from conceptlight_pipelines.config.sources import shipped_configs
 from conceptlight_pipelines.launch.hardware import native_precision
 from conceptlight_pipelines.qpm.assigning import AssignSettings
 from datamodules import Augmentation
-from tests.support.helpers import CHECKOUT, SMALL_DEMO, fit, run_program, write_class_folders
+from tests.support.helpers import CHECKOUT, SMALL_DEMO, config_of, fit, run_program, write_class_folders
+
+STOPPING = ["--trainer.callbacks=EarlyStopping", "--trainer.callbacks.monitor=val_loss"]
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +39,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
         ([*SMALL_DEMO, "--dense.epoch=3"], "dense.epoch is not a setting. Did you mean 'epochs'"),
         ([*SMALL_DEMO, "--data.augmentation.flop=true"], "data.augmentation.flop is not"),
         ([*SMALL_DEMO, "--dense.epochs=many"], "dense.epochs cannot be 'many'. It takes: int"),
-        ([*SMALL_DEMO, "--data.image_size=64x64"], r"data.image_size cannot be '64x64'. It takes: int, tuple"),
+        ([*SMALL_DEMO, "--data.image_size=64x64"], r"data.image_size cannot be '64x64'. It takes: int . tuple"),
         ([*SMALL_DEMO, "--finetune.epochs=0"], "finetune.epochs must be at least 1"),
         ([*SMALL_DEMO, "--conformal.alpha=10"], "conformal.alpha must be above 0 and below 1"),
         ([*SMALL_DEMO, "--assign.n_features=4"], "at most 4 classes apart.*Raise assign.n_features to at least 5"),
@@ -47,7 +48,14 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
         ([*SMALL_DEMO, "--data.held_out_per_class=0"], "no images to calibrate on"),
         (["--config=cub_qpm.yaml", "--data.root=x", "--data.calibration_share=0.5"], "no effect beside"),
         ([*SMALL_DEMO, "--ckpt_path=last.ckpt"], "--run_dir"),
-        ([*SMALL_DEMO, "--trainer.logger=false"], "--wandb.mode disabled"),
+        ([*SMALL_DEMO, "--trainer.logger=false", "--wandb.project=mine"], r"wandb\.\* has no effect"),
+        ([*SMALL_DEMO, "--trainer.logger=CSVLogger"], "CSVLogger needs trainer.logger.save_dir.*name, version"),
+        ([*SMALL_DEMO, "--trainer.callbacks=EarlyStopping"], "needs trainer.callbacks.monitor.*min_delta, patience"),
+        ([*SMALL_DEMO, *STOPPING, "--trainer.callbacks.patients=2"], "patients is not .* Did you mean 'patience'"),
+        ([*SMALL_DEMO, *STOPPING], "val_loss.*data.validation_share.*train_loss"),
+        ([*SMALL_DEMO, "--trainer.callbacks=LearningRateMonitor", "--wandb.mode=disabled"], "--trainer.logger"),
+        ([*SMALL_DEMO, "--bottleneck.hidden=8"], "method dotcbm"),
+        ([*SMALL_DEMO, "--wandb.project=7", "--dense.optimizer=adam"], "dense.optimizer cannot be 'adam'.*adamw"),
         ([*SMALL_DEMO, "--trainer.devices=2", "--trainer.strategy=ddp_spawn"], "Use --trainer.strategy ddp"),
         ([*SMALL_DEMO, "--trainer.devices=2", "--trainer.strategy=ddp_fork"], "Use --trainer.strategy ddp"),
         ([*SMALL_DEMO, "--trainer.devices=9"], "8 images cannot be divided among 9 devices"),
@@ -127,18 +135,18 @@ def test_an_override_wins_even_before_the_config(capsys):
 
 def test_a_config_in_the_working_folder_comes_before_a_shipped_one():
     Path("demo_qpm.yaml").write_text("dense: {epochs: 77}")
-    assert Config(["--config", "demo_qpm.yaml"]).build().dense.epochs == 77
+    assert config_of("--config", "demo_qpm.yaml").settings.dense.epochs == 77
 
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_shipped_config_survives_being_stored(name):
-    resolved = Config(["--config", name]).resolved()
+    resolved = config_of("--config", name).stored
     Path("stored.yaml").write_text(yaml.safe_dump(resolved))
-    assert Config(["--config", "stored.yaml"]).resolved() == resolved
+    assert config_of("--config", "stored.yaml").stored == resolved
 
 
 def test_cub_has_the_published_settings():
-    cub = Config(["--config", "cub_qpm.yaml"]).build()
+    cub = config_of("--config", "cub_qpm.yaml").settings
     names = (
         "epochs",
         "optimizer",
@@ -181,7 +189,7 @@ def test_cub_has_the_published_settings():
 
 
 def test_cubcars_has_cubs_settings():
-    cub, cubcars = (Config(["--config", name]).resolved() for name in ("cub_qpm.yaml", "cubcars_qpm.yaml"))
+    cub, cubcars = (config_of("--config", name).stored for name in ("cub_qpm.yaml", "cubcars_qpm.yaml"))
     cub_data, cubcars_data = cub.pop("data")["init_args"], cubcars.pop("data")["init_args"]
     assert cub == cubcars
     assert all(cub_data[key] == cubcars_data[key] for key in cub_data.keys() & cubcars_data.keys())

@@ -101,7 +101,7 @@ def test_the_heatmaps_are_written(finished):
 class TestOnAFinishedSweep:
     @pytest.fixture(autouse=True)
     def _save_the_time_of_drawing(self, monkeypatch):
-        monkeypatch.setattr("conceptlight_cli.commands.sweep.write_heatmaps", lambda *_: None)
+        monkeypatch.setattr("conceptlight_pipelines.runs.sweeping.write_heatmaps", lambda *_: None)
 
     def test_finished_runs_are_not_started_again_and_infeasible_ones_are_named(self, copy, fits, capsys):
         assert sweep("--out", copy, "--n_features", 4, 6, 7) == 0
@@ -227,7 +227,7 @@ def test_an_agents_command_reports_the_sweeps_metric_under_the_agents_run(tmp_pa
 
 @pytest.mark.parametrize(("n_features", "where"), [(6, "seed1-k6-m3"), (4, "")], ids=["done before", "infeasible"])
 def test_an_agent_gets_its_run_when_there_is_nothing_to_fit(copy, fits, monkeypatch, n_features, where):
-    monkeypatch.setattr("conceptlight_cli.commands.sweep.write_heatmaps", lambda *_: None)
+    monkeypatch.setattr("conceptlight_pipelines.runs.sweeping.write_heatmaps", lambda *_: None)
     command, variables = as_an_agent("second", seeds=1, n_features=n_features, n_per_class=3)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)

@@ -77,7 +77,7 @@ def test_a_runs_config_imports_only_our_classes(finished, planted, key, capsys):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"seed_everything": "Option 'a' is not accepted class_path 'planted.Thing'"}, "is not a setting"),
+        ({"seed_everything": "Option 'a' is not accepted class_path 'planted.Thing'"}, "seed_everything cannot be"),
         ({"backbone": {"options": {"checkpoint_path": "extra.bin"}}}, "--trust_config"),
     ],
 )

@@ -126,7 +126,7 @@ class TestRuns:
     )
     def test_a_new_run_refuses_a_folder_with_a_file_that_it_would_touch(self, name):
         put(RUN, name)
-        with pytest.raises(InputError, match=f"{name}.*empty folder"), RunFolder.claim(RUN, {}):
+        with pytest.raises(InputError, match=f"{name}.*empty folder"), RunFolder.claim(RUN, {}, {}):
             pass
         assert contents(RUN) == {name: MINE.encode()}
 
@@ -186,7 +186,7 @@ class TestRuns:
         refused("interventions.csv", *arguments)
 
     def test_another_programs_wandb_log_is_not_mended(self, run):
-        with RunFolder.claim(run, json.loads((run / "state.json").read_text())["settings"]) as folder:
+        with RunFolder.claim(run, json.loads((run / "state.json").read_text())["settings"], {}) as folder:
             logs = [run / f"wandb/offline-run-1-{name}/run-{name}.wandb" for name in (folder.state.wandb_id, "other")]
             for log in logs:
                 log.parent.mkdir(parents=True)

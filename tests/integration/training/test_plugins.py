@@ -17,9 +17,8 @@ import conceptlight
 from conceptlight import InputError
 from conceptlight.models.backbone import Backbone, BackboneSettings
 from conceptlight_cli import main
-from conceptlight_pipelines.config.parsing import Config
 from datamodules import ListedDataModule
-from tests.support.helpers import CHECKOUT, TINY, fit, read_metrics, write_image
+from tests.support.helpers import CHECKOUT, TINY, config_of, fit, read_metrics, write_image
 from tests.support.tiny_backbones import images, normalised
 
 PAGE = (CHECKOUT / "docs/how-to/extend.md").read_text()
@@ -121,7 +120,7 @@ def test_no_kind_of_class_slips_through_a_runs_config(folder, text):
     (folder / "config.yaml").write_text(text)
     (folder / "metrics.json").write_text("{}")
     with pytest.raises(InputError, match="--trust_config"):
-        Config(["--config", "config.yaml"])
+        config_of("--config", "config.yaml")
     assert not [name for name in sys.modules if name.startswith("my_")]
 
 
@@ -144,9 +143,9 @@ def test_an_edited_class_does_not_continue_the_old_run(run, folder, capsys):
 def test_the_file_is_found_beside_its_config(folder, monkeypatch):
     (folder / "elsewhere").mkdir()
     monkeypatch.chdir(folder / "elsewhere")
-    config = Config(["--config", "folder_resnet_qpm.yaml", "--config", "../my_backbone.yaml"])
-    assert Backbone(config.build().backbone).n_features == 32
-    assert config.resolved()["backbone"]["name"] == "my_backbone.SmallNet"
+    config = config_of("--config", "folder_resnet_qpm.yaml", "--config", "../my_backbone.yaml")
+    assert Backbone(config.settings.backbone).n_features == 32
+    assert config.stored["backbone"]["name"] == "my_backbone.SmallNet"
 
 
 def test_an_own_backbone_starts_from_a_file():
@@ -176,13 +175,13 @@ def test_mistakes_in_a_backbone_are_told(folder, option, edit, message):
     if edit:
         (folder / "my_backbone.py").write_text(FILES["my_backbone.py"].replace(*edit))
     with pytest.raises(InputError, match=message):
-        Backbone(Config([*WITH_BACKBONE, *filter(None, [option])]).build().backbone)
+        Backbone(config_of(*WITH_BACKBONE, *filter(None, [option])).settings.backbone)
 
 
 def test_a_file_named_like_a_package_is_told(folder):
     (folder / "random.py").write_text(FILES["my_backbone.py"])
     with pytest.raises(InputError, match=r"the name random is taken.*Rename yours"):
-        Config(["--backbone.class_path=random.SmallNet"])
+        config_of("--backbone.class_path=random.SmallNet")
 
 
 def listing(rows):

@@ -9,9 +9,8 @@ import pytest
 
 from conceptlight import InputError
 from conceptlight_cli import main
-from conceptlight_pipelines.config.parsing import Config
 from datamodules import ImageFolderDataModule
-from tests.support.helpers import TINY, fit, write_image
+from tests.support.helpers import TINY, config_of, fit, write_image
 
 N = 48
 
@@ -98,7 +97,7 @@ def test_a_given_split_that_divides_a_patient_stops_unless_grouping_is_off(root)
     columns = {"patient_id": by_four, "split": lambda n: "test" if n % 24 > 13 else "train"}
     with pytest.raises(InputError, match=r"splits: 3 \(test.*train\).*--data.group false"):
         data_with(root, columns).setup()
-    data = Config(["--config=folder_resnet_qpm.yaml", f"--data.root={root}", "--data.group", "false"]).build().data
+    data = config_of("--config=folder_resnet_qpm.yaml", f"--data.root={root}", "--data.group", "false").settings.data
     assert len(data.catalog.of("train")) == 28
 
 

@@ -1,0 +1,87 @@
+"""A user's callbacks, which serve a run of several stages, each with a Trainer of its own."""
+
+import inspect
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import DeviceStatsMonitor, LearningRateMonitor
+
+from conceptlight.errors import InputError
+
+_WITHOUT_VALIDATION = "train_loss, train_accuracy"
+
+_first_states = WeakKeyDictionary[Callback, dict[str, Any]]()
+
+
+class UsersCallbacks:
+    """A Python caller's objects. Lightning's own, such as `EarlyStopping`, forget one stage before the next."""
+
+    def __init__(self, callbacks: Sequence[Callback]) -> None:
+        for each in callbacks:
+            if not isinstance(each, Callback):
+                raise InputError(f"callbacks must hold instances of lightning.Callback, not {each!r:.80}.")
+        self._callbacks = callbacks
+
+    def afresh(self) -> list[Callback]:
+        for callback in filter(_has_lightnings_state, self._callbacks):
+            # The caller may change an argument between two fits. An unset `dirpath` is filled in by each Trainer.
+            arguments = inspect.signature(type(callback)).parameters.keys() - {"dirpath"}
+            state = {name: value for name, value in vars(callback).items() if name not in arguments}
+            vars(callback).update(deepcopy(_first_states.setdefault(callback, deepcopy(state))))
+        return list(self._callbacks)
+
+
+class MonitoredKeys(Callback):
+    """Lightning answers a key that is not logged with a traceback or, for checkpoints, by saving none."""
+
+    def __init__(self, callbacks: Sequence[Callback]) -> None:
+        self._monitoring = _monitoring(callbacks)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        logged = sorted(trainer.callback_metrics)
+        for name, key in self._monitoring:
+            if key not in (*logged, "step", "epoch"):
+                raise InputError(f"{name} monitors {key}, which this stage does not log. It logs: {', '.join(logged)}.")
+
+
+def refuse_what_cannot_work(callbacks: Sequence[Callback], has_validation: bool, has_logger: bool) -> None:
+    """Before any stage. A callback that is not Lightning's may log any key, so that has to wait for an epoch."""
+    for each in callbacks:
+        if isinstance(each, LearningRateMonitor | DeviceStatsMonitor) and not has_logger:
+            raise InputError(f"{type(each).__name__} needs a logger, and W&B is off. Pass --trainer.logger true.")
+    if not has_validation and all(_is_lightnings(type(each)) for each in callbacks):
+        for name, key in _monitoring(callbacks):
+            if key.startswith("val_"):
+                raise InputError(
+                    f"{name} monitors {key}, but there are no validation images. "
+                    f"Set data.validation_share, or monitor one of: {_WITHOUT_VALIDATION}."
+                )
+
+
+def described(callback: Callback) -> str:
+    """By its class and its plain arguments, which tell two runs apart.
+
+    >>> described(LearningRateMonitor("epoch"))
+    "LearningRateMonitor(logging_interval='epoch', log_momentum=False, log_weight_decay=False)"
+    """
+    values = {name: vars(callback).get(name) for name in inspect.signature(type(callback)).parameters}
+    plain = (f"{name}={value!r}" for name, value in values.items() if isinstance(value, bool | int | float | str))
+    return f"{type(callback).__name__}({', '.join(plain)})"
+
+
+def _monitoring(callbacks: Sequence[Any]) -> list[tuple[str, str]]:
+    strict = (each for each in callbacks if getattr(each, "strict", True))
+    return [(type(each).__name__, each.monitor) for each in strict if isinstance(getattr(each, "monitor", None), str)]
+
+
+def _is_lightnings(kind: type) -> bool:
+    return kind.__module__.startswith("lightning.")
+
+
+def _has_lightnings_state(callback: Callback) -> bool:
+    return any(
+        _is_lightnings(kind) and kind is not Callback and "state_dict" in vars(kind) for kind in type(callback).mro()
+    )
