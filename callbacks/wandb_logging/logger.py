@@ -218,8 +218,10 @@ class StagedWandbLogger(WandbLogger):
             if not self._run:
                 return
             self._finishing = self._finishing or session.in_background(partial(_finish, self._run, exit_code))
-            seconds = seconds or self._run.settings.finish_timeout + _CALL_SECONDS
-        self._wait_for(self._finishing, seconds)
+            limit = self._run.settings.finish_timeout
+        if seconds is None and wait([self._finishing], _ABORT_SECONDS).not_done:
+            log.info("Waiting for W&B to finish its upload, for at most %.0f seconds", limit)
+        self._wait_for(self._finishing, seconds or limit + _CALL_SECONDS)
         with self._closing:
             run, self._run = self._run, None
         if run:  # A stalled disk or terminal must not hold up a watchdog.

@@ -284,12 +284,12 @@ def test_a_failure_ends_the_program_although_the_server_stalls(server, folder):
 
 
 def test_a_model_has_more_time_to_upload_than_the_end_of_the_run(server, folder, monkeypatch):
-    monkeypatch.setattr("callbacks.wandb_logging.logger._CALL_SECONDS", 0.5)
     monkeypatch.setattr("callbacks.wandb_logging.logger._FINISH_SECONDS", 0.5)
     (folder / "model").mkdir()
     (folder / "model" / "weights").write_bytes(weights := os.urandom(5_000_000))
     server.upload_seconds = 2
     with part(folder, "online") as logger:
+        monkeypatch.setattr("callbacks.wandb_logging.logger._CALL_SECONDS", 0.5)
         logger.log_model_folder(folder / "model")
         assert (server.committed, server.artifact_files) == ([f"model-{RUN_ID}"], {"weights": weights})
 
@@ -396,6 +396,7 @@ def test_no_key_or_token_lands_in_the_run_folder(server, folder, tmp_path, monke
     assert_has_rows(server, range(3))
     with part(folder, "online") as logger:
         logger.log_rows("pictures", ["picture"], [[Image.new("RGB", (4, 4))]])
+    assert len(server.committed) == 1
     assert server.keys == {KEY}
     for path in filter(Path.is_file, folder.rglob("*")):  # Through W&B's link to its debug log too, as zip would.
         assert not any(secret.encode() in path.read_bytes() for secret in (KEY, TOKEN)), path
