@@ -4,19 +4,27 @@ The layers beside this one are described here and not imported, so that each can
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import Any, Protocol, cast
 
 from lightning import Callback, LightningModule, Trainer
-from torch import nn
+from torch import Tensor, nn
 
-from conceptlight import inference
-from conceptlight.inference import Predictions
+from conceptlight import distributed
+from conceptlight.errors import InputError, require_at_least
+from conceptlight.inference import Batches
+from conceptlight.io.loaders import Converted, share_of
 
 
 class Trainee(Protocol):
     name: str
     model: nn.Module
+
+    def inputs(self, images: Any) -> Any:
+        """What `model` takes for a loader's images."""
+
+    def answers(self, inputs: Any, labels: Tensor) -> list[Tensor]:
+        """A row for each image: the batch's loss, the logits and the label."""
 
 
 def trainee(module: LightningModule) -> Trainee:
@@ -24,54 +32,89 @@ def trainee(module: LightningModule) -> Trainee:
 
 
 def datamodule(trainer: Trainer) -> Any:
-    """It has a `catalog` and an `evaluation_loader(split)`."""
-    return trainer.datamodule  # type: ignore[attr-defined]
+    """The Trainer's, if it is one of ours, with a `catalog` and an `evaluation_loader(split, device)`. Else None."""
+    data = trainer.datamodule  # type: ignore[attr-defined]
+    return data if hasattr(data, "evaluation_loader") else None
 
 
-def predict_split(trainer: Trainer, split: str) -> Predictions:
-    """The current model's answers on one split of the trainer's datamodule."""
-    model, loader = trainee(trainer.lightning_module).model, datamodule(trainer).evaluation_loader(split)
-    return inference.predict(model, loader, progress_title(trainer, split))
+def batches_of(trainer: Trainer, split: str, loader: Iterable[Any] | None = None) -> Batches:
+    """This rank's share of a loader, or else of the datamodule's split, as the model takes it."""
+    device = trainer.strategy.root_device
+    mine = datamodule(trainer).evaluation_loader(split, device) if loader is None else share_of(loader)
+    return Converted(mine, trainee(trainer.lightning_module).inputs)
 
 
-def progress_title(trainer: Trainer, split: str) -> str | None:
-    return f"{split} images" if trainer.progress_bar_callback else None
-
-
-def is_last_epoch(trainer: Trainer) -> bool:
-    """For use at the end of an epoch."""
-    out_of_steps = 0 <= trainer.max_steps <= trainer.global_step
-    return trainer.should_stop or out_of_steps or trainer.current_epoch + 1 == trainer.max_epochs
+def shows_progress(trainer: Trainer) -> bool:
+    return trainer.progress_bar_callback is not None
 
 
 class PeriodicEvaluation(Callback, ABC):
-    """Evaluates after every n-th epoch, and always once more on the model that the stage keeps.
+    """Evaluates after every n-th epoch, when `fit` ends, and in `test`.
+
+    Args:
+        every_n_epochs: 0 for never.
+        at_end: False leaves the model that `fit` ends with to the caller.
 
     Attributes:
         metrics: The latest results, under their keys in the log and in `metrics.json`.
     """
 
-    def __init__(self, every_n_epochs: int) -> None:
+    def __init__(self, every_n_epochs: int, at_end: bool) -> None:
+        require_at_least(0, {"every_n_epochs": every_n_epochs})
         self.every_n_epochs = every_n_epochs
+        self.at_end = at_end
         self.metrics: dict[str, float] = {}
+        self._moment: tuple[int, bool] | None = None
 
     @abstractmethod
-    def evaluate(self, trainer: Trainer, module: Trainee) -> Mapping[str, Mapping[str, float]]:
-        """Runs on every rank. Returns each model's metrics."""
+    def evaluate(self, trainer: Trainer, module: Trainee, is_final: bool) -> dict[str, float]:
+        """Runs on every rank."""
+
+    def check(self, trainer: Trainer, module: Trainee) -> None:
+        """Refuse before training what `evaluate` would fail on."""
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._moment = None
+        if stage in ("fit", "test"):
+            if not hasattr(pl_module, "inputs"):
+                raise InputError(
+                    f"{type(self).__name__} needs one of conceptlight's lightning_modules. For a QPM of your own, "
+                    "use splitters.split_qpm, and for any model's logits conceptlight.conformal."
+                )
+            self.check(trainer, trainee(pl_module))
+
+    def catch_up(self, trainer: Trainer, is_final: bool) -> bool:
+        """Evaluate if that is due and not done. Returns whether the results are those of the current weights."""
+        if not self._is_due(trainer, is_final):
+            return False
+        if self._moment != (moment := (trainer.global_step, is_final)):
+            # As Lightning advises, a script may test on one device after it has trained on several.
+            with distributed.alone(trainer.world_size == 1):
+                self.metrics = self.evaluate(trainer, trainee(trainer.lightning_module), is_final)
+            self._moment = moment
+            for logger in trainer.loggers if not trainer.testing else ():
+                epoch = trainer.current_epoch - is_final
+                logger.log_metrics({**self.metrics, "epoch": epoch}, step=trainer.global_step)
+        return True
+
+    def _is_due(self, trainer: Trainer, is_final: bool) -> bool:
+        if is_final:
+            return self.at_end or trainer.testing
+        n_epochs = trainer.current_epoch + 1
+        is_last = trainer.should_stop or 0 <= trainer.max_steps <= trainer.global_step or n_epochs == trainer.max_epochs
+        return bool(self.every_n_epochs) and n_epochs % self.every_n_epochs == 0 and not is_last
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if (
-            self.every_n_epochs
-            and (trainer.current_epoch + 1) % self.every_n_epochs == 0
-            and not is_last_epoch(trainer)
-        ):
-            self._evaluate_and_log(trainer, pl_module, trainer.current_epoch)
+        self.catch_up(trainer, is_final=False)
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._evaluate_and_log(trainer, pl_module, trainer.current_epoch - 1)
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Unlike `on_train_end`, it follows whatever sets the final weights, and comes with no epoch left too."""
+        if self.at_end:
+            home = pl_module.device
+            pl_module.to(trainer.strategy.root_device)
+            self.catch_up(trainer, is_final=True)
+            pl_module.to(home)
 
-    def _evaluate_and_log(self, trainer: Trainer, module: LightningModule, epoch: int) -> None:
-        results = self.evaluate(trainer, trainee(module))
-        self.metrics = {f"{model}/{name}": value for model, values in results.items() for name, value in values.items()}
-        for logger in trainer.loggers:
-            logger.log_metrics({**self.metrics, "epoch": epoch}, step=trainer.global_step)
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.catch_up(trainer, is_final=True)
+        pl_module.log_dict({key: float(value) for key, value in self.metrics.items()}, sync_dist=True)

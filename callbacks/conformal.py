@@ -1,13 +1,23 @@
 """Evaluating each model as a classifier and as a conformal predictor while it trains."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
+import numpy as np
 from lightning import Trainer
+from torch import Tensor
 
-from callbacks.base import PeriodicEvaluation, Trainee, datamodule, predict_split
+from callbacks.base import PeriodicEvaluation, Trainee, batches_of, datamodule, shows_progress
 from callbacks.splitting import FeatureSplitting
-from conceptlight.errors import require_at_least, require_share
-from conceptlight.metrics import classification_metrics, prediction_metrics
+from conceptlight import conformal
+from conceptlight.arrays import Array
+from conceptlight.conformal.held_out import Evaluated, evaluate_model
+from conceptlight.errors import InputError, require_at_least, require_share
+from conceptlight.metrics import prediction_metrics, scores_by_name
+from conceptlight.models.linear import Output
+from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight.runs.study import HeldOut
 from conceptlight.settings import harmless
 
@@ -37,35 +47,89 @@ class ConformalSettings:
 class ConformalEvaluation(PeriodicEvaluation):
     """Calibrates on the calibration images and measures on the test images. Nothing is selected by the result.
 
-    Given `splitting`, which must come earlier among the callbacks, it also evaluates the split models whenever the
-    concepts are those of the current weights.
+    Beside a `FeatureSplitting`, in either order, it also evaluates the split models whenever both are due.
 
-    Attributes:
-        logits: The latest, of the model that is trained.
-        features: Likewise.
+    Args:
+        calibration: Images that nothing was trained or selected on. By default those of the Trainer's datamodule.
+        test: Further such images. By default the datamodule's, or in `Trainer.test` those that it is given.
+        seed: Of the noise in APS.
     """
 
-    logits: HeldOut
-    features: HeldOut
-
-    def __init__(self, settings: ConformalSettings, seed: int, splitting: FeatureSplitting | None = None) -> None:
-        super().__init__(settings.every_n_epochs)
-        self.settings = settings
+    def __init__(
+        self,
+        calibration: Iterable[Any] | None = None,
+        test: Iterable[Any] | None = None,
+        settings: ConformalSettings | None = None,
+        *,
+        seed: int = 0,
+        at_end: bool = True,
+    ) -> None:
+        self.settings = settings or ConformalSettings()
+        super().__init__(self.settings.every_n_epochs, at_end)
+        self.calibration = calibration
+        self.test = test
         self.seed = seed
-        self.splitting = splitting
+        self._latest: Evaluated | None = None
+        self._models: dict[str, ConceptSplit | None] = {}
+        self._noise = np.random.default_rng([seed, 1])
 
-    def evaluate(self, trainer: Trainer, module: Trainee) -> dict[str, dict[str, float]]:
-        calibration, test = predict_split(trainer, "calibration"), predict_split(trainer, "test")
-        self.logits = HeldOut(calibration.logits, calibration.labels, test.logits, test.labels)
-        self.features = HeldOut(calibration.features, calibration.labels, test.features, test.labels)
-        results = {module.name: self.settings.measure(self.logits, self.seed)}
-        if not test.diversity.isnan().any():
-            results[module.name]["sid5"] = test.diversity.double().mean().item()
-        if self.splitting and self.splitting.step == trainer.global_step:
-            for name, split in self.splitting.splits.items():
-                results[name] = self.settings.measure(self.features.through(split.logits), self.seed)
-        if datamodule(trainer).catalog.of("shifted"):
-            shifted = predict_split(trainer, "shifted")
-            for metrics in results.values():  # Splitting keeps the top-1.
-                metrics["shifted_accuracy"] = classification_metrics(shifted.logits, shifted.labels)["accuracy"]
-        return results
+    def check(self, trainer: Trainer, module: Trainee) -> None:
+        if datamodule(trainer) is None and None in (self.calibration, self._test_loader(trainer)):
+            raise InputError("ConformalEvaluation needs held-out images. Pass two loaders, `calibration` and `test`.")
+        if self.calibration is not None and self.calibration is self.test:
+            raise InputError("calibration and test must be two sets of images, or coverage means nothing.")
+
+    def _test_loader(self, trainer: Trainer) -> Any:
+        """In `setup`, the Trainer has yet to ask for its loaders."""
+        if self.test is not None or datamodule(trainer) or trainer.state.fn != "test":
+            return self.test
+        return trainer.test_dataloaders or []
+
+    def evaluate(self, trainer: Trainer, module: Trainee, is_final: bool) -> dict[str, float]:
+        splits: dict[str, ConceptSplit] = {}
+        for each in trainer.callbacks:  # type: ignore[attr-defined]
+            if isinstance(each, FeatureSplitting) and each.catch_up(trainer, is_final):
+                splits |= each.splits
+        loaders = {"calibration": self.calibration, "test": self._test_loader(trainer)}
+        if self.test is None and (data := datamodule(trainer)) and data.catalog.of("shifted"):
+            loaders["shifted"] = None
+        batches = {split: batches_of(trainer, split, loader) for split, loader in loaders.items()}
+        measure = partial(self.settings.measure, seed=self.seed)
+        self._latest = evaluate_model(module.name, module.model, batches, measure, splits, shows_progress(trainer))
+        self._models = {module.name: None, **splits}
+        return self._latest.metrics
+
+    def logits(self, model: str | None = None) -> HeldOut:
+        """The latest on the held-out images. `model` is a splitter's name, or by default the module's own."""
+        latest, split = self._find(model)
+        return latest.features.through(split.logits) if split else latest.logits
+
+    def sets(
+        self, output: Output, model: str | None = None, *, score: str = "aps", alpha: float | None = None
+    ) -> Array:
+        """bool [B, C]: the prediction sets for the module's `output` on new images, by the latest calibration.
+
+        Args:
+            model: As in `logits`.
+            score: As in `conformal.scores`.
+            alpha: By default, that of the settings.
+        """
+        split, held_out = self._find(model)[1], self.logits(model)
+        score = scores_by_name(self.settings.randomized).get(score, score)
+        labels = held_out.calibration_labels.numpy()
+        known = conformal.scores(held_out.calibration, score, np.random.default_rng(self.seed).random(len(labels)))
+        calibration = conformal.Calibration(known[np.arange(len(labels)), labels])
+        logits: Tensor = split.logits(output.features.detach().cpu()) if split else output.logits.detach().cpu()
+        # The noise must be new for each image, or the guarantee would not hold for a stream of single ones.
+        scores = conformal.scores(logits, score, self._noise.random(len(logits)))
+        return calibration.sets(scores, self.settings.alpha if alpha is None else alpha)
+
+    def _find(self, model: str | None) -> tuple[Evaluated, ConceptSplit | None]:
+        if self._latest is None:
+            raise InputError(
+                "ConformalEvaluation has not calibrated in this process. Give it to a Trainer, and call fit or test. "
+                "After ddp_spawn or ddp_fork, whose processes take their results with them, test on one device."
+            )
+        if model is not None and model not in self._models:
+            raise InputError(f"model cannot be {model!r}. These were calibrated: {', '.join(self._models)}.")
+        return self._latest, self._models.get(model or "")

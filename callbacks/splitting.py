@@ -1,103 +1,81 @@
 """Splitting the QPM's features into concepts while it trains."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
-import numpy as np
-import torch
 from lightning import Trainer
 
-from callbacks.base import PeriodicEvaluation, Trainee, datamodule, progress_title
-from conceptlight import distributed, progress
-from conceptlight.arrays import Array
-from conceptlight.io import row_file
-from conceptlight.metrics import concept_metrics
+from callbacks.base import PeriodicEvaluation, Trainee, batches_of, datamodule, shows_progress
+from conceptlight import distributed
+from conceptlight.errors import InputError
 from conceptlight.models.adapter import Adapter
-from conceptlight.qpm import interpretability
+from conceptlight.models.backbone import Backbone
+from conceptlight.models.codes import check_codes
 from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight.qpm.model import QPM
-from conceptlight.qpm.recording import keep_codes, record_codes
-from conceptlight.runs.study import GroundTruth, Training
-from splitters import Splitter
-
-log = logging.getLogger("conceptlight")
+from conceptlight.runs.study import GroundTruth
+from splitters import MonoQPMSplitter, Splitter
+from splitters.external import check_splitters
+from splitters.trained import split_features
 
 
 class FeatureSplitting(PeriodicEvaluation):
-    """Splits on the training images alone. The ground truth about classes is used only to score the result.
+    """Splits a `QPMModule`'s features into concepts, on the training images alone.
 
     Args:
-        codes_file: Is written anew at each split.
+        train: The training images, best without augmentation. By default those of the Trainer's datamodule.
+        splitters: By default MonoQPM.
+        codes_file: Where the activation codes are written, anew at each split. By default a temporary file.
 
     Attributes:
         splits: The latest concepts under each splitter's name, the same on every rank.
-        training: What they were found in.
-        step: The training step at which they were found.
     """
 
     def __init__(
         self,
-        splitters: Sequence[Splitter],
-        every_n_epochs: int,
-        truth: GroundTruth,
-        dense_weights: Array,
-        codes_file: Path,
+        train: Iterable[Any] | None = None,
+        splitters: Sequence[Splitter] | None = None,
+        *,
+        every_n_epochs: int = 4,
+        at_end: bool = True,
+        codes_file: str | Path | None = None,
     ) -> None:
-        super().__init__(every_n_epochs)
-        self.splitters = splitters
-        self.truth = truth
-        self.dense_weights = dense_weights
+        super().__init__(every_n_epochs, at_end)
+        self.train = train
+        self.splitters = list(splitters or [MonoQPMSplitter()])
+        check_splitters(self.splitters)
         self.codes_file = codes_file
         self.splits: dict[str, ConceptSplit] = {}
-        self.training: Training | None = None
-        self.step: int | None = None
 
-    def evaluate(self, trainer: Trainer, module: Trainee) -> dict[str, dict[str, float]]:
-        assert isinstance(module.model, QPM)
-        self.training, self.splits = None, {}  # Or the last split's file and details would keep their room.
-        self.training = train = self._answers(trainer, module.model)
-        # The splitter works on the device that they are on.
-        features = torch.from_numpy(train.features).to(module.model.selected.device)
+    def check(self, trainer: Trainer, module: Trainee) -> None:
+        if not isinstance(module.model, QPM):
+            raise InputError(
+                f"FeatureSplitting needs a QPMModule, and this is a {type(module).__name__}. "
+                "Give it to the Trainer that fits QPMModule.from_dense(...)."
+            )
+        if self.train is None and datamodule(trainer) is None:
+            raise InputError("FeatureSplitting needs the training images. Pass their loader as `train`.")
+        if isinstance(backbone := module.model.backbone, Backbone):
+            check_codes(backbone, backbone.image_size, backbone.settings)
 
-        def split() -> dict[str, ConceptSplit]:
-            given = train.codes, train.layer_widths, train.labels, features, train.assignment
-            return {each.name: each.split(*given) for each in self.splitters}
+    def evaluate(self, trainer: Trainer, module: Trainee, is_final: bool) -> dict[str, float]:
+        qpm = module.model
+        assert isinstance(qpm, QPM)
+        self.splits = {}  # Or the last split's details would keep their room.
+        data = datamodule(trainer)
+        truth = GroundTruth.of(data.catalog) if data else GroundTruth()
+        known = (data.codes(), data.code_widths) if isinstance(qpm.backbone, Adapter) else None
+        with ExitStack() as stack:
 
-        with progress.showing(bool(trainer.progress_bar_callback) and trainer.is_global_zero):
-            if all(distributed.gather(train.codes.size > 0)):
-                with distributed.dealing():
-                    self.splits = split()
-            else:
-                log.info("  rank 0 splits alone, since not every node sees the run folder")
-                self.splits = distributed.on_first_rank(split)
-        self.step = trainer.global_step
-        n_concepts = len(self.splits[self.splitters[0].name].concept_feature)
-        log.info("  split %d features into %d concepts", train.assignment.shape[1], n_concepts)
-        splits = {module.name: ConceptSplit.unsplit(train.assignment), **self.splits}
-        results = {
-            name: concept_metrics(each, self.truth.similarity, self.truth.origins) for name, each in splits.items()
-        }
-        results[module.name] |= self._readability(train)
-        return results
+            def temporary() -> Path:
+                folder = TemporaryDirectory(prefix="conceptlight-codes-", ignore_cleanup_errors=True)
+                return Path(stack.enter_context(folder), "codes.npy")
 
-    def _answers(self, trainer: Trainer, qpm: QPM) -> Training:
-        """The codes are empty on a rank that does not see their file."""
-        data, title = datamodule(trainer), progress_title(trainer, "train")
-        loader = data.evaluation_loader("train")
-        if isinstance(qpm.backbone, Adapter):
-            recorded = keep_codes(qpm, loader, data.codes(), data.code_widths, self.codes_file, title)
-        else:
-            recorded = record_codes(qpm, loader, self.codes_file, title)
-        codes = row_file.open_on_each_rank(self.codes_file)
-        assignment = qpm.assignment.numpy(force=True)
-        return Training(np.empty(0) if codes is None else codes, *recorded, assignment, self.dense_weights)
-
-    def _readability(self, train: Training) -> dict[str, float]:
-        metrics = {
-            "class_independence": interpretability.class_independence(train.features, train.labels),
-            "contrastiveness": interpretability.contrastiveness(train.features),
-        }
-        if (attributes := self.truth.attributes) is not None:
-            metrics["structural_grounding"] = interpretability.structural_grounding(train.assignment, attributes)
-        return metrics
+            path = Path(self.codes_file) if self.codes_file else distributed.on_first_rank(temporary)
+            batches = batches_of(trainer, "train", self.train)
+            found = split_features(qpm, batches, self.splitters, path, truth, known, shows_progress(trainer))
+        self.splits = found.splits
+        return found.metrics

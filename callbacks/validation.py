@@ -5,25 +5,28 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from callbacks.base import predict_split, trainee
+from callbacks.base import batches_of, shows_progress, trainee
+from conceptlight import inference
 from conceptlight.metrics import classification_metrics
 
 log = logging.getLogger("conceptlight")
 
 
 class KeepBestEpoch(Callback):
-    """Restores the weights of highest validation accuracy, or on a tie of lowest NLL, when training ends.
-
-    It must come before the callbacks that evaluate the final model.
-    """
+    """Restores the weights of highest validation accuracy, or on a tie of lowest NLL, when training ends."""
 
     def __init__(self) -> None:
         self._best: dict[str, Any] = {}
+        self._is_restored = False
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         module = trainee(pl_module)
-        validation = predict_split(trainer, "validation")
-        metrics = classification_metrics(validation.logits, validation.labels)
+        title = "validation images" if shows_progress(trainer) else None
+        with inference.evaluating(module.model):
+            batches = inference.on_device_of(module.model, batches_of(trainer, "validation"), title)
+            losses, logits, labels = inference.joined([module.answers(*batch) for batch in batches])
+        inference.require_finite(logits)
+        metrics = {"loss": losses.double().mean().item(), **classification_metrics(logits, labels)}
         pl_module.log_dict({f"{module.name}/val_{name}": value for name, value in metrics.items()}, sync_dist=True)
         # A user's callbacks serve every stage, so what they monitor needs a name without the model's.
         pl_module.log_dict({f"val_{name}": value for name, value in metrics.items()}, sync_dist=True, logger=False)
@@ -33,8 +36,15 @@ class KeepBestEpoch(Callback):
             self._best = {"merit": merit, "epoch": trainer.current_epoch, "weights": weights}
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not self._best:  # The stage had no epoch to train.
+        self._restore(pl_module)
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._restore(pl_module)  # A resumed stage with no epoch left has no `on_train_end`.
+
+    def _restore(self, pl_module: LightningModule) -> None:
+        if self._is_restored or not self._best:
             return
+        self._is_restored = True
         trainee(pl_module).model.load_state_dict(self._best["weights"])
         log.info(
             "  kept epoch %d, with validation accuracy %.1f%%", self._best["epoch"] + 1, 100 * self._best["merit"][0]

@@ -13,7 +13,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 import torch.distributed as dist
-from torch import nn
+from torch import Tensor, nn
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -22,10 +22,21 @@ _LONGEST_PAUSE_SECONDS = 0.1
 
 _store: ContextVar["dist.Store | None"] = ContextVar("store", default=None)
 _is_dealing = ContextVar("is_dealing", default=False)
+_is_alone = ContextVar("is_alone", default=False)
 
 
 def _active() -> bool:
-    return dist.is_available() and dist.is_initialized()
+    return dist.is_available() and dist.is_initialized() and not _is_alone.get()
+
+
+@contextmanager
+def alone(is_alone: bool) -> Iterator[None]:
+    """Within it, this process acts for itself although it belongs to a group."""
+    token = _is_alone.set(is_alone)
+    try:
+        yield
+    finally:
+        _is_alone.reset(token)
 
 
 def rank() -> int:
@@ -50,7 +61,7 @@ def open_store() -> "dist.Store":
 
 
 def wait_for_all() -> None:
-    if (store := _store.get()) is None:
+    if (store := _store.get()) is None or _is_alone.get():
         return
     arrivals, pause = store.add("arrivals", 1), 0.001
     everyone = -(-arrivals // world_size()) * world_size()
@@ -67,6 +78,13 @@ def gather(value: T) -> list[T]:
     wait_for_all()
     dist.all_gather_object(values, value)
     return values
+
+
+def total(value: Tensor) -> Tensor:
+    """The sum over the ranks, in place. It is for training steps, so it does not make the host wait for a GPU."""
+    if _active():
+        dist.all_reduce(value)
+    return value
 
 
 def to_first_rank(items: Iterator[T]) -> Iterator[tuple[int, T]]:

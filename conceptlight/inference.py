@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from conceptlight import distributed
 from conceptlight.encoders.base import Tokens
-from conceptlight.errors import DivergedError
+from conceptlight.errors import DivergedError, InputError
+from conceptlight.models.backbone import in_eval_mode
 from conceptlight.models.linear import Output
 from conceptlight.progress import progress_bar
 from conceptlight.qp.statistics import FeatureStatistics
@@ -66,6 +67,8 @@ def copied(*columns: Tensor) -> list[Tensor]:
 def joined(rows: list[list[Tensor]]) -> list[Tensor]:
     """Each column of every rank's batches, whole, on every rank."""
     everyones = [row for part in distributed.gather(rows) for row in part]
+    if not everyones:
+        raise InputError("A loader gives no image. If it is an iterator, it may be used up.")
     return [torch.cat(column) for column in zip(*everyones, strict=True)]
 
 
@@ -120,13 +123,8 @@ def _shown(batches: Batches, progress: str | None) -> Batches:
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Every rank must enter this together."""
     distributed.adopt_first_ranks_buffers(model)
-    was_training = model.training
-    model.eval()
-    try:
-        with exactly(next(model.parameters()).device):
-            yield
-    finally:
-        model.train(was_training)
+    with in_eval_mode(model), exactly(next(model.parameters()).device):
+        yield
 
 
 @contextmanager

@@ -9,14 +9,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from callbacks.conformal import ConformalEvaluation, ConformalSettings
+from callbacks.conformal import ConformalSettings
 from conceptlight import inference
 from conceptlight.encoders.base import ImageEncoder
 from conceptlight.encoders.choice import ImageEncoderSettings, image_encoder
 from conceptlight.io.files import default_cache
 from conceptlight.models.linear import LinearModel
 from conceptlight.settings import harmless
-from conceptlight_pipelines.runner import Stage, StageRunner
+from conceptlight_pipelines.runner import Context, Stage
+from conceptlight_pipelines.training import train_and_evaluate
 from datamodules import ImageDataModule
 from datamodules.catalog import Split
 from datamodules.loaders.encoded import EncodedImages
@@ -63,21 +64,19 @@ class Encoding:
 
     @cached_property
     def encoder(self) -> ImageEncoder:
-        encoder = image_encoder(self.source, self.data.height_and_width, self.key)
-        self.data.resize_by(encoder.blueprint.interpolation)
-        return encoder
+        return image_encoder(self.source, self.data.height_and_width, self.key)
 
     @cached_property
     def code_widths(self) -> list[int]:
         return self.find_codes(self.encoder) if self.find_codes else []
 
-    def tokens(self, runner: StageRunner) -> EncodedImages:
+    def tokens(self, context: Context) -> EncodedImages:
         """Each stage asks for them, since a run that goes on may find the cache gone."""
         if self.opened is None:
-            trainers = runner.trainers
-            folder = runner.run.path / "features" if trainers.is_trial else self.settings.folder()
+            trainers = context.trainers
+            folder = context.run.path / "features" if trainers.is_trial else self.settings.folder()
             self.opened = EncodedImages(
-                self.data,
+                self.data.resized_by(self.encoder.blueprint.interpolation),
                 self.encoder,
                 folder if self.settings.cache else None,
                 trainers.device,
@@ -88,48 +87,33 @@ class Encoding:
         self.opened.fill_cache()
         return self.opened
 
-    def tables(
-        self, runner: StageRunner, stage: str, width: int, compute: Compute
-    ) -> AbstractContextManager[dict[Split, Tensor]]:
+    def tables(self, context: Context, width: int, compute: Compute) -> AbstractContextManager[dict[Split, Tensor]]:
         """For each split, the vectors that `compute` makes of its tokens."""
-        data = self.tokens(runner)
+        data = self.tokens(context)
 
         def batches(split: Split) -> Iterator[Tensor]:
-            return compute(data.evaluation_loader(split), progress_title(runner, split))
+            return compute(data.evaluation_loader(split), context.progress_title(split))
 
-        return tables_on_disk(self.data.catalog, batches, width, runner.run.stage_folder(stage))
+        return tables_on_disk(self.data.catalog, batches, width, context.run.stage_folder(context.stage))
 
     def probe_stage(self, settings: ProbeSettings, conformal: ConformalSettings) -> Stage:
-        def train(runner: StageRunner) -> dict[str, float]:
+        def train(context: Context) -> dict[str, float]:
             with ExitStack() as stack:
-                tokens = stack.enter_context(self.tables(runner, "probe", self.encoder.width, inference.cls_tokens))
+                tokens = stack.enter_context(self.tables(context, self.encoder.width, inference.cls_tokens))
                 deviation, mean = torch.std_mean(tokens["train"], dim=0, correction=0)
                 standardised = partial(Standardised, mean=mean, deviation=deviation.clamp_min(1e-6))
                 features = {split: standardised(each) for split, each in tokens.items()}
-                mirrored = standardised(stack.enter_context(self._mirrored(runner))["train"]) if self.mirror else None
+                mirrored = standardised(stack.enter_context(self._mirrored(context))["train"]) if self.mirror else None
                 model = LinearModel(len(mean), len(self.data.catalog.class_names), settings.temperature)
-                data = FeatureTables(self.data, features, settings.min_steps, mirrored)
-                return train_linear(runner, LinearModule("probe", model, settings), data, conformal).metrics
+                module, data = LinearModule("probe", model, settings), FeatureTables(self.data, features, mirrored)
+                return train_and_evaluate(context, module, data, settings.epochs, conformal).metrics
 
         return Stage("probe", "Training a linear probe, as the baseline", train)
 
-    def _mirrored(self, runner: StageRunner) -> AbstractContextManager[dict[Split, Tensor]]:
+    def _mirrored(self, context: Context) -> AbstractContextManager[dict[Split, Tensor]]:
         """The mirror images' CLS tokens. Without them the probe would be an easier rival than it should."""
         catalog = replace(self.data.catalog, samples=self.data.catalog.of("train"))
-        batches = inference.cls_tokens(self.tokens(runner).mirrored_loader(), progress_title(runner, "train"))
+        batches = inference.cls_tokens(self.tokens(context).mirrored_loader(), context.progress_title("train"))
         return tables_on_disk(
-            catalog, lambda _: batches, self.encoder.width, runner.run.stage_folder("probe"), "mirrored-"
+            catalog, lambda _: batches, self.encoder.width, context.run.stage_folder("probe"), "mirrored-"
         )
-
-
-def train_linear(
-    runner: StageRunner, module: LinearModule, data: FeatureTables, conformal: ConformalSettings
-) -> ConformalEvaluation:
-    evaluation = ConformalEvaluation(conformal, runner.seed)
-    runner.train(module, module.settings.epochs, [evaluation], data)
-    runner.keep_answers(module.name, evaluation.logits)
-    return evaluation
-
-
-def progress_title(runner: StageRunner, split: Split) -> str | None:
-    return f"{split} images" if runner.trainers.shows_progress else None

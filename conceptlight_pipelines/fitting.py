@@ -25,7 +25,7 @@ from conceptlight_pipelines.launch.watchdog import Watchdog
 from conceptlight_pipelines.methods import pipeline_of
 from conceptlight_pipelines.reporting.loggers import Loggers
 from conceptlight_pipelines.reporting.tracking import tracking
-from conceptlight_pipelines.runner import StageRunner
+from conceptlight_pipelines.runner import Context, run_stages
 from conceptlight_pipelines.runs import run_folder, run_split
 from conceptlight_pipelines.runs.run_folder import RunFolder
 from datamodules.checks import file_checks, problems
@@ -108,7 +108,7 @@ class Fit:
         """Serve the images in this split. Returns the fingerprints of the data."""
         self.data.adopt(split)
         if self.trainers.is_trial:
-            self.pipeline.shorten()
+            self.data.keep_at_most(2)
         self.pipeline.check()
         self._check_sizes()
         return self.pipeline.fingerprints()
@@ -216,8 +216,8 @@ class Fit:
         ):
             if logger:
                 self.watchdog.last_words.append(lambda: logger.close(1, _LAST_WORDS_SECONDS))
-            runner = StageRunner(run, self.data, self.trainers, logger, self.settings.seed_everything)
-            runner.run_all(self.pipeline.stages, self.again)
+            context = Context(run, self.trainers, logger, self.settings.seed_everything)
+            run_stages(self.pipeline.stages, context, self.again)
             if self.trainers.is_first_rank:
                 run.write_metrics()
                 if logger:

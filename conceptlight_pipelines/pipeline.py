@@ -26,10 +26,6 @@ class Pipeline(ABC):
         self.report: ReportSettings = settings.report
         self.analysis = Analysis(self.conformal.alpha, self.conformal.randomized, settings.seed_everything)
 
-    def shorten(self) -> None:
-        """Make the work outside the training loops brief too, for a trial run."""
-        self.data.keep_at_most(2)
-
     @abstractmethod
     def check(self) -> None:
         """Refuse settings that a later stage would fail on."""

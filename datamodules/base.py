@@ -1,5 +1,6 @@
 """What all datasets share: class subsets, splits, preprocessing and loaders."""
 
+import copy
 import logging
 import math
 import multiprocessing
@@ -9,13 +10,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from lightning import LightningDataModule, Trainer
 from lightning.pytorch.utilities import suggested_max_num_workers
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import DataLoader
 
 from conceptlight import distributed
 from conceptlight.arrays import Array
@@ -33,10 +34,10 @@ from datamodules.listing import Listing, without_unreadable
 from datamodules.loaders.augmentation import Augmentation
 from datamodules.loaders.loading import (
     AugmentedImages,
+    EpochDraws,
     EvaluationImages,
     leave_inherited_objects_alone,
     run_seed,
-    shared_batches,
 )
 from datamodules.stored_split import StoredSplit
 from datamodules.synthetic.shortcut import with_shortcut
@@ -93,7 +94,6 @@ class ImageDataModule(LightningDataModule, ABC):
         self._catalog: Catalog | None = None
         self._split: StoredSplit | None = None
         self._interpolation = "bilinear"
-        self._min_steps = 1
         self._pixel_keys: dict[Split, list[bytes]] = {}
         require_at_least(8, {"data.image_size": min(self.height_and_width)})
         require_at_least(2, {"data.batch_size": self.batch_size})
@@ -237,16 +237,36 @@ class ImageDataModule(LightningDataModule, ABC):
                 kept.append(sample)
         self._catalog = replace(self.catalog, samples=kept)
 
-    def resize_by(self, interpolation: str) -> None:
-        """For an encoder that was trained with another filter than the bilinear one."""
-        self._interpolation = interpolation
-
-    def repeat_for(self, min_steps: int) -> None:
-        """Make an epoch pass over few images as often as it takes to have so many steps."""
-        self._min_steps = min_steps
+    def resized_by(self, interpolation: str) -> Self:
+        """The same split, for an encoder that was trained with another filter than the bilinear one."""
+        self.setup()
+        other = copy.copy(self)
+        other._interpolation, other._pixel_keys = interpolation, {}
+        return other
 
     def train_dataloader(self) -> DataLoader[Any]:
         return self.shuffled_loader(None, self.trainer)
+
+    def val_dataloader(self) -> DataLoader[Any] | list[Any]:
+        if self.catalog.of("validation"):
+            return self._whole("validation")
+        if self.trainer and self.trainer.state.fn == "validate":
+            raise InputError("There are no validation images. Give the datamodule a validation_share.")
+        return []
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        return self._whole("test")
+
+    def predict_dataloader(self) -> DataLoader[Any]:
+        return self._whole("test")
+
+    def _whole(self, split: Split) -> DataLoader[Any]:
+        """For a Trainer, which shares it among the ranks itself."""
+        return self.loader(self.resized(self.catalog.of(split)), None, self._batch_size_of_a_rank)
+
+    @property
+    def _batch_size_of_a_rank(self) -> int:
+        return max(self.batch_size // distributed.world_size(), 1)
 
     def evaluation_loader(self, split: Split, device: torch.device | None = None) -> DataLoader[Any]:
         """This rank's share of a split, in order, with no augmentation and no padding.
@@ -277,13 +297,13 @@ class ImageDataModule(LightningDataModule, ABC):
         if rows is None:
             augment = self.augmentation.transform(*self.height_and_width)
             rows = AugmentedImages(self.resized(self.catalog.of("train")), augment)
-        batches = shared_batches(len(rows), self.batch_size, self._min_steps, trainer.current_epoch if trainer else 0)
-        options = self._loader_options(len(rows), trainer)
-        return DataLoader(rows, batch_sampler=batches, persistent_workers=options["num_workers"] > 0, **options)
+        draws, options = EpochDraws(rows, self.batch_size, trainer), self._loader_options(len(rows), trainer)
+        return DataLoader(rows, draws.own_size, sampler=draws, persistent_workers=options["num_workers"] > 0, **options)
 
     def loader_of_share(self, rows: Any, device: torch.device | None) -> DataLoader[Any]:
-        batch_size = max(self.batch_size // distributed.world_size(), 1)
-        return self.loader(Subset(rows, distributed.share(len(rows))), device, batch_size)
+        mine = distributed.share(len(rows))
+        options = self._loader_options(len(mine), self.trainer, device)
+        return DataLoader(rows, self._batch_size_of_a_rank, sampler=mine, **options)
 
     def loader(self, rows: Any, device: torch.device | None, batch_size: int) -> DataLoader[Any]:
         return DataLoader(rows, batch_size=batch_size, **self._loader_options(len(rows), self.trainer, device))

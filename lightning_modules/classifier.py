@@ -1,39 +1,53 @@
 """What dense training and fine-tuning share: a backbone under cross-entropy and the losses that shape its maps."""
 
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, TypeAlias
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from conceptlight.encoders.base import Tokens
+from conceptlight.errors import InputError
+from conceptlight.io.loaders import as_pixels
+from conceptlight.models.adapter import Adapter
+from conceptlight.models.backbone import TIMMS_KEYS, Backbone, BackboneSettings
 from conceptlight.models.linear import Output
 from conceptlight.qpm.losses import diversity_loss, sparsity_loss
 from conceptlight.qpm.model import Classifier
-from lightning_modules.base import StageModule
-from lightning_modules.settings import TrainingSettings
+from lightning_modules.base import ClassWeights, Objective, StageModule, Term
+from lightning_modules.settings import ImageSize, TrainingSettings, height_and_width
+
+AnyBackbone: TypeAlias = str | BackboneSettings | nn.Module | Mapping[str, Any]
 
 
 class ClassifierModule(StageModule):
     model: Classifier
     settings: TrainingSettings
 
-    def __init__(self, model: Classifier, settings: TrainingSettings) -> None:
-        sparsities = {"map_sparsity": settings.map_sparsity, "feature_sparsity": settings.feature_sparsity}
-        self._weights = {"diversity": settings.diversity} | {name: each for name, each in sparsities.items() if each}
-        super().__init__(model, settings, curves=list(self._weights))
+    def __init__(
+        self, model: Classifier, settings: TrainingSettings, class_weights: ClassWeights, normalized: bool
+    ) -> None:
+        super().__init__(model, len(model.class_weights), settings, class_weights)
+        self.normalized = normalized
 
-    def training_step(self, batch: tuple[Tensor | Tokens, Tensor]) -> Tensor:
-        images, labels = batch
-        output = self(images)
-        logits = output.logits * self.settings.temperature  # The model has divided by it.
-        terms = {"diversity": diversity_loss(output.maps, self.model.class_weights[logits.argmax(dim=1)])}
-        if self.settings.map_sparsity:
-            terms["map_sparsity"] = sparsity_loss(output.maps)
-        if self.settings.feature_sparsity:
-            terms["feature_sparsity"] = sparsity_loss(self.plain_features(output))
-        losses = cross_entropy(logits, labels, reduction="none", label_smoothing=self.settings.label_smoothing)
-        loss = self.mean_loss(losses, labels) + sum(self._weights[name] * term for name, term in terms.items())
-        return self.finish_step(loss, logits, labels, terms)
+    def inputs(self, images: Any) -> Tensor | Tokens:
+        if not isinstance(backbone := self.model.backbone, Backbone):
+            return images
+        images = images.to(backbone.pixel_mean.device, non_blocking=True) if isinstance(images, Tensor) else images
+        return as_pixels(images, (backbone.pixel_mean, backbone.pixel_std) if self.normalized else None)
+
+    def objective(self, inputs: Tensor | Tokens, labels: Tensor) -> Objective:
+        settings, output = self.settings, self.model(inputs)
+        logits = output.logits * settings.temperature  # The model has divided by it.
+        predicted = self.model.class_weights[logits.argmax(dim=1)]
+        terms = {"diversity": Term(settings.diversity, diversity_loss(output.maps, predicted))}
+        if settings.map_sparsity:
+            terms["map_sparsity"] = Term(settings.map_sparsity, sparsity_loss(output.maps))
+        if settings.feature_sparsity:
+            terms["feature_sparsity"] = Term(settings.feature_sparsity, sparsity_loss(self.plain_features(output)))
+        losses = cross_entropy(logits, labels, reduction="none", label_smoothing=settings.label_smoothing)
+        return Objective(output.logits, self.mean_loss(losses, labels), terms)
 
     def plain_features(self, output: Output) -> Tensor:
         """As they would be at temperature 1."""
@@ -41,3 +55,37 @@ class ClassifierModule(StageModule):
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": self.model.backbone.parameters(), "lr": self.settings.lr}]
+
+    def arguments(self) -> dict[str, Any]:
+        backbone = self.model.backbone
+        found = {"settings": asdict(self.settings), "class_weights": self.class_weights, "normalized": self.normalized}
+        if not isinstance(backbone, Backbone):
+            return found | {"backbone": {"class_path": type(backbone).__name__}}
+        settings = backbone.settings.untrained()
+        keys = ("class_path",) if settings.class_path else TIMMS_KEYS
+        return found | {"backbone": {key: getattr(settings, key) for key in keys}, "image_size": backbone.image_size}
+
+
+def backbone_of(given: AnyBackbone, image_size: ImageSize | None) -> Backbone | Adapter:
+    """A mapping comes from a checkpoint, so it must neither import a class nor open a file."""
+    size = None if image_size is None else height_and_width(image_size)
+    if isinstance(given, Backbone | Adapter):
+        return given
+    if isinstance(given, nn.Module):
+        return Backbone(BackboneSettings(class_path=f"{type(given).__module__}.{type(given).__name__}"), size, given)
+    if isinstance(given, Mapping):
+        if own := given.get("class_path"):
+            raise InputError(
+                f"The backbone was {own!r:.200}, and a checkpoint runs no code. "
+                "Build one again, and pass it: load_from_checkpoint(path, backbone=network)."
+            )
+        if set(given) != set(TIMMS_KEYS):
+            raise InputError("backbone must be a timm model's name, a BackboneSettings or a torch.nn.Module.")
+        given = BackboneSettings(**given).untrained()
+    settings = BackboneSettings(given) if isinstance(given, str) else given
+    if settings.is_frozen:
+        raise InputError(
+            f"backbone: {settings.name!r} is a vision transformer, which stays frozen under an adapter. "
+            "Train on it with conceptlight.fit, or name a network that ends in a feature map, such as resnet18.a1_in1k."
+        )
+    return Backbone(settings, size)

@@ -4,7 +4,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from conceptlight.models.linear import LinearModel
-from lightning_modules.base import StageModule
+from lightning_modules.base import Objective, StageModule
 from lightning_modules.settings import HeadSettings
 
 
@@ -13,11 +13,10 @@ class LinearModule(StageModule):
     settings: HeadSettings
 
     def __init__(self, name: str, model: LinearModel, settings: HeadSettings) -> None:
-        super().__init__(model, settings)
+        super().__init__(model, model.linear.out_features, settings)
         self.name = name
 
-    def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
-        features, labels = batch
-        logits = self(features).logits * self.model.temperature
-        loss = self.mean_loss(cross_entropy(logits, labels, reduction="none"), labels)
-        return self.finish_step(loss, logits, labels, {})
+    def objective(self, inputs: Tensor, labels: Tensor) -> Objective:
+        logits = self.model(inputs).logits
+        losses = cross_entropy(logits * self.model.temperature, labels, reduction="none")
+        return Objective(logits, self.mean_loss(losses, labels))

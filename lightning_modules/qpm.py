@@ -1,31 +1,95 @@
 """Fine-tuning: the assignment stays fixed, and the backbone's features adapt to their classes."""
 
+import copy
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any, Self
 
+import torch
+from lightning import LightningDataModule
 from torch import Tensor
 
-from conceptlight.models.adapter import Adapter
-from conceptlight.models.backbone import Backbone
+from conceptlight.errors import InputError
+from conceptlight.io.loaders import Converted, share_of
 from conceptlight.models.linear import Output
+from conceptlight.qpm.assigning import AssignSettings, assign_features
 from conceptlight.qpm.model import QPM
-from lightning_modules.classifier import ClassifierModule
-from lightning_modules.settings import FinetuneSettings
+from lightning_modules.base import ClassWeights
+from lightning_modules.classifier import AnyBackbone, ClassifierModule, backbone_of
+from lightning_modules.dense import DenseModule
+from lightning_modules.settings import FinetuneSettings, ImageSize, settings_of
 
 log = logging.getLogger("conceptlight")
 
+_HEAD = ("selected", "assignment", "feature_mean", "feature_std")
+
 
 class QPMModule(ClassifierModule):
-    """`head` holds the QPM's `selected`, `assignment`, `feature_mean` and `feature_std`."""
+    """Each class is the sum of a few features. `from_dense` makes one.
+
+    Args:
+        head: The QPM's `selected`, `assignment`, `feature_mean` and `feature_std`. The rest is as in `DenseModule`.
+    """
 
     name = "qpm"
     model: QPM
 
-    def __init__(self, backbone: Backbone | Adapter, head: Mapping[str, Tensor], settings: FinetuneSettings) -> None:
+    def __init__(
+        self,
+        backbone: AnyBackbone,
+        head: Mapping[str, Tensor],
+        settings: FinetuneSettings | Mapping[str, Any] | None = None,
+        *,
+        class_weights: ClassWeights = None,
+        image_size: ImageSize | None = None,
+        normalized: bool = False,
+    ) -> None:
+        settings = settings_of(FinetuneSettings(), settings)
+        if not isinstance(head, Mapping) or set(head) != set(_HEAD):
+            raise InputError(f"head must map {', '.join(_HEAD)} to tensors. QPMModule.from_dense finds them.")
+        head = {name: torch.as_tensor(head[name]) for name in _HEAD}
         # Within the features, the temperature leaves each logit the plain sum that the explanations show.
         tempered = {**head, "feature_std": head["feature_std"] * settings.temperature}
-        super().__init__(QPM(backbone, dropout=settings.dropout, **tempered), _limited(settings, head))
+        model = QPM(backbone_of(backbone, image_size), dropout=settings.dropout, **tempered)
+        super().__init__(model, _limited(settings, head), class_weights, normalized)
+        self._head = head
+
+    @classmethod
+    def from_dense(
+        cls,
+        dense: DenseModule,
+        train: Iterable[Any] | LightningDataModule,
+        assign: AssignSettings | Mapping[str, Any] | None = None,
+        settings: FinetuneSettings | Mapping[str, Any] | None = None,
+        *,
+        seed: int = 0,
+        progress: bool = False,
+    ) -> Self:
+        """Choose each class's features by the quadratic program, for a copy of the trained backbone.
+
+        The images pass once, on the device of the Trainer that `dense` last had. Under DDP every rank calls this.
+
+        Args:
+            train: A loader of the training images, best without augmentation, or one of our datamodules.
+            seed: Of the solver.
+        """
+        assign, settings = settings_of(AssignSettings(), assign), settings_of(FinetuneSettings(), settings)
+        home = device = dense.device
+        with suppress(RuntimeError):  # It has had none.
+            device = dense.trainer.strategy.root_device
+        if hasattr(train, "evaluation_loader"):
+            mine = train.evaluation_loader("train", device)
+        else:
+            mine = share_of(train.train_dataloader() if isinstance(train, LightningDataModule) else train)
+        head, _ = assign_features(dense.to(device).model, Converted(mine, dense.inputs), assign, seed, progress)
+        backbone = copy.deepcopy(dense.to(home).model.backbone)
+        module = cls(backbone, head, settings, class_weights=dense.class_weights, normalized=dense.normalized).to(home)
+        return module if dense.training else module.train()  # Lightning trains a module in the mode that it finds.
+
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | {"head": self._head}
 
     def plain_features(self, output: Output) -> Tensor:
         return output.features * self.settings.temperature

@@ -76,7 +76,7 @@ def split_qpm(
     """
     require_share({"alpha": alpha})
     splitters = [MonoQPMSplitter()] if splitters is None else list(splitters)
-    _check_splitters(splitters)
+    check_splitters(splitters)
     if len({id(train), id(calibration), id(test)}) < 3:
         raise InputError("train, calibration and test must be three sets of images, or coverage means nothing.")
     model = _QPM(backbone, assignment, selected, feature_mean, feature_std)
@@ -171,7 +171,7 @@ def _check_training(seen: Recorded, assignment: Array) -> None:
         )
 
 
-def _check_splitters(splitters: Sequence[Splitter]) -> None:
+def check_splitters(splitters: Sequence[Splitter]) -> None:
     taken = {"qpm"}
     for each in splitters:
         if not isinstance(each, Splitter):

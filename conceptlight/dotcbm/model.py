@@ -110,6 +110,7 @@ class DOTCBM(nn.Module):
     ) -> None:
         super().__init__()
         self.settings = settings
+        self.token_width = token_width
         self.finder = finder
         table, (n_classes, n_concepts) = class_concepts.float().contiguous(), class_concepts.shape
         temperature = settings.temperature if settings.concept_prior == "cooccurrence" else math.inf

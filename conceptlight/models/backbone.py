@@ -109,26 +109,32 @@ class Backbone(nn.Module):
 
     Args:
         image_size: The height and width that it must take. By default, those of its pretraining.
+        network: An instance of `settings.class_path`, to use in place of a new one.
     """
 
     pixel_mean: Tensor
     pixel_std: Tensor
 
-    def __init__(self, settings: BackboneSettings, image_size: tuple[int, int] | None = None) -> None:
+    def __init__(
+        self, settings: BackboneSettings, image_size: tuple[int, int] | None = None, network: nn.Module | None = None
+    ) -> None:
         super().__init__()
         self.settings = settings
         own = settings.class_path
-        self.network: Any = (
-            create_network(settings, image_size) if own is None else create_own_network(own, settings.init_args)
-        )
+        if network is None:
+            network = (
+                create_network(settings, image_size) if own is None else create_own_network(own, settings.init_args)
+            )
+        self.network: Any = network
         given: Any = _IMAGENET if own else self.network.pretrained_cfg
         self.image_size: tuple[int, int] = image_size or tuple(given["input_size"][1:])
         self.register_buffer("pixel_mean", torch.tensor(given["mean"], dtype=torch.float32).view(3, 1, 1))
         self.register_buffer("pixel_std", torch.tensor(given["std"], dtype=torch.float32).view(3, 1, 1))
         self.is_nhwc = False
+        self.to(next(network.parameters(), self.pixel_mean).device)  # A user's network may be on a GPU already.
 
         with in_eval_mode(self), torch.enable_grad():
-            blank = torch.zeros(1, 3, *self.image_size, dtype=torch.uint8)
+            blank = torch.zeros(1, 3, *self.image_size, dtype=torch.uint8, device=self.pixel_mean.device)
             output = tried_out(self.network, self._pixels(blank), own) if own else self._adapt_timms(blank)
         self.n_features: int = output.shape[3 if self.is_nhwc else 1]
         # What is left of the head gets no gradient, and DDP would wait for one.
@@ -223,13 +229,14 @@ def create_network(settings: BackboneSettings, image_size: tuple[int, int] | Non
 
 @contextmanager
 def in_eval_mode(module: nn.Module) -> Iterator[None]:
-    """For trying a network out, which must not move its batch statistics."""
-    was_training = module.training
+    """Each layer gets its own mode back, since a user may have put some of them in eval mode for good."""
+    modes = {each: each.training for each in module.modules()}
     module.eval()
     try:
         yield
     finally:
-        module.train(was_training)
+        for each, mode in modes.items():
+            each.training = mode
 
 
 def _size(shape: tuple[int, ...]) -> str:

@@ -58,6 +58,7 @@ def check_codes(network: nn.Module, image_size: Sequence[int], settings: Backbon
     """The width of each block. A network without any is refused, which would otherwise show only after training."""
     images = torch.randint(256, (2, 3, *image_size), generator=torch.Generator().manual_seed(0))
     images[0] = 0
+    images = images.to(next(network.parameters()).device)
     with in_eval_mode(network), torch.no_grad(), recording_codes(network) as blocks:
         network(images[1:])
         n_blocks = len(blocks)

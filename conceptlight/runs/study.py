@@ -58,6 +58,10 @@ class GroundTruth:
     origins: Array | None = None
     attributes: Array | None = None
 
+    @classmethod
+    def of(cls, catalog: Any) -> Self:
+        return cls(catalog.class_similarity(), catalog.mixed_origins(), catalog.attributes)
+
 
 class Images(Protocol):
     """A run's QPM and its images. They are opened only when they are asked for."""

@@ -3,6 +3,8 @@
 import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -14,6 +16,26 @@ from conceptlight.progress import progress_bar
 from datamodules.catalog import Catalog, Sample
 
 log = logging.getLogger("conceptlight")
+
+
+@dataclass(frozen=True, eq=False)
+class ConceptInputs:
+    """For one split of the images.
+
+    Attributes:
+        keypoints: The parts of the training images that teach where parts are, by the image's index.
+        test_parts: The visible parts of each test image.
+    """
+
+    concepts: ConceptSet
+    keypoints: dict[int, list[Part]]
+    test_parts: list[list[Part]]
+
+    @classmethod
+    def of(cls, settings: ConceptSetSettings, catalog: Catalog, n_keypoint_images: int, seed: int) -> Self:
+        concepts = concepts_for(catalog, settings)
+        keypoints = keypoint_images(catalog, concepts, n_keypoint_images, seed)
+        return cls(concepts, keypoints, parts_in(catalog.of("test"), concepts, log.isEnabledFor(logging.INFO)))
 
 
 def concepts_for(catalog: Catalog, settings: ConceptSetSettings) -> ConceptSet:

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from callbacks.wandb_logging import StagedWandbLogger
 from conceptlight.dotcbm.concept_set import PRESENT, ConceptSet
 from conceptlight.dotcbm.interventions import intervention_curves
 from conceptlight.dotcbm.localization import LocalizationSettings, boxes
@@ -20,6 +19,7 @@ from conceptlight.io.files import write_text
 from conceptlight.parts.marks import Part
 from conceptlight.report import plots
 from conceptlight.report.findings import Curve
+from conceptlight_pipelines.runner import Context
 from datamodules.loaders.encoded import EncodedImages
 
 _IMAGES = 6
@@ -35,8 +35,11 @@ class Report:
     model: DOTCBM
     concepts: ConceptSet
     data: EncodedImages
-    folder: Path
-    logger: StagedWandbLogger | None
+    context: Context
+
+    @property
+    def folder(self) -> Path:
+        return self.context.run.figures
 
     @torch.no_grad()
     def interventions(self, test: Predictions, seed: int) -> tuple[dict[str, float], dict[str, Curve]]:
@@ -50,10 +53,9 @@ class Report:
             f"dotcbm/corrected_{percent}_accuracy": curves.at("uncertain", percent / 100)
             for percent in _REPORTED_PERCENT
         }
-        if self.logger:
-            for step, row in enumerate(rows, start=1):
-                self.logger.log_metrics({f"interventions/{k}": v for k, v in zip(names, row, strict=True)}, step)
-            self.logger.log_metrics(metrics)
+        for step, row in enumerate(rows, start=1):
+            self.context.log({f"interventions/{k}": v for k, v in zip(names, row, strict=True)}, step)
+        self.context.log(metrics)
         return metrics, {order: Curve(np.array(curves.counts), np.array(y)) for order, y in curves.accuracy.items()}
 
     @torch.no_grad()
@@ -82,8 +84,8 @@ class Report:
         caption = "Each image's most active concepts. A heatmap is scaled to its own peak; its box is white."
         caption += " The part's true place is cyan." * any(parts[index] for index in chosen)
         plots.save(plots.panel_grid(gallery, caption), self.folder / "heatmaps.png")
-        if self.logger:
-            self.logger.log_rows("dotcbm/heatmaps", _COLUMNS, table)
+        if self.context.logger:
+            self.context.logger.log_rows("dotcbm/heatmaps", _COLUMNS, table)
         return table
 
     def _worth_showing(self, activations: Tensor) -> list[int]:

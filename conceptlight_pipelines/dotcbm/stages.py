@@ -6,17 +6,17 @@ import logging
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from callbacks.concepts import ConceptEvaluation
-from callbacks.conformal import ConformalEvaluation
 from callbacks.progress import TimeEstimate
 from conceptlight import distributed, inference
+from conceptlight.dotcbm.concept_set import ConceptSet
+from conceptlight.dotcbm.evaluation import ConceptTest
 from conceptlight.dotcbm.keypoints import PartFinder, fit_part_finder
 from conceptlight.dotcbm.model import DOTCBM
 from conceptlight.dotcbm.report.findings import DOTCBMFindings
@@ -24,18 +24,20 @@ from conceptlight.dotcbm.stored import StoredDOTCBM
 from conceptlight.encoders.base import ImageEncoder
 from conceptlight.encoders.choice import check_text_encoder, embed_concepts
 from conceptlight.transport.solver import NotConvergedWarning
-from conceptlight_pipelines.dotcbm import concept_inputs, summary
+from conceptlight_pipelines import storing, training
+from conceptlight_pipelines.dotcbm import summary
+from conceptlight_pipelines.dotcbm.concept_inputs import ConceptInputs
 from conceptlight_pipelines.dotcbm.settings import DOTCBMSettings
 from conceptlight_pipelines.dotcbm.workspace import WORKSPACE
-from conceptlight_pipelines.encoding import Encoding, progress_title, train_linear
+from conceptlight_pipelines.encoding import Encoding
 from conceptlight_pipelines.pipeline import Pipeline
 from conceptlight_pipelines.reporting import publishing as reporting
-from conceptlight_pipelines.runner import Stage, StageRunner
+from conceptlight_pipelines.runner import Context, Stage, read_result, write_result
 from conceptlight_pipelines.runs.run_folder import RunFolder
 from datamodules.loaders.augmentation import Augmentation
 from datamodules.loaders.encoded import EncodedImages
 from datamodules.loaders.features import FeatureTables
-from lightning_modules.concepts import ConceptsModule
+from lightning_modules.dotcbm import DOTCBMModule
 from lightning_modules.linear import LinearModule
 
 log = logging.getLogger("conceptlight")
@@ -45,7 +47,7 @@ _EMBEDDINGS_FILE = "checkpoints/encode/concepts.safetensors"
 
 
 class DOTCBMPipeline(Pipeline):
-    """encode -> probe -> concepts -> head, whose callback calibrates -> report."""
+    """encode -> probe -> concepts -> head, which also calibrates -> report."""
 
     workspace = WORKSPACE
 
@@ -53,6 +55,7 @@ class DOTCBMPipeline(Pipeline):
         super().__init__(settings)
         self.settings = settings
         self.encoding = Encoding("image_encoder", settings.image_encoder, settings.encode, self.data)
+        self._inputs_of = lru_cache(maxsize=1)(partial(ConceptInputs.of, settings.concept_set))  # It is long work.
         self.stages = [
             Stage("encode", "Encoding the images and the concepts", self._encode),
             self.encoding.probe_stage(settings.probe, self.conformal),
@@ -62,19 +65,14 @@ class DOTCBMPipeline(Pipeline):
         ]
 
     def check(self) -> None:
-        catalog, settings = self.data.catalog, self.settings
-        self.concepts = concept_inputs.concepts_for(catalog, settings.concept_set)
-        self.keypoints = concept_inputs.keypoint_images(
-            catalog, self.concepts, settings.keypoints.images, settings.seed_everything
-        )
+        settings, _ = self.settings, self._inputs
         if getattr(self.data, "keypoints", None) and not settings.keypoints.images:
             log.warning("data.keypoints is only scored, not learnt from, while keypoints.images is 0. Try 20.")
         if settings.encode.cache and self.data.augmentation != Augmentation():
             log.warning("data.augmentation has no effect on cached features. To use it, pass --encode.cache false.")
-        self.test_parts = concept_inputs.parts_in(catalog.of("test"), self.concepts, log.isEnabledFor(logging.INFO))
 
     def fingerprints(self) -> dict[str, str]:
-        keypoints = hashlib.sha256(json.dumps([self.keypoints, self.test_parts]).encode()).hexdigest()
+        keypoints = hashlib.sha256(json.dumps([self._inputs.keypoints, self._inputs.test_parts]).encode()).hexdigest()
         own = {"concepts": self.concepts.fingerprint(), "keypoints": keypoints, "encoder": self._encoder.weights_digest}
         return super().fingerprints() | own
 
@@ -86,73 +84,83 @@ class DOTCBMPipeline(Pipeline):
         embed_concepts(self.settings.text_encoder, ["wing"])
 
     def summary(self, metrics: Mapping[str, float]) -> str:
-        return summary.of_dotcbm(metrics, self.conformal.alpha, self.settings.bottleneck, len(self.keypoints))
+        return summary.of_dotcbm(metrics, self.conformal.alpha, self.settings.bottleneck, len(self._inputs.keypoints))
 
-    def _encode(self, runner: StageRunner) -> dict[str, float]:
+    def _encode(self, context: Context) -> dict[str, float]:
         placed = sum(part is not None for part in self.concepts.parts)
         log.info("  %d concepts%s", len(self.concepts.names), f", {placed} of them about a marked part" * bool(placed))
         embeddings = distributed.on_first_rank(lambda: embed_concepts(self.settings.text_encoder, self.concepts.names))
-        runner.write(runner.run.path / _EMBEDDINGS_FILE, {"embeddings": embeddings})
-        self.encoding.tokens(runner)
+        write_result(context.run.path / _EMBEDDINGS_FILE, {"embeddings": embeddings})
+        self.encoding.tokens(context)
         return {}
 
-    def _train_concepts(self, runner: StageRunner) -> dict[str, float]:
-        data, settings = self.encoding.tokens(runner), self.settings.concepts
-        finder = distributed.on_first_rank(lambda: self._part_finder(data))
-        tables = runner.read(runner.run.path / _EMBEDDINGS_FILE)["embeddings"], torch.tensor(self.concepts.values)
-        model = DOTCBM(self.settings.bottleneck, self._encoder.width, *tables, finder)
-        module = ConceptsModule(model, settings, self.settings.keypoints.weight)
-        grid = self._encoder.blueprint.grid
-        evaluation = ConceptEvaluation(self.concepts, self.test_parts, grid, self.settings.localization)
+    def _train_concepts(self, context: Context) -> dict[str, float]:
+        data, settings, catalog = self.encoding.tokens(context), self.settings, self.data.catalog
+        module = DOTCBMModule(
+            self._encoder.width,
+            self.concepts.names,
+            self.concepts.values,
+            settings.concepts,
+            embeddings=read_result(context.run.path / _EMBEDDINGS_FILE)["embeddings"],
+            bottleneck=settings.bottleneck,
+            head_lr=0,  # The head has a stage of its own.
+            finder=distributed.on_first_rank(lambda: self._part_finder(data)),
+            keypoint_weight=settings.keypoints.weight,
+        )
+        module.name = "concepts"
+        grid, parts = self._encoder.blueprint.grid, self._inputs.test_parts
+        test = ConceptTest(
+            self.concepts, catalog.counts("train"), catalog.labels("test"), parts, grid, settings.localization
+        )
         # The head and the report each pass over the images once more.
-        estimate = TimeEstimate(0, evaluation_batches=2 * len(self.data.catalog.samples) / self.data.batch_size)
+        estimate = TimeEstimate(0, evaluation_batches=2 * len(catalog.samples) / self.data.batch_size)
         with _one_convergence_warning():
-            runner.train(module, settings.epochs, [evaluation, estimate], data)
-        runner.write(_weights_file(runner.run, "concepts"), model.state_dict())
-        return evaluation.metrics
+            log_final = training.train(
+                context, module, data, settings.concepts.epochs, [ConceptEvaluation(test), estimate]
+            )
+            metrics = test.measure(module.model, data.evaluation_loader("test"), context.trainers.shows_progress)
+        log_final(metrics)
+        write_result(_weights_file(context.run, "concepts"), module.model.state_dict())
+        return metrics
 
-    def _train_head(self, runner: StageRunner) -> dict[str, float]:
-        model = self._model_after("concepts", runner)
-        module, width = LinearModule("dotcbm", model.head, self.settings.head), len(self.concepts.names)
-        with self.encoding.tables(runner, "head", width, partial(inference.features, model)) as features:
-            data = FeatureTables(self.data, features, module.settings.min_steps)
-            evaluation = train_linear(runner, module, data, self.conformal)
-            self._keep(runner, model, evaluation, features["train"])
-        return evaluation.metrics
+    def _train_head(self, context: Context) -> dict[str, float]:
+        model, data = self._model_after("concepts", context), self.encoding.tokens(context)
+        module, concepts = LinearModule("dotcbm", model.head, self.settings.head), self.concepts
+        with self.encoding.tables(context, len(concepts.names), partial(inference.features, model)) as features:
+            tables = FeatureTables(self.data, features)
+            found = training.train_and_evaluate(context, module, tables, module.settings.epochs, self.conformal)
+            stored = StoredDOTCBM(
+                encoder=self._encoder,
+                dotcbm=model,
+                concept_names=concepts.names,
+                concept_parts=concepts.parts,
+                **storing.shared_fields(context, model, data, found.features),
+            )
+            write_result(_weights_file(context.run, "head"), model.state_dict())
+            model.cpu().eval()
 
-    def _keep(self, runner: StageRunner, model: DOTCBM, evaluation: ConformalEvaluation, training: Tensor) -> None:
-        stored = StoredDOTCBM(
-            encoder=self._encoder,
-            dotcbm=model,
-            concept_names=self.concepts.names,
-            concept_parts=self.concepts.parts,
-            class_names=self.data.catalog.class_names,
-            preprocessing=self.data.preprocessing,
-            calibration_features=evaluation.features.calibration,
-            calibration_labels=evaluation.features.calibration_labels,
-            **runner.familiarity(model, self.encoding.tokens(runner)),
-        )
-        runner.write(_weights_file(runner.run, "head"), model.state_dict())
-        data, grid = self.encoding.tokens(runner), self._encoder.blueprint.grid
-        model.cpu().eval()
-        runner.keep_model(
-            stored, training.numpy(), lambda rows: model(data.tokens_of("train", rows)).maps.unflatten(2, grid)
-        )
+            def maps_of(rows: list[int]) -> torch.Tensor:
+                return model(data.tokens_of("train", rows)).maps.unflatten(2, self._encoder.blueprint.grid)
 
-    def _report(self, runner: StageRunner) -> dict[str, float]:
+            storing.store_model(context, stored, data, features["train"].numpy(), maps_of)
+        return found.metrics
+
+    def _report(self, context: Context) -> dict[str, float]:
         from conceptlight_pipelines.dotcbm.report import Report  # matplotlib is slow to import.
 
-        model, data = self._model_after("head", runner), self.encoding.tokens(runner)
-        test = inference.predict(model, data.evaluation_loader("test"), progress_title(runner, "test"))
-        report = Report(model.cpu().eval(), self.concepts, data, runner.run.figures, runner.logger)
+        model, data = self._model_after("head", context), self.encoding.tokens(context)
+        test = inference.predict(model, data.evaluation_loader("test"), context.progress_title("test"))
+        report = Report(model.cpu().eval(), self.concepts, data, context)
 
         def work() -> dict[str, float]:
-            heatmaps = report.heatmaps(self.test_parts, self.settings.localization)
-            metrics, curves = report.interventions(test, runner.seed)
+            heatmaps = report.heatmaps(self._inputs.test_parts, self.settings.localization)
+            metrics, curves = report.interventions(test, context.seed)
             if self.report.draw:
-                logits = {name: runner.study.held_out(name) for name in ("probe", "dotcbm")}
+                logits = {name: context.study.held_out(name) for name in ("probe", "dotcbm")}
                 findings = DOTCBMFindings(
-                    **reporting.shared_findings(runner, self.analysis, logits, runner.run.metrics | metrics),
+                    **reporting.shared_findings(
+                        context.run, data.catalog, self.analysis, logits, context.run.metrics | metrics
+                    ),
                     concept_names=self.concepts.names,
                     concept_parts=self.concepts.parts,
                     class_concepts=model.class_concepts.numpy(),
@@ -160,27 +168,40 @@ class DOTCBMPipeline(Pipeline):
                     heatmaps=heatmaps,
                     interventions=curves,
                 )
-                reporting.publish(findings, runner)
+                reporting.publish(findings, context)
             return metrics
 
         return distributed.on_first_rank(work)
+
+    @property
+    def concepts(self) -> ConceptSet:
+        return self._inputs.concepts
+
+    @property
+    def _inputs(self) -> ConceptInputs:
+        """For the split that the data has at this moment."""
+        settings = self.settings
+        return self._inputs_of(self.data.catalog, settings.keypoints.images, settings.seed_everything)
 
     @property
     def _encoder(self) -> ImageEncoder:
         return self.encoding.encoder
 
     def _part_finder(self, data: EncodedImages) -> PartFinder | None:
-        if not self.keypoints:
+        if not self._inputs.keypoints:
             return None
-        patches, parts = data.tokens_of("train", list(self.keypoints)).patches, list(self.keypoints.values())
+        patches, parts = (
+            data.tokens_of("train", list(self._inputs.keypoints)).patches,
+            list(self._inputs.keypoints.values()),
+        )
         grid, prior_share = self._encoder.blueprint.grid, self.settings.keypoints.prior_share
         finder = fit_part_finder(patches, parts, self.concepts.parts, grid, prior_share)
         log.info("  learnt %d parts from the keypoints of %d training images", len(finder.weight), len(parts))
         return finder
 
-    def _model_after(self, stage: str, runner: StageRunner) -> DOTCBM:
-        weights = runner.read(_weights_file(runner.run, stage))
-        return DOTCBM.from_weights(self.settings.bottleneck, weights).to(runner.trainers.device)
+    def _model_after(self, stage: str, context: Context) -> DOTCBM:
+        weights = read_result(_weights_file(context.run, stage))
+        return DOTCBM.from_weights(self.settings.bottleneck, weights).to(context.device)
 
 
 @contextmanager

@@ -21,6 +21,8 @@ _LIBRARIES_LEVELS = {
 _ROUTINE_WARNINGS = (
     r".*does not have many workers",  # chosen from the hardware
     r".*smaller than the logging interval",  # each epoch is logged in any case
+    r"You defined a `validation_step` but have no",  # a callback validates
+    r"\w+\.epochs has no effect: the Trainer",  # trainer.max_epochs caps each stage
     r"Image size .* could be decompression bomb",  # such an image is refused
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # between Lightning and torch
 )

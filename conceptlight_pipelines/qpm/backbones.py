@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from functools import cached_property, partial
 from typing import Any
@@ -22,7 +22,7 @@ from conceptlight.models.weights import weights_digest
 from conceptlight.qpm.model import QPM
 from conceptlight_pipelines.encoding import EncodeSettings, Encoding
 from conceptlight_pipelines.qpm.settings import QPMSettings
-from conceptlight_pipelines.runner import Stage, StageRunner
+from conceptlight_pipelines.runner import Context, Stage
 from datamodules import ImageDataModule
 from datamodules.loaders.augmentation import Augmentation
 from datamodules.loaders.encoded import EncodedImages
@@ -76,15 +76,19 @@ class BackboneKind(ABC):
     def untrained(self) -> Backbone | Adapter:
         """To load a stage's weights into."""
 
-    def initialise(self, backbone: Any, runner: StageRunner) -> None:  # noqa: B027
+    def initialise(self, backbone: Any, context: Context) -> None:  # noqa: B027
         """Give a `new` one what it takes from the training images."""
 
     @abstractmethod
-    def batches(self, runner: StageRunner) -> ImageDataModule | EncodedImages: ...
+    def batches(self, context: Context) -> ImageDataModule | EncodedImages: ...
 
     @abstractmethod
-    def inputs(self, runner: StageRunner, rows: Sequence[int]) -> Tensor | Tokens:
+    def inputs(self, context: Context, rows: Sequence[int]) -> Tensor | Tokens:
         """What the backbone takes for these training images. One rank may ask alone, once all had `batches`."""
+
+    def known_codes(self, context: Context) -> tuple[Iterable[Tensor], Sequence[int]] | None:
+        """As `split_features` takes them."""
+        return None
 
     def whole(self, qpm: QPM) -> QPM:
         """The trained model as one that takes images."""
@@ -137,10 +141,10 @@ class FineTuned(BackboneKind):
     def untrained(self) -> Backbone:
         return Backbone(self.backbone.untrained(), self.data.height_and_width)
 
-    def batches(self, runner: StageRunner) -> ImageDataModule:
+    def batches(self, context: Context) -> ImageDataModule:
         return self.data
 
-    def inputs(self, runner: StageRunner, rows: Sequence[int]) -> Tensor:
+    def inputs(self, context: Context, rows: Sequence[int]) -> Tensor:
         return torch.stack([self._training_images[row][0] for row in rows])
 
     @cached_property
@@ -159,8 +163,8 @@ class Frozen(BackboneKind):
         )
 
     def first_stages(self) -> list[Stage]:
-        def encode(runner: StageRunner) -> dict[str, float]:
-            self.batches(runner)
+        def encode(context: Context) -> dict[str, float]:
+            self.batches(context)
             return {}
 
         probe = self.encoding.probe_stage(self.settings.probe, self.settings.conformal)
@@ -195,18 +199,21 @@ class Frozen(BackboneKind):
     def untrained(self) -> Adapter:
         return self.new()
 
-    def initialise(self, backbone: Adapter, runner: StageRunner) -> None:
-        tokens, n_images = self.batches(runner), len(self.data.catalog.of("train"))
+    def initialise(self, backbone: Adapter, context: Context) -> None:
+        tokens, n_images = self.batches(context), len(self.data.catalog.of("train"))
         rows = torch.from_numpy(np.unique(np.linspace(0, n_images - 1, _WHITENING_IMAGES).astype(int)))
         patches = (tokens.tokens_of("train", some.tolist()).patches for some in rows.split(_IMAGES_AT_ONCE))
         found = distributed.on_first_rank(lambda: whitening_of(patches, self.adapter.whitening))
         backbone.token_mean, backbone.whitening = found
 
-    def batches(self, runner: StageRunner) -> EncodedImages:
-        return self.encoding.tokens(runner)
+    def batches(self, context: Context) -> EncodedImages:
+        return self.encoding.tokens(context)
 
-    def inputs(self, runner: StageRunner, rows: Sequence[int]) -> Tokens:
-        return self.batches(runner).tokens_of("train", rows)
+    def inputs(self, context: Context, rows: Sequence[int]) -> Tokens:
+        return self.batches(context).tokens_of("train", rows)
+
+    def known_codes(self, context: Context) -> tuple[Iterable[Tensor], Sequence[int]]:
+        return self.batches(context).codes(), self.code_widths
 
     def whole(self, qpm: QPM) -> QPM:
         assert isinstance(qpm.backbone, Adapter)

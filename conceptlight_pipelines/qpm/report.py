@@ -14,7 +14,7 @@ from conceptlight.runs.trials import Trial, read_trials
 from conceptlight_pipelines.qpm import trying
 from conceptlight_pipelines.qpm.run_images import RunImages
 from conceptlight_pipelines.reporting.publishing import shared_findings
-from conceptlight_pipelines.runner import StageRunner
+from conceptlight_pipelines.runner import Context
 
 log = logging.getLogger("conceptlight")
 
@@ -22,21 +22,21 @@ _WARD_SPLITS = (0, 0.25, 0.5, 1, 1.5, 2, 3, 4, 6)
 _TEMPERATURES = (0.25, 0.35, 0.5, 0.7, 1, 1.4, 2, 2.8, 4)
 
 
-def qpm_findings(runner: StageRunner, analysis: Analysis, images: RunImages) -> QPMFindings:
-    study = runner.study
+def qpm_findings(context: Context, analysis: Analysis, images: RunImages) -> QPMFindings:
+    run, study = context.run, context.study
     features, training, splits = study.held_out("qpm"), study.training(), trying.own_splits(study)
-    black_boxes = [name for name in BLACK_BOXES if name in runner.run.state.stages]
+    black_boxes = [name for name in BLACK_BOXES if name in run.state.stages]
     logits = {name: study.held_out(name) for name in black_boxes}
     logits |= {name: features.through(split.logits) for name, split in splits.items()}
-    trials = [*read_trials(study.others), *read_trials(runner.run.path / "splits")]
-    shared = shared_findings(runner, analysis, logits, _with_trials(runner.run.metrics, trials))
+    trials = [*read_trials(study.others), *read_trials(run.path / "splits")]
+    shared = shared_findings(run, images.data.catalog, analysis, logits, _with_trials(run.metrics, trials))
     for trial in trials:
         shared["models"].append(trial.name)
         shared["spread"] |= trial.spread
     return QPMFindings(
         **shared,
         split=splits["monoqpm"],
-        concept_names=concept_names.shown(splits["monoqpm"], concept_names.read(runner.run.model, splits["monoqpm"])),
+        concept_names=concept_names.shown(splits["monoqpm"], concept_names.read(run.model, splits["monoqpm"])),
         training=TrainingImages(training.labels, training.features, images.examples),
         origins=study.truth().origins,
         ward_sweep=analysis.fuzziness((x, features.through(s.logits)) for x, s in _ward_sweep(training).items()),

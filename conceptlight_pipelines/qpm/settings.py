@@ -6,11 +6,11 @@ from pathlib import Path
 from conceptlight.errors import require_at_least
 from conceptlight.models.adapter import AdapterSettings
 from conceptlight.models.backbone import BackboneSettings
+from conceptlight.qpm.assigning import AssignSettings
 from conceptlight.qpm.feature_views import ViewSettings
 from conceptlight.settings import harmless
 from conceptlight_pipelines.config.settings import Groups, Settings
 from conceptlight_pipelines.encoding import EncodeSettings
-from conceptlight_pipelines.qpm.assigning import AssignSettings
 from lightning_modules.settings import DenseSettings, FinetuneSettings, ProbeSettings
 from splitters import MonoQPMSplitter, Splitter
 

@@ -8,38 +8,44 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from lightning import Callback
+from torch import Tensor
+
 from callbacks.conformal import ConformalEvaluation
 from callbacks.progress import TimeEstimate
 from callbacks.splitting import FeatureSplitting
-from conceptlight import distributed, inference, progress
+from conceptlight import distributed, progress
 from conceptlight.errors import InputError
 from conceptlight.io.files import require_disk
 from conceptlight.io.pixel_ranges import WHOLE_RANGES, PixelRanges
+from conceptlight.io.row_file import open_rows
 from conceptlight.models.backbone import BackboneSettings
+from conceptlight.qpm.assigning import AssignSettings, assign_features
 from conceptlight.qpm.feature_views import ViewSettings
 from conceptlight.qpm.model import DenseModel
 from conceptlight.qpm.pretrained import adopt_classifier
 from conceptlight.qpm.recording import BYTES_PER_CODE_VALUE
 from conceptlight.qpm.stored import StoredQPM
 from conceptlight.runs.run_state import differences, keeps_old_split, read_state
-from conceptlight.runs.study import GroundTruth, Study
+from conceptlight.runs.study import GroundTruth, Study, Training
 from conceptlight.settings import neutral_values
+from conceptlight_pipelines import storing, training
 from conceptlight_pipelines.pipeline import Pipeline
-from conceptlight_pipelines.qpm import assigning, summary, trying
-from conceptlight_pipelines.qpm.assigning import AssignSettings
+from conceptlight_pipelines.qpm import summary, trying
 from conceptlight_pipelines.qpm.backbones import BackboneKind
 from conceptlight_pipelines.qpm.report import qpm_findings
 from conceptlight_pipelines.qpm.run_images import RunImages
 from conceptlight_pipelines.qpm.settings import QPMSettings
 from conceptlight_pipelines.qpm.workspace import WORKSPACE
 from conceptlight_pipelines.reporting import publishing as reporting
-from conceptlight_pipelines.runner import Stage, StageRunner
+from conceptlight_pipelines.runner import Context, Stage, read_result, write_result
 from conceptlight_pipelines.runs.run_folder import RunFolder
 from datamodules.stored_split import SPLIT_FILE, StoredSplit
 from lightning_modules.dense import DenseModule
 from lightning_modules.qpm import QPMModule
 from lightning_modules.settings import DenseSettings, FinetuneSettings
 from splitters import MonoQPMSplitter, Splitter, WardSplitter
+from splitters.trained import split_features
 
 log = logging.getLogger("conceptlight")
 
@@ -52,7 +58,7 @@ _OF_THE_DENSE_MODEL = re.compile(
 
 
 class QPMPipeline(Pipeline):
-    """dense -> assign -> finetune, whose callbacks split and calibrate -> split, for other splitters -> report.
+    """dense -> assign -> finetune, which also splits and calibrates -> split, for other splitters -> report.
 
     On a frozen encoder, encode -> probe come first.
     """
@@ -71,7 +77,6 @@ class QPMPipeline(Pipeline):
         self.split_every_n_epochs: int = settings.split.every_n_epochs
         self.others: list[Splitter] = settings.split.others or []
         self.similarity: ViewSettings = settings.split.similarity
-        self._has_estimated = False
         dense_title = "Training the dense model" if self.dense.epochs else "Evaluating the pretrained classifier"
         self.stages = [
             *self.kind.first_stages(),
@@ -83,10 +88,6 @@ class QPMPipeline(Pipeline):
         if self.others or self.similarity.encoder:
             self.stages.insert(-1, Stage("split", "Comparing splitters", self._try_others))
 
-    def shorten(self) -> None:
-        super().shorten()
-        self.assign = replace(self.assign, time_limit=0)
-
     def check(self) -> None:
         self.kind.check()
         self.assign.sizes(self.kind.n_features, self._n_classes)
@@ -97,7 +98,7 @@ class QPMPipeline(Pipeline):
                     f"split.others: the name {name} is taken. Give that splitter another, or try it with "
                     "`conceptlight split`, which numbers them."
                 )
-        self._n_code_values = sum(self.kind.code_widths)  # Last, since it may download an encoder.
+        _ = self.kind.code_widths  # Last, since it may download an encoder.
 
     def fingerprints(self) -> dict[str, Any]:
         return super().fingerprints() | self.kind.fingerprints()
@@ -130,7 +131,7 @@ class QPMPipeline(Pipeline):
 
     def check_disk(self, run: RunFolder, n_ranks: int) -> None:
         if "finetune" not in run.state.stages:
-            needed = len(self.data.catalog.of("train")) * self._n_code_values * BYTES_PER_CODE_VALUE
+            needed = len(self.data.catalog.of("train")) * sum(self.kind.code_widths) * BYTES_PER_CODE_VALUE
             needed += needed // n_ranks if n_ranks > 1 else 0  # While a rank's rows are appended to the others'.
             earlier = Study(run.path / "study").codes
             needed -= earlier.stat().st_size if earlier.exists() else 0
@@ -150,98 +151,103 @@ class QPMPipeline(Pipeline):
     def summary(self, metrics: Mapping[str, float]) -> str:
         return summary.of_qpm(metrics, self.conformal.alpha)
 
-    def _train_dense(self, runner: StageRunner) -> dict[str, float]:
-        source, data = self.dense.from_run, self.kind.batches(runner)
-        module = DenseModule(self.kind.untrained(), self._n_classes, self.dense) if source else self._new_dense_module()
-        evaluation = ConformalEvaluation(self.conformal, runner.seed)
+    def _train_dense(self, context: Context) -> dict[str, float]:
+        source, data = self.dense.from_run, self.kind.batches(context)
         if source:
             log.info("  taken from %s", source)
-            module.model.load_state_dict(runner.read(source.expanduser() / _DENSE_FILE))
+            module = DenseModule(self.kind.untrained(), self._n_classes, replace(self.dense, from_run=None))
+            module.model.load_state_dict(read_result(source.expanduser() / _DENSE_FILE))
         else:
-            self.kind.initialise(module.model.backbone, runner)
-        if source or not self.dense.epochs:
-            runner.train(module, 0, [evaluation], data)
-        else:
-            runner.train(module, self.dense.epochs, [evaluation, *self._time_estimate(runner)], data)
-        runner.write(runner.run.path / _DENSE_FILE, module.model.state_dict())
-        runner.keep_answers("dense", evaluation.logits)
-        return evaluation.metrics
+            module = self._new_dense_module()
+            self.kind.initialise(module.model.backbone, context)
+        estimate = [self._time_estimate(context)] if self._dense_epochs else []
+        found = training.train_and_evaluate(context, module, data, self._dense_epochs, self.conformal, estimate)
+        write_result(context.run.path / _DENSE_FILE, module.model.state_dict())
+        return found.metrics
 
-    def _assign(self, runner: StageRunner) -> dict[str, float]:
-        model = self._trained_dense_model(runner).to(runner.trainers.device)
-        shows = runner.trainers.shows_progress
-        loader = self.kind.batches(runner).evaluation_loader("train", runner.trainers.device)
-        statistics = inference.feature_statistics(model, loader, "train images" if shows else None)
-        solution = assigning.solve(statistics, self.assign, runner.seed, shows)
-        runner.write(runner.run.path / _HEAD_FILE, assigning.qpm_head(statistics, solution))
-        if runner.logger:
-            for restart, objective in enumerate(solution.history, start=1):
-                runner.logger.log_metrics({"assign/objective": objective, "assign/restart": restart}, step=restart)
+    def _assign(self, context: Context) -> dict[str, float]:
+        model, trainers = self._trained_dense_model(context).to(context.device), context.trainers
+        loader = self.kind.batches(context).evaluation_loader("train", context.device)
+        settings = replace(self.assign, time_limit=0) if trainers.is_trial else self.assign
+        head, solution = assign_features(model, loader, settings, context.seed, trainers.shows_progress)
+        write_result(context.run.path / _HEAD_FILE, head)
+        for restart, objective in enumerate(solution.history, start=1):
+            context.log({"assign/objective": objective, "assign/restart": restart}, restart)
         return {}
 
-    def _finetune(self, runner: StageRunner) -> dict[str, float]:
-        catalog = self.data.catalog
-        dense = self._trained_dense_model(runner)
-        dense_weights = dense.class_weights.detach().numpy()
-        baselines = [WardSplitter(dense_weights, splits) for splits in (1, 2)]
-        module = QPMModule(dense.backbone, runner.read(runner.run.path / _HEAD_FILE), self.finetune)
-        truth = GroundTruth(catalog.class_similarity(), catalog.mixed_origins(), catalog.attributes)
-        splitters = [self.splitter, *baselines]
-        splitting = FeatureSplitting(splitters, self.split_every_n_epochs, truth, dense_weights, runner.study.codes)
-        evaluation = ConformalEvaluation(self.conformal, runner.seed, splitting)
-        callbacks = [splitting, evaluation, *self._time_estimate(runner)]
-        runner.train(module, self.finetune.epochs, callbacks, self.kind.batches(runner))
+    def _finetune(self, context: Context) -> dict[str, float]:
+        dense, data, study = self._trained_dense_model(context), self.kind.batches(context), context.study
+        dense_weights, truth = dense.class_weights.detach().numpy(), GroundTruth.of(data.catalog)
+        splitters = [self.splitter, *(WardSplitter(dense_weights, splits) for splits in (1, 2))]
+        module = QPMModule(dense.backbone, read_result(context.run.path / _HEAD_FILE), self.finetune)
+        callbacks: list[Callback] = [
+            FeatureSplitting(
+                None, splitters, every_n_epochs=self.split_every_n_epochs, at_end=False, codes_file=study.codes
+            ),
+            ConformalEvaluation(settings=self.conformal, seed=context.seed, at_end=False),
+        ]
+        if "dense" in context.done_before or not self._dense_epochs:
+            callbacks.append(self._time_estimate(context))
+        log_final = training.train(context, module, data, self.finetune.epochs, callbacks)
 
-        concepts, training = splitting.splits[self.splitter.name], splitting.training
-        assert training is not None
+        qpm, batches = module.model.eval(), data.evaluation_loader("train", context.device)
+        known, shows = self.kind.known_codes(context), context.trainers.shows_progress
+        splitting = split_features(qpm, batches, splitters, study.codes, truth, known, shows)
+        log_final(splitting.metrics)
+        found = training.evaluate(context, module, data, self.conformal, splitting.splits)
+        log_final(found.metrics)
+        concepts, seen = splitting.splits[self.splitter.name], splitting.recorded
         trying.say_what_is_left_whole(concepts)
-        qpm, device = module.model.to(runner.trainers.device).eval(), runner.trainers.device
-        model = StoredQPM(
-            qpm=self.kind.whole(module.model),
-            concepts=concepts,
-            class_names=catalog.class_names,
-            preprocessing=self.data.preprocessing,
-            calibration_features=evaluation.features.calibration,
-            calibration_labels=evaluation.features.calibration_labels,
-            **runner.familiarity(qpm, self.kind.batches(runner)),
-        )
-        runner.keep_answers("qpm", evaluation.features)
-        distributed.on_first_rank(lambda: runner.study.write_qpm(training, concepts, truth))
-        runner.keep_model(model, training.features, lambda rows: qpm(self.kind.inputs(runner, rows).to(device)).maps)
-        return splitting.metrics | evaluation.metrics
 
-    def _try_others(self, runner: StageRunner) -> dict[str, float]:
+        def write_study() -> None:
+            study.write_held_out("qpm", found.features)
+            answers = Training(open_rows(study.codes), *seen, qpm.assignment.numpy(force=True), dense_weights)
+            study.write_qpm(answers, concepts, truth)
+
+        def maps_of(rows: list[int]) -> Tensor:
+            return qpm(self.kind.inputs(context, rows).to(context.device)).maps
+
+        shared = storing.shared_fields(context, qpm, data, found.features)
+        distributed.on_first_rank(write_study)
+        model = StoredQPM(qpm=self.kind.whole(qpm), concepts=concepts, **shared)
+        storing.store_model(context, model, data, seen.features, maps_of)
+        return splitting.metrics | found.metrics
+
+    def _try_others(self, context: Context) -> dict[str, float]:
         def work() -> dict[str, float]:
-            bench = trying.Bench(runner.study, self._images(runner), self.analysis, self.similarity)
+            bench = trying.Bench(context.study, self._images(context), self.analysis, self.similarity)
             metrics = dict(bench.own_similarities)
-            for splitter, spec in zip(self.others, runner.run.state.settings["split.others"] or [], strict=True):
+            for splitter, spec in zip(self.others, context.run.state.settings["split.others"] or [], strict=True):
                 trial = bench.trial(bench.split(splitter), splitter.name, spec)
-                trial.write(runner.study.others)
+                trial.write(context.study.others)
                 log.info("  %s: %d concepts", trial.name, len(trial.concepts))
                 metrics |= trial.metrics
             return metrics
 
-        with progress.showing(runner.trainers.shows_progress):
+        with progress.showing(context.trainers.shows_progress):
             metrics = distributed.on_first_rank(work)
-        if runner.logger:
-            runner.logger.log_metrics(metrics)
+        context.log(metrics)
         return metrics
 
-    def _report(self, runner: StageRunner) -> dict[str, float]:
+    def _report(self, context: Context) -> dict[str, float]:
         if self.report.draw:
-            images = self._images(runner)
-            distributed.on_first_rank(lambda: reporting.publish(qpm_findings(runner, self.analysis, images), runner))
+            images = self._images(context)
+            distributed.on_first_rank(lambda: reporting.publish(qpm_findings(context, self.analysis, images), context))
         return {}
 
-    def _images(self, runner: StageRunner) -> RunImages:
+    def _images(self, context: Context) -> RunImages:
         # The command `report` needs few images, and so does not fill a cache that has gone.
-        tokens_of = partial(self.kind.inputs, runner) if self.kind.has_tokens_at_hand else None
+        tokens_of = partial(self.kind.inputs, context) if self.kind.has_tokens_at_hand else None
         trusts_code = self.backbone.class_path is not None
-        return RunImages(runner.run.model, self.data, runner.trainers.device, trusts_code, tokens_of)
+        return RunImages(context.run.model, self.data, context.device, trusts_code, tokens_of)
 
     @property
     def _n_classes(self) -> int:
         return len(self.data.catalog.class_names)
+
+    @property
+    def _dense_epochs(self) -> int:
+        return 0 if self.dense.from_run else self.dense.epochs
 
     def _new_dense_module(self) -> DenseModule:
         module = DenseModule(self.kind.new(), self._n_classes, self.dense)
@@ -251,29 +257,26 @@ class QPMPipeline(Pipeline):
             adopt_classifier(module.model, rows, len(catalog.listed_names))
         return module
 
-    def _trained_dense_model(self, runner: StageRunner) -> DenseModel:
+    def _trained_dense_model(self, context: Context) -> DenseModel:
         model = DenseModel(self.kind.untrained(), self._n_classes)
-        model.load_state_dict(runner.read(runner.run.path / _DENSE_FILE))
+        model.load_state_dict(read_result(context.run.path / _DENSE_FILE))
         return model
 
-    def _time_estimate(self, runner: StageRunner) -> list[TimeEstimate]:
-        """For the first stage that trains in this process, and nothing for a later one."""
-        if self._has_estimated:
-            return []
-        self._has_estimated = True
+    def _time_estimate(self, context: Context) -> TimeEstimate:
+        """For the first stage that trains in this process."""
 
         def passes(epochs: int, every: int) -> int:
             return min(epochs, 1 + ((epochs - 1) // every if every else 0))
 
-        dense = 0 if "dense" in runner.run.state.stages else runner.trainers.epochs(self.dense.epochs)
-        finetune = runner.trainers.epochs(self.finetune.epochs)
+        dense = 0 if "dense" in context.run.state.stages else context.trainers.epochs(self.dense.epochs)
+        finetune = context.trainers.epochs(self.finetune.epochs)
         of, every = self.data.catalog.of, self.conformal.every_n_epochs
         images = (
             len(of("train")) * (passes(dense, 0) + passes(finetune, self.split_every_n_epochs))
             + len(of("calibration") + of("test")) * (passes(dense, every) + passes(finetune, every))
             + len(of("validation")) * (dense + finetune)
         )
-        return [TimeEstimate(later_epochs=finetune if dense else 0, evaluation_batches=images / self.data.batch_size)]
+        return TimeEstimate(later_epochs=finetune if dense else 0, evaluation_batches=images / self.data.batch_size)
 
 
 def _is_on_scale_of(run: Path, ranges: PixelRanges) -> bool:

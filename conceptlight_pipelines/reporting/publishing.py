@@ -10,15 +10,16 @@ from conceptlight.report.drawing import draw_report
 from conceptlight.report.findings import Findings
 from conceptlight.runs.study import HeldOut
 from conceptlight_pipelines.reporting import dashboard
-from conceptlight_pipelines.runner import StageRunner
+from conceptlight_pipelines.runner import Context
+from conceptlight_pipelines.runs.run_folder import RunFolder
+from datamodules.catalog import Catalog
 from datamodules.checks import problems
 
 
 def shared_findings(
-    runner: StageRunner, analysis: Analysis, logits: Mapping[str, HeldOut], metrics: Mapping[str, float]
+    run: RunFolder, catalog: Catalog, analysis: Analysis, logits: Mapping[str, HeldOut], metrics: Mapping[str, float]
 ) -> dict[str, Any]:
     """The fields of `Findings`, less `concept_names`. The last of `logits` is the model that the run stores."""
-    catalog, run = runner.data.catalog, runner.run
     spreads = (keyed(model, analysis.spread(each)) for model, each in logits.items())
     return {
         "title": last_name(run.path.resolve()),
@@ -37,7 +38,7 @@ def shared_findings(
     }
 
 
-def publish(findings: Findings, runner: StageRunner) -> None:
-    drawn = draw_report(findings, runner.run.path, runner.trainers.shows_progress)
-    if runner.logger:
-        dashboard.show(runner.logger, findings, drawn)
+def publish(findings: Findings, context: Context) -> None:
+    drawn = draw_report(findings, context.run.path, context.trainers.shows_progress)
+    if context.logger:
+        dashboard.show(context.logger, findings, drawn)

@@ -61,6 +61,7 @@ class EncodedImages(LightningDataModule):
     ) -> None:
         super().__init__()
         self.images = images
+        self.loss_weights = images.loss_weights
         self.encoder = encoder
         self.device = device
         self.progress = progress and distributed.rank() == 0

@@ -16,7 +16,7 @@ from conceptlight.io import row_file
 from conceptlight.io.files import require_disk
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, Split
-from datamodules.loaders.loading import Lookup, shared_batches
+from datamodules.loaders.loading import EpochDraws, Lookup
 
 _ROWS_AT_ONCE = 4096
 
@@ -69,7 +69,6 @@ class FeatureTables(LightningDataModule):
         self,
         images: ImageDataModule,
         features: Mapping[Split, Tensor | Standardised],
-        min_steps: int,
         mirrored: Standardised | None = None,
     ) -> None:
         super().__init__()
@@ -77,17 +76,16 @@ class FeatureTables(LightningDataModule):
         self.catalog = images.catalog
         self.batch_size = images.batch_size
         self.features = features
-        self.min_steps = min_steps
+        self.loss_weights = images.loss_weights
 
     def train_dataloader(self) -> DataLoader[Any]:
         rows = Lookup(self.features["train"], range(len(self.features["train"])), self.catalog.labels("train"))
         if self.mirrored is not None:
             rows = replace(rows, other_view=replace(rows, table=self.mirrored))
-        epoch = self.trainer.current_epoch if self.trainer else 0
-        batches = shared_batches(len(rows), self.batch_size, self.min_steps, epoch)
-        return DataLoader(rows, batch_sampler=batches, generator=torch.Generator())
+        draws = EpochDraws(rows, self.batch_size, self.trainer)
+        return DataLoader(rows, draws.own_size, sampler=draws, generator=torch.Generator())
 
-    def evaluation_loader(self, split: Split) -> list[tuple[Tensor, Tensor]]:
+    def evaluation_loader(self, split: Split, device: torch.device | None = None) -> list[tuple[Tensor, Tensor]]:
         """This rank's share of a split, in order."""
         mine = torch.tensor(distributed.share(len(self.features[split])), dtype=torch.long)
         labels = torch.tensor(self.catalog.labels(split))

@@ -5,14 +5,16 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import BatchSampler, Dataset, Sampler, get_worker_info
+from torch.utils.data import Dataset, DistributedSampler, get_worker_info
 
 from conceptlight import distributed
+from conceptlight.errors import InputError
 from conceptlight.io.images import Preprocessing
 from datamodules.catalog import ImageFile, Sample
 
@@ -74,7 +76,9 @@ class AugmentedImages(Dataset[tuple[Tensor, int]]):
     def __len__(self) -> int:
         return len(self.images)
 
-    def __getitem__(self, draw: Draw) -> tuple[Tensor, int]:
+    def __getitem__(self, draw: int | Draw) -> tuple[Tensor, int]:
+        if isinstance(draw, int):  # From a pass that evaluates on a training loader.
+            return self.images[draw]
         index, seed = draw
         image, label = self._kept.get(index) or self.images[index]
         if get_worker_info() is None and len(self._kept) * image.numel() < _BYTES_KEPT:
@@ -107,41 +111,36 @@ class Lookup(Dataset[tuple[Any, int]]):
         return self.table[self.keys[index]], self.labels[index]
 
 
-class EpochDraws(Sampler[Draw]):
-    """Every image once a pass, in an order that follows from the seed and the epoch. Lightning calls `set_epoch`."""
+class EpochDraws(DistributedSampler[Draw]):
+    """Forms the same global batches on every rank, and yields this rank's part of each, which has `own_size` images.
 
-    def __init__(self, n_images: int, seed: int, epoch: int = 0, passes: int = 1) -> None:
-        self.n_images = n_images
-        self.seed = seed
-        self.epoch = epoch
-        self.passes = passes
+    Every image comes once a pass, in an order that follows from the seed and the epoch, and there are as many passes
+    as `min_steps` takes. The base class keeps Lightning from putting a sampler of its own in this one's place.
+    """
 
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
+    def __init__(self, images: Any, batch_size: int, trainer: Any) -> None:
+        super().__init__(images, distributed.world_size(), distributed.rank(), seed=run_seed())
+        self.set_epoch(trainer.current_epoch if trainer else 0)
+        min_steps = getattr(trainer.lightning_module, "min_steps", 1) if trainer else 1
+        self.n_images = len(images)
+        self.batch_size = min(batch_size, self.n_images)
+        self.passes = math.ceil(min_steps * self.batch_size / self.n_images)
+        self._own = distributed.share(self.batch_size)
+        self.own_size = len(self._own)
+        if self.batch_size < self.num_replicas:
+            raise InputError(
+                f"A batch of {self.batch_size} cannot serve {self.num_replicas} devices. Raise batch_size."
+            )
 
     def __len__(self) -> int:
-        return self.n_images * self.passes
+        # A small last batch would upset batch norm, and could leave a rank empty. Other images fall in it each epoch.
+        return self.n_images * self.passes // self.batch_size * self.own_size
 
     def __iter__(self) -> Iterator[Draw]:
         rng = np.random.default_rng([self.seed, self.epoch])
         order = np.concatenate([rng.permutation(self.n_images) for _ in range(self.passes)])
-        return zip(order.tolist(), rng.integers(2**32, size=len(self)).tolist(), strict=True)
-
-
-class SharedBatches(BatchSampler):
-    """Forms the same global batches on every rank, and yields this rank's part of each."""
-
-    def __iter__(self) -> Iterator[list[int]]:
-        for batch in super().__iter__():
-            yield [batch[position] for position in distributed.share(len(batch))]
-
-
-def shared_batches(n_images: int, batch_size: int, min_steps: int, epoch: int) -> SharedBatches:
-    """An epoch's batches, from as many passes over the images as `min_steps` takes."""
-    batch_size = min(batch_size, n_images)
-    draws = EpochDraws(n_images, run_seed(), epoch, math.ceil(min_steps * batch_size / n_images))
-    # A small last batch would upset batch norm, and could leave a rank empty. Other images fall in it each epoch.
-    return SharedBatches(draws, batch_size, drop_last=True)  # type: ignore[arg-type]
+        draws = zip(order.tolist(), rng.integers(2**32, size=len(order)).tolist(), strict=True)
+        return islice((draw for n, draw in enumerate(draws) if n % self.batch_size in self._own), len(self))
 
 
 def run_seed() -> int:

@@ -78,6 +78,14 @@ def wait_until(condition):
         time.sleep(0.02)
 
 
+def start_forkserver():
+    multiprocessing.set_forkserver_preload(
+        ["tests.support.jobs", "conceptlight_pipelines.fitting", "torch._dynamo", "matplotlib.figure"]
+    )
+    with patch.dict(os.environ, PYTHONPATH=str(CHECKOUT), OMP_NUM_THREADS="1"):
+        forkserver.ensure_running()
+
+
 class Job:
     """Started at once. With `slurm`, the ranks get the variables that srun gives its tasks.
 
@@ -86,11 +94,7 @@ class Job:
 
     def __init__(self, *args, ranks=1, faults=(), slurm=False, program=main):
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(
-            ["tests.support.jobs", "conceptlight_pipelines.fitting", "torch._dynamo", "matplotlib.figure"]
-        )
-        with patch.dict(os.environ, PYTHONPATH=str(CHECKOUT), OMP_NUM_THREADS="1"):
-            forkserver.ensure_running()
+        start_forkserver()
         self._logs = tempfile.TemporaryDirectory()
         shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
         args = ["fit", *map(str, args), *([] if slurm else [f"--trainer.devices={ranks}"])]

@@ -13,9 +13,9 @@ import yaml
 
 from callbacks.wandb_logging import WandbSettings
 from conceptlight import InputError
+from conceptlight.qpm.assigning import AssignSettings
 from conceptlight_pipelines.config.sources import shipped_configs
 from conceptlight_pipelines.launch.hardware import native_precision
-from conceptlight_pipelines.qpm.assigning import AssignSettings
 from datamodules import Augmentation
 from tests.support.helpers import CHECKOUT, SMALL_DEMO, config_of, fit, run_program, write_class_folders
 

@@ -105,8 +105,8 @@ IN_EVERY_STAGE = {
     DOTCBM: [
         ("conceptlight.encoders.cache:FeatureCache.add", 1),
         (STEP, 10),
-        ("lightning_modules.concepts:ConceptsModule.training_step", 10),
-        ("conceptlight_pipelines.runner:write_model", 0),
+        ("lightning_modules.dotcbm:DOTCBMModule.objective", 10),
+        ("conceptlight_pipelines.storing:write_model", 0),
         ("conceptlight.report.plots:save", 0),
     ],
 }

@@ -43,7 +43,7 @@ class TestBase:
     def test_batches_change_with_the_epoch_but_not_with_the_workers(self):
         def first_batch(epoch, workers):
             loader = generated(num_workers=workers).train_dataloader()
-            loader.batch_sampler.sampler.set_epoch(epoch)
+            loader.sampler.set_epoch(epoch)
             return next(iter(loader))[0]
 
         assert torch.equal(first_batch(1, 0), first_batch(1, 1))

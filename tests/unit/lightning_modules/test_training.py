@@ -11,7 +11,6 @@ from sklearn.utils import compute_class_weight
 from torch.nn.functional import cross_entropy
 
 from callbacks import validation
-from callbacks.averaging import AveragedWeights
 from conceptlight.metrics import classification_metrics
 from conceptlight.models.backbone import Backbone, BackboneSettings
 from conceptlight.qpm.losses import diversity_loss
@@ -20,8 +19,9 @@ from lightning_modules.dense import DenseModule
 from lightning_modules.qpm import QPMModule
 from lightning_modules.settings import DenseSettings, FinetuneSettings
 from tests.support.helpers import write_class_folders
+from tests.support.plain_training import without_lightnings_hints
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*does not have many workers")
+pytestmark = without_lightnings_hints
 
 
 def train(settings, *callbacks):
@@ -66,7 +66,6 @@ def test_the_sparsity_losses_and_smoothing_and_a_temperature_that_the_loss_does_
     head = {"selected": torch.tensor([7, 2, 5]), "assignment": assignment, "feature_mean": mean, "feature_std": std}
     settings = FinetuneSettings(diversity=0, map_sparsity=5, feature_sparsity=2, label_smoothing=0.3, temperature=0.4)
     module = QPMModule(backbone, head, settings).eval()
-    module.finish_step = lambda loss, *others: loss
 
     maps = backbone(images)[:, [7, 2, 5]]
     features = (maps.mean(dim=(2, 3)) - mean) / std
@@ -74,7 +73,7 @@ def test_the_sparsity_losses_and_smoothing_and_a_temperature_that_the_loss_does_
     entropy = -((0.7 * torch.eye(3)[labels] + 0.1) * logits.log_softmax(dim=1)).sum(dim=1).mean()
     expected = entropy + 5 * maps.abs().mean() + 2 * features.abs().mean()
     assert maps.abs().mean() > 1e-3
-    torch.testing.assert_close(module.training_step((images, labels)), expected)
+    torch.testing.assert_close(module.objective(images, labels).loss, expected)
     torch.testing.assert_close(module(images).logits, logits / 0.4)
 
 
@@ -82,8 +81,8 @@ def test_the_sparsity_losses_and_smoothing_and_a_temperature_that_the_loss_does_
 def test_the_maps_sparsity_starts_at_no_more_than_its_limit(limit, weight):
     head = {"selected": torch.arange(2), "assignment": torch.eye(2), "feature_std": torch.ones(2)}
     settings = FinetuneSettings(map_sparsity=2, map_sparsity_limit=limit)
-    module = QPMModule(torch.nn.Identity(), head | {"feature_mean": torch.tensor([2.0, -4.0])}, settings)
-    assert module._weights["map_sparsity"] == weight
+    module = QPMModule(torch.nn.Conv2d(3, 2, 1), head | {"feature_mean": torch.tensor([2.0, -4.0])}, settings)
+    assert module.settings.map_sparsity == weight
 
 
 def test_a_schedule_free_stage_ends_with_the_averaged_weights_and_their_batch_statistics():
@@ -93,7 +92,7 @@ def test_a_schedule_free_stage_ends_with_the_averaged_weights_and_their_batch_st
             self.batches = [*(self.batches if batch_idx else []), batch[0]]
 
     spy = Spy()
-    module = train(DenseSettings(epochs=2, optimizer="schedule_free", lr=0.01, dropout=0), AveragedWeights(), spy)
+    module = train(DenseSettings(epochs=2, optimizer="schedule_free", lr=0.01, dropout=0), spy)
     assert not torch.allclose(module.model.linear.weight, spy.model.linear.weight, atol=1e-4)
     spy.optimizer.eval()
     for images in spy.batches:
@@ -124,7 +123,7 @@ def test_the_best_validation_epoch_is_kept_and_nll_breaks_ties(monkeypatch):
 
 
 @pytest.mark.parametrize("setting", ["balanced", {"b": 3.0}])
-def test_class_weights_give_torchs_weighted_loss_over_the_training_set(tmp_path, setting):
+def test_class_weights_give_torchs_weighted_loss_over_the_training_set(tmp_path, setting, monkeypatch):
     write_class_folders(tmp_path, "a", 20)
     write_class_folders(tmp_path, "bc", 7)
     data = ImageFolderDataModule(root=tmp_path, class_weights=setting, image_size=32)
@@ -133,8 +132,8 @@ def test_class_weights_give_torchs_weighted_loss_over_the_training_set(tmp_path,
         "balanced" if setting == "balanced" else {1: 3}, classes=np.arange(3), y=labels.numpy()
     )
     module = DenseModule(Backbone(BackboneSettings("test_resnet", pretrained=False)), 3, DenseSettings(diversity=0))
-    module.loss_weights, module.finish_step = data.loss_weights(), lambda loss, *others: loss
-    loss = module.eval().training_step((images, labels))
+    monkeypatch.setattr(data, "test_dataloader", lambda: data.evaluation_loader("train"))
+    loss = torch.tensor(Trainer(accelerator="cpu", logger=False).test(module.eval(), data)[0]["test_loss"])
     assert len(labels) == len(data.catalog.of("train"))
     torch.testing.assert_close(loss, cross_entropy(module(images).logits, labels, torch.tensor(expected).float()))
 

@@ -14,8 +14,7 @@ from conceptlight.dotcbm.losses import orthogonality_loss
 from conceptlight.dotcbm.model import DOTCBM, BottleneckSettings
 from conceptlight.dotcbm.priors import PATCH_PRIORS, cooccurrence_prior
 from conceptlight.encoders.base import Tokens
-from lightning_modules.concepts import ConceptsModule
-from lightning_modules.settings import ConceptsSettings
+from lightning_modules import DOTCBMModule
 
 TABLE = torch.tensor([[1.0, 1, 0, 0, 1], [1, 0, 1, 0, 0], [0, 0, 0, 1, 0]])
 
@@ -124,16 +123,16 @@ def test_orthogonality_is_the_sum_over_pairs(n_vectors, power):
     torch.testing.assert_close(orthogonality_loss(vectors, weights, squared=power == 2), expected.mean())
 
 
-def test_the_loss_has_the_published_weights(monkeypatch):
+def test_the_loss_has_the_published_weights():
     model, tokens, labels = model_with(), random_tokens(), torch.tensor([0, 2, 1, 0])
-    module = ConceptsModule(model, ConceptsSettings())
-    monkeypatch.setattr(module, "finish_step", lambda loss, *args: loss)
+    module = DOTCBMModule(model.token_width, list("abcde"), TABLE, embeddings=model.concept_embeddings, head_lr=0)
+    module.model = model
     match = model.match(tokens)
     activations, truth = match.logits.double().sigmoid(), TABLE[labels]
     entropy = -(truth * activations.log() + (1 - truth) * (1 - activations).log()).mean()
     text = ((match.concepts @ match.concepts.T).square().sum() - 5) / 25
     expected = 0.8 * entropy + 0.15 * orthogonality_loss(match.patches, tokens.attention) + 0.1 * text
-    torch.testing.assert_close(module.training_step((tokens, labels)), expected.float())
+    torch.testing.assert_close(module.objective(tokens, labels).loss, expected.float())
 
 
 def test_the_untrained_head_picks_the_nearest_row():

@@ -6,13 +6,17 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from lightning import Trainer
 from PIL import Image
 
 from conceptlight import InputError
 from conceptlight.encoders.base import ImageEncoder, join_tokens
 from conceptlight.encoders.choice import ImageEncoderSettings, image_encoder
+from conceptlight.models.linear import LinearModel
 from datamodules import ImageFolderDataModule
 from datamodules.loaders.encoded import EncodedImages
+from lightning_modules.linear import LinearModule
+from lightning_modules.settings import HeadSettings
 from tests.support.helpers import write_image
 from tests.support.tiny_encoders import TIMM
 
@@ -46,8 +50,7 @@ def tiny_encoder(size=16):
 
 
 def filled(root, encoder=None, size=16, interpolation="bilinear"):
-    images = ImageFolderDataModule(root=root, image_size=size, batch_size=4, seed=0)
-    images.resize_by(interpolation)
+    images = ImageFolderDataModule(root=root, image_size=size, batch_size=4, seed=0).resized_by(interpolation)
     data = EncodedImages(images, encoder or tiny_encoder(size), root.parent / "cache", torch.device("cpu"))
     data.fill_cache()
     return data
@@ -156,7 +159,8 @@ def test_loader_processes_can_be_spawned_or_forked(root):
 
 def test_a_small_dataset_is_passed_over_until_an_epoch_has_its_steps(root):
     data = filled(root)
-    data.images.repeat_for(12)
+    data.trainer = Trainer(accelerator="cpu", logger=False)
+    data.trainer.strategy.connect(LinearModule("probe", LinearModel(1, 3), HeadSettings(min_steps=12)))
     labels = torch.cat([labels for _, labels in data.train_dataloader()])
     assert len(labels) == 3 * 21 // 4 * 4
     assert labels[:21].bincount().tolist() == [7, 7, 7]

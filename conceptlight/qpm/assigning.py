@@ -1,4 +1,4 @@
-"""The assign stage: from the dense model's statistics to the QPM's fixed head."""
+"""From the dense model's statistics to the QPM's fixed head."""
 
 import logging
 import math
@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from conceptlight import distributed, qp
+from conceptlight import distributed, inference, qp
 from conceptlight.errors import require_at_least
 from conceptlight.qp.problem import check_feasible
 from conceptlight.qp.search import check_effort
+from conceptlight.qpm.model import DenseModel
 from conceptlight.settings import neutral
 
 log = logging.getLogger("conceptlight")
@@ -50,8 +51,19 @@ class AssignSettings:
         return n_features, n_per_class
 
 
-def solve(statistics: qp.FeatureStatistics, settings: AssignSettings, seed: int, progress: bool) -> qp.Solution:
-    """Every rank calls this, takes its share of the restarts, and receives the best solution."""
+def assign_features(
+    dense: DenseModel, batches: inference.Batches, settings: AssignSettings, seed: int = 0, progress: bool = False
+) -> tuple[dict[str, torch.Tensor], qp.Solution]:
+    """The QPM's buffers, and the solution behind them. Every rank calls this with its share of the training images."""
+    n_classes, n_dense = dense.class_weights.shape
+    settings.sizes(n_dense, n_classes)  # A size that cannot be is refused before the pass.
+    statistics = inference.feature_statistics(dense, batches, "train images" if progress else None)
+    solution = _solve(statistics, settings, seed, progress)
+    return _head(statistics, solution), solution
+
+
+def _solve(statistics: qp.FeatureStatistics, settings: AssignSettings, seed: int, progress: bool) -> qp.Solution:
+    """Every rank takes its share of the restarts, and receives the best solution."""
     affinity, bias = distributed.on_first_rank(lambda: (statistics.affinity(), statistics.bias()))
     n_features, n_per_class = settings.sizes(*affinity.shape)
     log.info("  solving for %d of %d features", n_features, len(affinity))
@@ -71,8 +83,8 @@ def solve(statistics: qp.FeatureStatistics, settings: AssignSettings, seed: int,
         )
 
 
-def qpm_head(statistics: qp.FeatureStatistics, solution: qp.Solution) -> dict[str, torch.Tensor]:
-    """The QPM's buffers. A selected feature that no class takes would explain nothing, and is dropped."""
+def _head(statistics: qp.FeatureStatistics, solution: qp.Solution) -> dict[str, torch.Tensor]:
+    """A selected feature that no class takes would explain nothing, and is dropped."""
     taken = solution.assignment.any(axis=0)
     selected = solution.selected[taken]
     std = statistics.std()[selected]

@@ -1,0 +1,72 @@
+"""Writing a run's `model/`, with what it must know of the images that it has seen, and its `examples/`."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from conceptlight import distributed, inference
+from conceptlight.arrays import Array
+from conceptlight.copies.seen import Seen
+from conceptlight.io.images import marks_of
+from conceptlight.runs.study import HeldOut
+from conceptlight.serving.examples import write_examples
+from conceptlight.serving.familiarity import TrainingDistance
+from conceptlight.serving.model_folder import StoredModel, write_model
+from conceptlight_pipelines.runner import Context
+from datamodules import ImageDataModule
+from datamodules.catalog import Split, groups_of
+from datamodules.loaders.encoded import EncodedImages
+
+
+def shared_fields(
+    context: Context, model: nn.Module, data: ImageDataModule | EncodedImages, features: HeldOut
+) -> dict[str, Any]:
+    """Those of every `StoredModel`. They measure the distance from the training images, so every rank calls this."""
+
+    def embeddings(split: Split) -> Iterator[tuple[Tensor, Tensor]]:
+        return inference.embeddings(model, data.evaluation_loader(split, context.device), context.progress_title(split))
+
+    distance = TrainingDistance.fitted(embeddings("train"), len(data.catalog.class_names))
+    (distances,) = inference.joined([[distance(each)] for each, _ in embeddings("calibration")])
+    return {
+        "class_names": data.catalog.class_names,
+        "preprocessing": _images(data).preprocessing,
+        "calibration_features": features.calibration,
+        "calibration_labels": features.calibration_labels,
+        "distance": distance,
+        "calibration_distances": distances,
+    }
+
+
+def store_model(
+    context: Context,
+    model: StoredModel,
+    data: ImageDataModule | EncodedImages,
+    features: Array,
+    maps_of: Callable[[list[int]], Tensor],
+) -> None:
+    """With examples from the training images, whose `features` are [N, K]. `maps_of` takes some of their rows."""
+    images, catalog = _images(data), data.catalog
+    train, validation, calibration = (
+        images.pixel_keys(split, context.device, context.trainers.shows_progress)
+        for split in ("train", "validation", "calibration")
+    )
+
+    def write() -> None:
+        if groups := groups_of(learnt := catalog.learnt()):
+            context.study.write_groups(groups)
+        samples, labels = catalog.of("train"), np.array(catalog.labels("train"))
+        with inference.exactly(context.device):
+            folder, concepts = context.run.path / "examples", model.concept_list()
+            write_examples(folder, concepts, features, labels, lambda row: samples[row].picture.open(), maps_of)
+        trained = Seen(marks_of(train + validation), images.prints(learnt))
+        calibrated = Seen(marks_of(calibration), images.prints(catalog.of("calibration")))
+        write_model(context.run.model, model, trained, calibrated)
+
+    distributed.on_first_rank(write)
+
+
+def _images(data: ImageDataModule | EncodedImages) -> ImageDataModule:
+    return data.images if isinstance(data, EncodedImages) else data
