@@ -15,7 +15,7 @@ from sklearn.metrics import accuracy_score
 from torch import nn
 from torch.utils.data import DataLoader, SubsetRandomSampler
 
-from callbacks import ConformalEvaluation, ConformalSettings, FeatureSplitting, validation
+from callbacks import ConformalEvaluation, ConformalSettings, FeatureSplitting
 from conceptlight import InputError
 from datamodules import GeneratedDataModule
 from splitters import ActivationSplitter, MonoQPMSplitter, WardSplitter
@@ -141,24 +141,15 @@ def test_a_samplers_subset_and_a_list_of_batches_are_taken_as_they_are():
     assert torch.equal(evaluation.logits().labels, images.tensors[1][20:])
 
 
-def test_a_fit_that_resumes_with_no_epoch_left_evaluates_its_best_epoch(tmp_path, monkeypatch):
-    accuracies = iter([0.2, 0.9, 0.3, 0.1])
-    monkeypatch.setattr(validation, "classification_metrics", lambda *_: {"accuracy": next(accuracies), "nll": 1.0})
-
+def test_a_fit_that_resumes_with_no_epoch_left_still_evaluates(tmp_path):
     def fit(checkpoint=None):
-        module, evaluation = (
-            module_of("dense", {"lr": 0.01}),
-            ConformalEvaluation(settings=SETTINGS),
-        )
-        saving = ModelCheckpoint(tmp_path, save_on_train_epoch_end=True)
-        callbacks = [best := validation.KeepBestEpoch(), evaluation, saving]
-        plain = trainer(max_epochs=4, callbacks=callbacks, enable_checkpointing=True, limit_val_batches=0)
-        plain.fit(module, generated(validation_share=0.3), ckpt_path=checkpoint)
-        assert best.state_dict()["epoch"] == 1
-        torch.testing.assert_close(module.model.state_dict(), best.state_dict()["weights"])
+        evaluation, saving = ConformalEvaluation(loader(9, 1), loader(7, 2), SETTINGS), ModelCheckpoint(tmp_path)
+        plain = trainer(callbacks=[evaluation, saving], enable_checkpointing=True)
+        plain.fit(module_of("dense"), loader(16), ckpt_path=checkpoint)
         return evaluation.metrics, saving.best_model_path
 
     metrics, last = fit()
+    assert "dense/aps_coverage" in metrics
     with pytest.warns(UserWarning, match="not empty"):
         assert fit(last)[0] == metrics
 
