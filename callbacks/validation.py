@@ -17,7 +17,6 @@ class KeepBestEpoch(Callback):
 
     def __init__(self) -> None:
         self._best: dict[str, Any] = {}
-        self._is_restored = False
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         module = trainee(pl_module)
@@ -36,15 +35,8 @@ class KeepBestEpoch(Callback):
             self._best = {"merit": merit, "epoch": trainer.current_epoch, "weights": weights}
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._restore(pl_module)
-
-    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._restore(pl_module)  # A resumed stage with no epoch left has no `on_train_end`.
-
-    def _restore(self, pl_module: LightningModule) -> None:
-        if self._is_restored or not self._best:
+        if not self._best:  # It was given no epoch to train.
             return
-        self._is_restored = True
         trainee(pl_module).model.load_state_dict(self._best["weights"])
         log.info(
             "  kept epoch %d, with validation accuracy %.1f%%", self._best["epoch"] + 1, 100 * self._best["merit"][0]

@@ -9,6 +9,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from callbacks.checkpoints import newest_whole_checkpoint
 from callbacks.conformal import ConformalEvaluation, ConformalSettings
+from callbacks.ending import EndAfterResuming
 from callbacks.validation import KeepBestEpoch
 from conceptlight import distributed
 from conceptlight.conformal.held_out import Evaluated, evaluate_model
@@ -36,7 +37,7 @@ def train(
     """
     validation = [KeepBestEpoch()] if data.catalog.of("validation") else []
     folder = context.run.stage_folder(context.stage)
-    trainer = context.trainers.new(epochs, validation, callbacks, context.logger, folder)
+    trainer = context.trainers.new(epochs, validation, [*callbacks, EndAfterResuming()], context.logger, folder)
     trainer.limit_val_batches = 0  # `KeepBestEpoch` validates, on cached tokens and vectors too.
     checkpoint = distributed.on_first_rank(lambda: newest_whole_checkpoint(folder))
     try:

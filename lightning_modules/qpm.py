@@ -11,6 +11,7 @@ import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
+from conceptlight import distributed
 from conceptlight.errors import InputError
 from conceptlight.io.loaders import Converted, share_of
 from conceptlight.models.linear import Output
@@ -69,21 +70,22 @@ class QPMModule(ClassifierModule):
     ) -> Self:
         """Choose each class's features by the quadratic program, for a copy of the trained backbone.
 
-        The images pass once, on the device of the Trainer that `dense` last had. Under DDP every rank calls this.
+        The images pass once, on the devices of the Trainer that `dense` last had. Under DDP every rank calls this.
 
         Args:
             train: A loader of the training images, best without augmentation, or one of our datamodules.
             seed: Of the solver.
         """
         assign, settings = settings_of(AssignSettings(), assign), settings_of(FinetuneSettings(), settings)
-        home = device = dense.device
+        home, device, is_alone = dense.device, dense.device, False
         with suppress(RuntimeError):  # It has had none.
-            device = dense.trainer.strategy.root_device
-        if hasattr(train, "evaluation_loader"):
-            mine = train.evaluation_loader("train", device)
-        else:
-            mine = share_of(train.train_dataloader() if isinstance(train, LightningDataModule) else train)
-        head, _ = assign_features(dense.to(device).model, Converted(mine, dense.inputs), assign, seed, progress)
+            device, is_alone = dense.trainer.strategy.root_device, dense.trainer.world_size == 1
+        with distributed.alone(is_alone):
+            if hasattr(train, "evaluation_loader"):
+                mine = train.evaluation_loader("train", device)
+            else:
+                mine = share_of(train.train_dataloader() if isinstance(train, LightningDataModule) else train)
+            head, _ = assign_features(dense.to(device).model, Converted(mine, dense.inputs), assign, seed, progress)
         backbone = copy.deepcopy(dense.to(home).model.backbone)
         module = cls(backbone, head, settings, class_weights=dense.class_weights, normalized=dense.normalized).to(home)
         return module if dense.training else module.train()  # Lightning trains a module in the mode that it finds.
