@@ -1,5 +1,6 @@
 """From a run's sources of settings to its `Config`."""
 
+import json
 import platform
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, chdir
@@ -9,7 +10,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import yaml
 from jsonargparse import ArgumentError, ArgumentParser, Namespace
 
 from conceptlight import __version__
@@ -102,7 +102,7 @@ def _stored(parser: ArgumentParser, values: Namespace) -> dict[str, Any]:
             absolute[key] = value.expanduser().absolute()
     if (name := absolute.get("backbone.name")) and Path(name).is_dir() and names_an_encoder(name):
         absolute["backbone.name"] = str(Path(name).absolute())
-    stored = yaml.safe_load(parser.dump(absolute, skip_unset=False, skip_validation=True))
+    stored = json.loads(parser.dump(absolute, "json", skip_unset=False, skip_validation=True))
     stored.pop("code", None)
     if digests := source_digests(stored):
         stored["code"] = digests

@@ -6,14 +6,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from hypothesis import given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from conceptlight import InputError
+from conceptlight.runs.run_state import RunState
 from conceptlight.settings import flatten
 from conceptlight_pipelines.config import sources
 from conceptlight_pipelines.config.reading import read_config
 from conceptlight_pipelines.launch.trainers import Trainers
+from conceptlight_pipelines.runs.run_folder import RunFolder
 from datamodules import Augmentation, GeneratedDataModule, ListedDataModule
 from splitters import KMeansSplitter
 from tests.support.helpers import config_of
@@ -37,13 +39,13 @@ def read(name, overrides):
     return read_config(sources.from_file(name), sources.from_python(overrides))
 
 
-@settings(max_examples=12)
+@settings(max_examples=12, phases=[Phase.explicit, Phase.generate])  # Shrinking would take minutes.
+@example({"data.classes": ["1e3", "1.5e3", "-.5E-2", "1_0e3"], "dense.lr": 1e-9})
 @given(OVERRIDES)
 def test_settings_come_back_from_a_runs_config_as_they_were_given(tmp_path_factory, overrides):
     first = read("demo_qpm.yaml", overrides)
-    file = tmp_path_factory.mktemp("stored") / "config.yaml"
-    file.write_text(yaml.safe_dump(first.stored, allow_unicode=True), encoding="utf-8")
-    again = read(file, {})
+    (run := RunFolder(tmp_path_factory.mktemp("run"), RunState({}))).write_config(first.stored)
+    again = read(run.path / "config.yaml", {})
     assert again.stored == first.stored
     assert (again.settings.data.classes, again.settings.dense.lr) == (overrides["data.classes"], overrides["dense.lr"])
     assert again.settings.data.class_weights == overrides.get("data.class_weights")
