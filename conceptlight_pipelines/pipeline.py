@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from callbacks.conformal import ConformalSettings
 from callbacks.wandb_logging.workspace import Workspace
@@ -18,6 +18,7 @@ class Pipeline(ABC):
     """A method's stages."""
 
     stages: list[Stage]
+    settings_class: ClassVar[type[Settings]]
     workspace: Workspace
 
     def __init__(self, settings: Settings) -> None:

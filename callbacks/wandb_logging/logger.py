@@ -31,6 +31,7 @@ _SLOWEST_BYTES_A_SECOND = 125_000  # 1 Mbit/s
 class StagedWandbLogger(WandbLogger):
     """Each Trainer counts steps and epochs from 0. This logger continues the steps and gives each stage its own epoch.
 
+    Its run is `wandb.run`, which a callback's `wandb.log` reaches, unless the user has a run of their own open.
     It sends nothing outside `connected`, which rank 0 alone enters. A call that fails or hangs costs a warning.
 
     Attributes:
@@ -110,9 +111,10 @@ class StagedWandbLogger(WandbLogger):
             symlink=False,
             x_transaction_log_flush_interval=1,  # By default a kill loses 15 seconds of rows.
         )
+        reinit: Any = "create_new" if borrowed.most_recent_active_run else "return_previous"
         try:
             run = wandb.init(
-                **self._identity, dir=self._folder, mode=mode, resume="allow", reinit="create_new", settings=settings
+                **self._identity, dir=self._folder, mode=mode, resume="allow", reinit=reinit, settings=settings
             )
         except wandb.errors.CommError:
             with suppress(AssertionError):  # It failed before the service had started.
@@ -224,7 +226,9 @@ class StagedWandbLogger(WandbLogger):
         self._wait_for(self._finishing, seconds or limit + _CALL_SECONDS)
         with self._closing:
             run, self._run = self._run, None
-        if run:  # A stalled disk or terminal must not hold up a watchdog.
+        if run:
+            session.forget(run)
+            # A stalled disk or terminal must not hold up a watchdog.
             wait([session.in_background(partial(parts.say_how_to_upload, self._folder))], _ABORT_SECONDS / 3)
 
 

@@ -43,6 +43,14 @@ def borrowed() -> Iterator[Any]:
                 sys.exit, sys.excepthook = hooks
 
 
+def forget(run: Any) -> None:
+    """A run that could not be finished would stay `wandb.run`, and the user's next `WandbLogger` would take it."""
+    import wandb
+
+    if wandb.run is run:
+        wandb.run = None
+
+
 def in_background(work: Callable[[], object]) -> Future[object]:
     """No call to W&B's service can be given a time limit, and Python's exit would wait for an executor's thread."""
     future = Future[object]()

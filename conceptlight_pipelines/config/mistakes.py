@@ -121,9 +121,8 @@ def _of_the_value(key: str, value: Any, keys: Mapping[str, Any]) -> str | None:
         return None if is_a_file else f"{key} is a group of settings and cannot be {value!r}."
     with suppress(ValueError):  # A type that only a whole parser can take.
         (parser := ArgumentParser(exit_on_error=False)).add_argument("--value", type=annotation)
-        for reading in (
-            (value, str(value)) if isinstance(value, int | float) else [value]
-        ):  # The option `--name 7` may well be text.
+        # The option `--name 7` may well be text.
+        for reading in (value, str(value)) if isinstance(value, int | float) else [value]:
             with suppress(ArgumentError):
                 parser.parse_object({"value": reading})
                 return None

@@ -3,16 +3,16 @@
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from jsonargparse import SUPPRESS, ArgumentParser, Namespace, set_parsing_settings
+from jsonargparse import SUPPRESS, ArgumentParser, Namespace, set_dumper, set_parsing_settings
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser
 
 from conceptlight.models.backbone import BackboneSettings
 from conceptlight_pipelines.config.mistakes import keys_of
 from conceptlight_pipelines.config.settings import Groups, Settings
-from conceptlight_pipelines.config.sources import shipped_configs
+from conceptlight_pipelines.config.sources import as_yaml, shipped_configs
 from conceptlight_pipelines.launch.trainers import TrainerSettings
-from conceptlight_pipelines.methods import METHODS
+from conceptlight_pipelines.methods import PIPELINES
 from datamodules import ImageDataModule
 
 DEFAULT_DATA = {"class_path": "datamodules.ImageFolderDataModule"}
@@ -25,30 +25,33 @@ _LAST = ("conformal", "report", "wandb", "trainer")
 def parser_for(method: str) -> ArgumentParser:
     set_parsing_settings(instantiate_subclass_spec_in_any=False)  # Or a class_path within `options` would be imported.
     set_parsing_settings(subclasses_enabled=[BackboneSettings])  # Its class_path is a plain key, which names a network.
+    set_dumper("yaml", as_yaml)
     parser = LightningArgumentParser(exit_on_error=False, allow_abbrev=False)
     shipped = ", ".join(shipped_configs())
     parser.add_argument("-c", "--config", action="config", help=f"A YAML file, or one of {shipped}. Later ones win.")
-    _add_groups(parser, METHODS[method].settings, None)
+    _add_groups(parser, PIPELINES[method].settings_class, None)
     for key in RECORDS:
         parser.add_argument(f"--{key}", type=dict[str, str] | None, help=SUPPRESS)
     return parser
 
 
 def types_of_keys(method: str) -> dict[str, Any]:
-    ours = {key: each for key, each in keys_of(METHODS[method].settings).items() if not key.startswith("trainer.")}
+    ours = {
+        key: each for key, each in keys_of(PIPELINES[method].settings_class).items() if not key.startswith("trainer.")
+    }
     return ours | keys_of(Trainer, "trainer.") | dict.fromkeys(RECORDS, dict[str, str]) | {"print_config": str}
 
 
 def remedies_for(method: str) -> dict[str, str]:
     """For the keys that are no settings of this method, and that people may well expect."""
-    own = {each.name for each in fields(METHODS[method].settings)}
+    own = {each.name for each in fields(PIPELINES[method].settings_class)}
     return {
         "ckpt_path": "A run continues from its folder: repeat the command, or pass --run_dir RUN.",
         **{f"trainer.{key}": remedy for key, remedy in TrainerSettings.decided_elsewhere.items()},
         **{
             each.name: f"It belongs to method {other}, and this config's is {method}. Start from folder_{other}.yaml."
-            for other in METHODS
-            for each in fields(METHODS[other].settings)
+            for other in PIPELINES
+            for each in fields(PIPELINES[other].settings_class)
             if each.name not in own
         },
     }
@@ -61,7 +64,7 @@ def build(parser: ArgumentParser, values: Namespace) -> Settings:
     built.trainer = TrainerSettings(
         lambda: dict(vars(for_trainers.instantiate(without_loggers).trainer)), built.trainer.logger
     )
-    return _typed(METHODS[values.method].settings, built)
+    return _typed(PIPELINES[values.method].settings_class, built)
 
 
 def _add_groups(parser: ArgumentParser, kind: Any, key: str | None) -> None:

@@ -1,6 +1,5 @@
 """From a run's sources of settings to its `Config`."""
 
-import json
 import platform
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, chdir
@@ -10,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import yaml
 from jsonargparse import ArgumentError, ArgumentParser, Namespace
 
 from conceptlight import __version__
@@ -22,7 +22,7 @@ from conceptlight_pipelines.config.parser import DEFAULT_DATA, build, parser_for
 from conceptlight_pipelines.config.plugins import import_named_classes, set_timms_keys_aside, source_digests
 from conceptlight_pipelines.config.settings import Settings
 from conceptlight_pipelines.config.sources import Source, from_options
-from conceptlight_pipelines.methods import METHODS
+from conceptlight_pipelines.methods import PIPELINES
 
 _PACKAGES = "torch torchvision lightning timm transformers open_clip_torch numpy scipy scikit-learn pillow wandb"
 
@@ -60,8 +60,8 @@ def read_config(
     """Later sources win, and the command line's `options` win over all. `describe` fits --help to a command."""
     sources, given = [*configs, *overrides], [*overrides, *from_options(options)]
     method = str([Settings.method, *filter(None, (each.values.get("method") for each in [*configs, *given]))][-1])
-    if method not in METHODS:
-        raise InputError(f"method cannot be {method!r}. It takes: {', '.join(METHODS)}.")
+    if method not in PIPELINES:
+        raise InputError(f"method cannot be {method!r}. It takes: {', '.join(PIPELINES)}.")
     describe(parser := parser_for(method))
     import_named_classes([each for each in [*configs, *given] if trusts_code or not each.is_from_a_run])
     try:
@@ -102,7 +102,7 @@ def _stored(parser: ArgumentParser, values: Namespace) -> dict[str, Any]:
             absolute[key] = value.expanduser().absolute()
     if (name := absolute.get("backbone.name")) and Path(name).is_dir() and names_an_encoder(name):
         absolute["backbone.name"] = str(Path(name).absolute())
-    stored = json.loads(parser.dump(absolute, "json", skip_unset=False, skip_validation=True))
+    stored = yaml.safe_load(parser.dump(absolute, skip_unset=False, skip_validation=True))
     stored.pop("code", None)
     if digests := source_digests(stored):
         stored["code"] = digests

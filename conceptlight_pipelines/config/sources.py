@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from abc import ABC
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -82,6 +83,17 @@ def from_options(options: Sequence[str]) -> list[Source]:
                 value = get_loader("yaml")(text)
             sources.append(Source({key.removesuffix("+"): value}))
     return sources
+
+
+class _ConfigDumper(yaml.SafeDumper):
+    """It quotes a name such as 1e3, which is text to PyYAML and a number to the parser of configs."""
+
+
+_ConfigDumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?[\d._]+[eE][-+]?\d+$"), None)
+
+
+def as_yaml(values: Any) -> str:
+    return yaml.dump(values, Dumper=_ConfigDumper, sort_keys=False, allow_unicode=True)
 
 
 def shipped_configs() -> dict[str, Path]:

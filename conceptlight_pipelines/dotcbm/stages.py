@@ -49,6 +49,7 @@ _EMBEDDINGS_FILE = "checkpoints/encode/concepts.safetensors"
 class DOTCBMPipeline(Pipeline):
     """encode -> probe -> concepts -> head, which also calibrates -> report."""
 
+    settings_class = DOTCBMSettings
     workspace = WORKSPACE
 
     def __init__(self, settings: DOTCBMSettings) -> None:

@@ -19,6 +19,7 @@ _LIBRARIES_LEVELS = {
     "lightning.fabric.strategies.launchers": logging.INFO,  # It tells of a killed rank.
 }
 _ROUTINE_WARNINGS = (
+    r"Checkpoint directory .* is not empty",  # a user's ModelCheckpoint serves each stage in turn
     r".*does not have many workers",  # chosen from the hardware
     r".*smaller than the logging interval",  # each epoch is logged in any case
     r"You defined a `validation_step` but have no",  # a callback validates

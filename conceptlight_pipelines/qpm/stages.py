@@ -63,6 +63,7 @@ class QPMPipeline(Pipeline):
     On a frozen encoder, encode -> probe come first.
     """
 
+    settings_class = QPMSettings
     workspace = WORKSPACE
 
     def __init__(self, settings: QPMSettings) -> None:

@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -23,15 +22,9 @@ from conceptlight.io.text import tidy_name
 from conceptlight.runs import run_files, run_state
 from conceptlight.runs.data_folders import refuse_inside_data
 from conceptlight.runs.run_state import DATASET, RunState, canonical, read_state
+from conceptlight_pipelines.config.sources import as_yaml
 
 log = logging.getLogger("conceptlight")
-
-
-class _ConfigDumper(yaml.SafeDumper):
-    """It quotes a name such as 1e3, which is text to PyYAML and a number to the parser of configs."""
-
-
-_ConfigDumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?[\d._]+[eE][-+]?\d+$"), None)
 
 
 def default_path(config_name: str, settings: Mapping[str, Any]) -> Path:
@@ -127,7 +120,7 @@ class RunFolder:
                 return
         if own.is_users(path):
             own.adopt([path])
-        write_text(path, yaml.dump(dict(config), Dumper=_ConfigDumper, sort_keys=False, allow_unicode=True))
+        write_text(path, as_yaml(dict(config)))
 
     def record_precision(self, precision: str) -> None:
         if self.state.precision not in (None, precision):

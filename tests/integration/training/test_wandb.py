@@ -215,7 +215,7 @@ def test_a_fault_in_mid_run_costs_one_warning(folder, mode, fault, monkeypatch, 
     if fault == "frozen":
         os.kill(pid, signal.SIGCONT)
     wait_until(lambda: has_ended(pid))
-    assert len(warnings_of(caplog)) == 1
+    assert (len(warnings_of(caplog)), wandb.run) == (1, None)
     assert capfd.readouterr().err == ""
 
 
@@ -306,9 +306,10 @@ def test_the_process_is_left_as_it_was_found(folder, monkeypatch):
     monkeypatch.setenv("WANDB_DEBUG", "true")
     before = dict(os.environ), sys.exit, sys.excepthook
     for _ in range(2):
-        with part(folder, WandbSettings().resolved_mode(), range(3)):
+        with part(folder, WandbSettings().resolved_mode(), range(3)) as logger:
             pid = service_pid()
-            assert wandb.run is None
+            assert wandb.run is logger.experiment
+        assert wandb.run is None
         assert (dict(os.environ), sys.exit, sys.excepthook) == before
         wait_until(partial(has_ended, pid))
 
