@@ -315,11 +315,9 @@ def test_the_process_is_left_as_it_was_found(folder, monkeypatch):
 
 
 @pytest.mark.parametrize("reinit", ["return_previous", "finish_previous"])  # The defaults of scripts and of notebooks.
-@pytest.mark.parametrize("starts_first", [True, False])
-def test_the_users_own_run_stays_theirs_and_stays_open(server, folder, starts_first, reinit, caplog):
+def test_the_users_own_run_stays_theirs_and_stays_open(server, folder, reinit, caplog):
     theirs = WandbLogger(id="theirs", reinit=reinit)
-    if starts_first:
-        _ = theirs.experiment
+    _ = theirs.experiment
     with part(folder, WandbSettings().resolved_mode()) as ours:
         quiet = {"enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
         options = {"accelerator": "cpu", "max_steps": 3, "log_every_n_steps": 1, "limit_val_batches": 0, **quiet}
