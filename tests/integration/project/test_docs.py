@@ -24,6 +24,8 @@ def test_the_api_pages_examples_run():
         "conceptlight.transport",
         "splitters",
         "datamodules",
+        "lightning_modules",
+        "callbacks",
         "conceptlight_cli",
     ],
 )
