@@ -1,12 +1,12 @@
 """Evaluating each model as a classifier and as a conformal predictor while it trains."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-from lightning import Trainer
+from lightning import LightningModule, Trainer
 from torch import Tensor
 
 from callbacks.base import PeriodicEvaluation, Trainee, batches_of, datamodule, shows_progress
@@ -19,7 +19,7 @@ from conceptlight.metrics import prediction_metrics, scores_by_name
 from conceptlight.models.linear import Output
 from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight.runs.study import HeldOut
-from conceptlight.settings import harmless
+from conceptlight.settings import harmless, settings_of
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,12 @@ class ConformalEvaluation(PeriodicEvaluation):
         self,
         calibration: Iterable[Any] | None = None,
         test: Iterable[Any] | None = None,
-        settings: ConformalSettings | None = None,
+        settings: ConformalSettings | Mapping[str, Any] | None = None,
         *,
         seed: int = 0,
         at_end: bool = True,
     ) -> None:
-        self.settings = settings or ConformalSettings()
+        self.settings = settings_of(ConformalSettings(), settings)
         super().__init__(self.settings.every_n_epochs, at_end)
         self.calibration = calibration
         self.test = test
@@ -76,8 +76,21 @@ class ConformalEvaluation(PeriodicEvaluation):
     def check(self, trainer: Trainer, module: Trainee) -> None:
         if datamodule(trainer) is None and None in (self.calibration, self._test_loader(trainer)):
             raise InputError("ConformalEvaluation needs held-out images. Pass two loaders, `calibration` and `test`.")
-        if self.calibration is not None and self.calibration is self.test:
-            raise InputError("calibration and test must be two sets of images, or coverage means nothing.")
+        self._refuse_overlap([self.test])
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._refuse_overlap([trainer.train_dataloader, trainer.val_dataloaders])
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._refuse_overlap([self._test_loader(trainer)])
+
+    def _refuse_overlap(self, others: list[Any]) -> None:
+        images = getattr(self.calibration, "dataset", self.calibration)
+        if images is not None and any(getattr(each, "dataset", each) is images for each in others):
+            raise InputError(
+                "calibration must hold images that no other loader has, for training, validation or test. "
+                "Otherwise coverage means nothing."
+            )
 
     def _test_loader(self, trainer: Trainer) -> Any:
         """In `setup`, the Trainer has yet to ask for its loaders."""
@@ -114,6 +127,8 @@ class ConformalEvaluation(PeriodicEvaluation):
             score: As in `conformal.scores`.
             alpha: By default, that of the settings.
         """
+        if not isinstance(output, Output):
+            raise InputError("sets takes the output for one batch, such as trainer.predict(...)[0].")
         split, held_out = self._find(model)[1], self.logits(model)
         score = scores_by_name(self.settings.randomized).get(score, score)
         labels = held_out.calibration_labels.numpy()

@@ -1,10 +1,12 @@
-"""What a person sees while a stage trains: a line an epoch, and early on the time to expect."""
+"""What a person sees while a stage trains: a bar, a line an epoch, and early on the time to expect."""
 
 import logging
+import sys
 import time
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm, TQDMProgressBar
 
 from callbacks.base import trainee
 
@@ -14,6 +16,24 @@ _WARM_UP_STEPS = 2
 _TIMED_STEPS = 6
 _TIMED_SECONDS = 20  # Slow steps need not be waited for.
 _EVALUATIONS_PER_STEP = 3  # A forward pass costs about a third of a training step.
+
+
+class EpochBar(TQDMProgressBar):
+    """Lightning's bar, where a person watches. It makes way for the epoch's line, which has the figures."""
+
+    def __init__(self) -> None:
+        super().__init__(refresh_rate=int(sys.stdout.isatty() or "ipykernel" in sys.modules), leave=True)
+
+    def on_train_epoch_start(self, trainer: Trainer, *args: Any) -> None:
+        super().on_train_epoch_start(trainer, *args)  # With `leave`, it makes a bar for each epoch.
+        self.train_progress_bar.leave = False
+        self.train_progress_bar.set_description(f"  epoch {trainer.current_epoch + 1}/{trainer.max_epochs}")
+
+    def on_train_start(self, *args: Any) -> None:
+        self.train_progress_bar = Tqdm(disable=True)
+
+    def get_metrics(self, trainer: Trainer, pl_module: LightningModule) -> dict[str, Any]:
+        return {}
 
 
 class EpochLines(Callback):

@@ -37,7 +37,7 @@ class FeatureSplitting(PeriodicEvaluation):
     def __init__(
         self,
         train: Iterable[Any] | None = None,
-        splitters: Sequence[Splitter] | None = None,
+        splitters: Splitter | Sequence[Splitter] | None = None,
         *,
         every_n_epochs: int = 4,
         at_end: bool = True,
@@ -45,7 +45,7 @@ class FeatureSplitting(PeriodicEvaluation):
     ) -> None:
         super().__init__(every_n_epochs, at_end)
         self.train = train
-        self.splitters = list(splitters or [MonoQPMSplitter()])
+        self.splitters = [splitters] if isinstance(splitters, Splitter) else list(splitters or [MonoQPMSplitter()])
         check_splitters(self.splitters)
         self.codes_file = codes_file
         self.splits: dict[str, ConceptSplit] = {}

@@ -1,9 +1,13 @@
-"""Declaring on a setting's field whether it makes two runs differ. Every setting does, unless its field says not."""
+"""What all groups of settings share. Each setting makes two runs differ, unless its field is declared not to."""
 
 import inspect
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import field, fields, is_dataclass
-from typing import Any
+from dataclasses import field, fields, is_dataclass, replace
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+from conceptlight.errors import InputError, did_you_mean
+
+T = TypeVar("T")
 
 
 def harmless(default: Any, *, but: Collection[str] = ()) -> Any:
@@ -16,6 +20,22 @@ def harmless(default: Any, *, but: Collection[str] = ()) -> Any:
 def neutral(default: Any) -> Any:
     """A field that does nothing at this default, so a run from before it was added is the same run."""
     return field(default=default, metadata={"neutral": default})
+
+
+def settings_of(default: T, given: T | Mapping[str, Any] | None) -> T:
+    """A mapping, as from a checkpoint, changes some of `default`. No parser has checked the choices in either."""
+    kind: Any = type(default)
+    if given is None or isinstance(given, Mapping):
+        known = [each.name for each in fields(kind)]
+        for key in set(given or {}) - set(known):
+            raise InputError(f"{kind.__name__} has no setting {key!r}.{did_you_mean(key, known)}")
+        given = replace(default, **(given or {}))  # type: ignore[type-var]
+    if not isinstance(given, kind):
+        raise InputError(f"These settings must be a {kind.__name__} or a mapping, not a {type(given).__name__}.")
+    for name, hint in get_type_hints(kind).items():
+        if get_origin(hint) is Literal and (value := getattr(given, name)) not in get_args(hint):
+            raise InputError(f"{kind.__name__}.{name} must be one of {', '.join(get_args(hint))}, not {value!r}.")
+    return given
 
 
 def that_matter(values: Mapping[str, Any], settings: Any) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from conceptlight import distributed
 from conceptlight.conformal.calibration import TooFewImagesWarning
 from conceptlight.errors import InputError, some_of
 from conceptlight.runs import run_files
-from conceptlight.runs.run_state import read_state
+from conceptlight.runs.run_state import differences, read_state
 from conceptlight.settings import neutral_values
 from conceptlight_pipelines.config.reading import Config
 from conceptlight_pipelines.launch import console
@@ -64,12 +64,16 @@ class Fit:
         self.config, self.settings, self.signals, self.again = config, config.settings, signals, again
         self.trainers = trainers = Trainers(self.settings.trainer, callbacks)
         self.loggers = Loggers.of(self.settings.trainer.logger if logger is None else logger, self.settings.wandb)
-        self.callbacks = [described(each) for each in callbacks] or None
+        self.callbacks = described(callbacks) or None
         self.neutral = neutral_values(self.settings)
         self.pipeline = pipeline_of(self.settings)
         self.data = self.settings.data
         self.watchdog = Watchdog(
-            signals, trainers.rank, starts_others=trainers.starts_others, speaks_for_node=trainers.node > 0
+            signals,
+            trainers.rank,
+            starts_others=trainers.starts_others,
+            speaks_for_node=trainers.node > 0,
+            has_lost_a_rank=trainers.has_lost_a_rank,
         )
         signals.requeue_on(trainers.requeue_signal)
 
@@ -90,6 +94,7 @@ class Fit:
             trainers.launch()
             if trainers.world_size > 1:
                 self.watchdog.connect()
+                self._refuse_other_settings_on_other_ranks()
             if not trainers.is_alone_at_first:
                 self.data.prepare_data()
             if not trainers.is_first_rank:
@@ -103,6 +108,15 @@ class Fit:
                 raise InputError("The ranks do not see the same data. Give every node the same files under data.root.")
             self._run_stages(run, wandb_mode)
         return run
+
+    def _refuse_other_settings_on_other_ranks(self) -> None:
+        callbacks = [each.partition(" ")[0] for each in self.callbacks or []]
+        first, *others = distributed.gather(self.config.identity({"callbacks": callbacks, **run_split.BY_CONTENTS}))
+        for changes in filter(None, (differences(first, each, self.neutral) for each in others)):
+            raise InputError(
+                f"The ranks have other settings than the first: {changes}. Each runs your script anew, so seed its "
+                "random choices, and let it reach the same call of fit on every rank."
+            )
 
     def _check(self, split: StoredSplit) -> dict[str, str]:
         """Serve the images in this split. Returns the fingerprints of the data."""
@@ -199,9 +213,9 @@ class Fit:
             run.record_skipped(catalog.unreadable)
 
         counts = {split: len(catalog.of(split)) for split in ("train", "validation", "calibration", "test")}
-        described = ", ".join(f"{count:,} {split}" for split, count in counts.items() if count)
+        listed = ", ".join(f"{count:,} {split}" for split, count in counts.items() if count)
         log.info("%d classes: %s", len(catalog.class_names), some_of(catalog.class_names, 2))
-        log.info("Images: %s", described)
+        log.info("Images: %s", listed)
         log.info("Devices: %d x %s, precision %s", trainers.world_size, trainers.device.type, trainers.precision)
         return _Prepared(run, "disabled" if finished and not self.again else wandb_mode, self.data.split, fingerprints)
 

@@ -5,15 +5,17 @@ started for: it passes over the earlier calls with their recorded results, and e
 of the script runs once, and any call may use any number of devices.
 """
 
+import hashlib
 import json
 import logging
 import os
 import signal
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import copy_context
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from lightning.pytorch.utilities.seed import isolate_rng
@@ -27,32 +29,45 @@ from conceptlight_pipelines.launch import console
 from conceptlight_pipelines.launch.signals import Signals
 from conceptlight_pipelines.launch.trainers import as_list
 
-_EARLIER_FITS = "CONCEPTLIGHT_EARLIER_FITS"
-_OF_A_FIT = (_EARLIER_FITS, "PL_GLOBAL_SEED", "PL_SEED_WORKERS")
+_CALLS = "CONCEPTLIGHT_CALLS_OF_FIT"
+_OF_A_FIT = (_CALLS, "PL_GLOBAL_SEED", "PL_SEED_WORKERS")
 _OF_OUR_RANKS = ("MASTER_ADDR", "MASTER_PORT", "NODE_RANK", "LOCAL_RANK", "WORLD_SIZE", "OMP_NUM_THREADS")
 
-_results: list[tuple[str, bool] | None] = []
-"""For each call so far its run's folder and whether that trusts code, or None if the call raised."""
-_to_pass_over: list[tuple[str, bool] | None] | None = json.loads(os.environ.pop(_EARLIER_FITS, "null"))
+_one_at_a_time = threading.RLock()  # A fit sets the process's seeds and variables, and for a moment its folder.
+
+
+class _Call(NamedTuple):
+    """Of `fit`, with a digest of its settings. One that has raised has no `path`."""
+
+    settings: str
+    path: str | None = None
+    trusts_code: bool = False
+
+
+_calls: list[_Call] = []
+# In a rank that a call has started: the first rank's calls until then, of which it is to serve the last.
+_of_the_first_rank = [_Call(*each) for each in json.loads(os.environ.pop(_CALLS, "[]"))]
 
 
 def fit_from_python(config: Any, overrides: Any, run_dir: Any, callbacks: Any, logger: Any, trusts_code: bool) -> Run:
     """See `conceptlight.fit`."""
-    if _to_pass_over:
-        return _passed_over(_to_pass_over.pop(0))
-    earlier = json.dumps(_results)
-    _results.append(None)
-    with console.console(own_lines=not logging.getLogger("conceptlight").hasHandlers()), isolate_rng():
+    own_lines = not logging.getLogger("conceptlight").hasHandlers()
+    with _one_at_a_time, console.console(own_lines=own_lines), isolate_rng():
         console.quieten_libraries()
         read = _read(config, overrides, run_dir, trusts_code)
+        call = _Call(hashlib.sha256(repr(read.stored).encode()).hexdigest()[:16])
+        if earlier := _as_an_earlier_call(call):
+            return earlier
+        _calls.append(call)
         with _restoring(_OF_A_FIT), _hearing_signals() as signals:
             fit = Fit(read, signals, as_list(callbacks), logger)
-            with _as_the_first_rank(earlier) if fit.trainers.starts_others else _restoring(()):
+            fit.watchdog.raises = fit.trainers.starts_others and fit.trainers.is_alone_at_first
+            with _as_the_first_rank() if fit.trainers.starts_others else nullcontext():
                 folder = copy_context().run(fit.run)
-    if _to_pass_over is not None:
-        raise SystemExit(0)
-    run = Run(folder.path.absolute(), dict(sorted(folder.metrics.items())), "code" in read.stored)
-    _results[-1] = str(run.path), run.trusts_code
+        if _of_the_first_rank:
+            raise SystemExit(0)
+        run = Run(folder.path.absolute(), dict(sorted(folder.metrics.items())), "code" in read.stored)
+        _calls[-1] = call._replace(path=str(run.path), trusts_code=run.trusts_code)
     return run
 
 
@@ -68,11 +83,20 @@ def _read(config: Any, overrides: Any, run_dir: Any, trusts_code: bool) -> Confi
     return read_config(configs, sources.from_python(given), trusts_code=trusts_code)
 
 
-def _passed_over(result: tuple[str, bool] | None) -> Run:
-    if result is None:
-        raise InputError("This call of fit failed on the first rank.")
-    file = Path(result[0], "metrics.json")
-    return Run(file.parent, json.loads(file.read_bytes()) if file.exists() else {}, result[1])
+def _as_an_earlier_call(call: _Call) -> Run | None:
+    """The script may skip calls whose runs it finds finished, so they are known by their settings.
+
+    Those differ between ranks if they hold a temporary folder, and then the calls' order has to do.
+    """
+    known = [each.settings for each in _of_the_first_rank]
+    number = known.index(call.settings) if call.settings in known else 0
+    if number >= len(known) - 1:
+        return None
+    earlier = _of_the_first_rank.pop(number)
+    if earlier.path is None:
+        raise InputError("This call of fit has failed on the first rank.")
+    file = Path(earlier.path, "metrics.json")
+    return Run(file.parent, json.loads(file.read_bytes()) if file.exists() else {}, earlier.trusts_code)
 
 
 @contextmanager
@@ -91,10 +115,10 @@ def _hearing_signals() -> Iterator[Signals]:
 
 
 @contextmanager
-def _as_the_first_rank(earlier_results: str) -> Iterator[None]:
+def _as_the_first_rank() -> Iterator[None]:
     threads = torch.get_num_threads()
     with _restoring(_OF_OUR_RANKS):
-        os.environ[_EARLIER_FITS] = earlier_results
+        os.environ[_CALLS] = json.dumps(_calls)
         try:
             yield
         finally:

@@ -10,6 +10,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from callbacks.checkpoints import newest_whole_checkpoint
 from callbacks.conformal import ConformalEvaluation, ConformalSettings
 from callbacks.ending import EndAfterResuming
+from callbacks.seeding import SeedEachEpoch
 from callbacks.validation import KeepBestEpoch
 from conceptlight import distributed
 from conceptlight.conformal.held_out import Evaluated, evaluate_model
@@ -37,15 +38,19 @@ def train(
     """
     validation = [KeepBestEpoch()] if data.catalog.of("validation") else []
     folder = context.run.stage_folder(context.stage)
-    trainer = context.trainers.new(epochs, validation, [*callbacks, EndAfterResuming()], context.logger, folder)
+    trainer = context.trainers.new(
+        epochs, validation, [*callbacks, EndAfterResuming(), SeedEachEpoch()], context.logger, folder
+    )
     trainer.limit_val_batches = 0  # `KeepBestEpoch` validates, on cached tokens and vectors too.
     checkpoint = distributed.on_first_rank(lambda: newest_whole_checkpoint(folder))
     try:
         trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
     except MisconfigurationException as error:
         raise InputError(f"The trainer settings do not work here: {error}") from error
-    except SystemExit as stop:  # Lightning's answer to a KeyboardInterrupt
-        raise KeyboardInterrupt from stop
+    except SystemExit as stop:
+        if isinstance(stop.__context__, KeyboardInterrupt):  # Lightning's answer to it
+            raise KeyboardInterrupt from stop
+        raise
     module.to(context.device)
     return lambda metrics: context.log({**metrics, "epoch": trainer.current_epoch - 1}, trainer.global_step)
 

@@ -1,4 +1,4 @@
-"""What every module shares: the steps and their curves, the optimiser, seeding, and the checkpoint's arguments."""
+"""What every module shares: the steps and their curves, the optimiser, and the checkpoint's arguments."""
 
 import math
 import warnings
@@ -79,7 +79,6 @@ class StageModule(LightningModule, ABC):
         self.settings = settings
         self.class_weights = None if class_weights is None else _checked_weights(class_weights, n_classes)
         self.register_buffer("loss_weights", _as_tensor(self.class_weights), persistent=False)
-        self._seed = torch.initial_seed()
         self._unchecked: list[tuple[int, Tensor]] = []
         self._averaging: Averaging | None = None
         self._training_padding, self._padding = Padding(), Padding()
@@ -121,6 +120,10 @@ class StageModule(LightningModule, ABC):
                     raise InputError("Both the module and the datamodule have class_weights. Leave one of them out.")
                 weights = theirs
         self.loss_weights = weights
+        if self.trainer.precision not in ("32-true", "bf16-mixed", "16-mixed"):
+            raise InputError(
+                f"precision is {self.trainer.precision}, but calibration needs fp32 weights. Use a mixed one."
+            )
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         key = self.CHECKPOINT_HYPER_PARAMS_KEY
@@ -139,15 +142,9 @@ class StageModule(LightningModule, ABC):
 
     def on_train_epoch_start(self) -> None:
         self._training_padding = Padding()
-        # Each rank gets dropout masks of its own, and an epoch gets the same ones after an interruption.
-        self._reseed(self.global_rank)
 
     def on_train_end(self) -> None:
         self._averaging = None
-        self._reseed(0)  # A script that goes on to draw a split must draw the same one on every rank.
-
-    def _reseed(self, rank: int) -> None:
-        torch.manual_seed(np.random.default_rng([self._seed, self.current_epoch, rank]).integers(2**32))
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         if self._averaging:
@@ -278,6 +275,14 @@ class StageModule(LightningModule, ABC):
                     sync_dist=True,
                     add_dataloader_idx=False,
                 )
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        if isinstance(scheduler, OneCycleLR) and scheduler.last_epoch >= scheduler.total_steps:
+            raise InputError(
+                f"The checkpoint's one cycle of learning rates ends after {scheduler.total_steps} steps. To train for "
+                "longer, take its weights with load_from_checkpoint, and fit without ckpt_path."
+            )
+        super().lr_scheduler_step(scheduler, metric)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": self.model.parameters(), "lr": self.settings.lr}]

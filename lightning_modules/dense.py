@@ -5,9 +5,10 @@ from typing import Any
 
 from conceptlight.errors import InputError, require_at_least
 from conceptlight.qpm.model import DenseModel
+from conceptlight.settings import settings_of
 from lightning_modules.base import ClassWeights
 from lightning_modules.classifier import AnyBackbone, ClassifierModule, backbone_of
-from lightning_modules.settings import DenseSettings, ImageSize, settings_of
+from lightning_modules.settings import DenseSettings, ImageSize
 
 
 class DenseModule(ClassifierModule):

@@ -19,9 +19,10 @@ from conceptlight.encoders.base import Blueprint, ImageEncoder, Tokens
 from conceptlight.encoders.choice import ImageEncoderSettings, TextEncoderSettings
 from conceptlight.errors import DivergedError, InputError, require_at_least
 from conceptlight.io.loaders import as_pixels
+from conceptlight.settings import settings_of
 from conceptlight.transport.solver import TOLERANCE
 from lightning_modules.base import ClassWeights, Objective, StageModule, Term
-from lightning_modules.settings import ConceptsSettings, HeadSettings, ImageSize, height_and_width, settings_of
+from lightning_modules.settings import ConceptsSettings, HeadSettings, ImageSize, height_and_width
 
 log = logging.getLogger("conceptlight")
 

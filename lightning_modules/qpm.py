@@ -17,10 +17,11 @@ from conceptlight.io.loaders import Converted, share_of
 from conceptlight.models.linear import Output
 from conceptlight.qpm.assigning import AssignSettings, assign_features
 from conceptlight.qpm.model import QPM
+from conceptlight.settings import settings_of
 from lightning_modules.base import ClassWeights
 from lightning_modules.classifier import AnyBackbone, ClassifierModule, backbone_of
 from lightning_modules.dense import DenseModule
-from lightning_modules.settings import FinetuneSettings, ImageSize, settings_of
+from lightning_modules.settings import FinetuneSettings, ImageSize
 
 log = logging.getLogger("conceptlight")
 
@@ -87,6 +88,8 @@ class QPMModule(ClassifierModule):
                 mine = share_of(train.train_dataloader() if isinstance(train, LightningDataModule) else train)
             head, _ = assign_features(dense.to(device).model, Converted(mine, dense.inputs), assign, seed, progress)
         backbone = copy.deepcopy(dense.to(home).model.backbone)
+        if not any(each.requires_grad for each in backbone.parameters()):
+            raise InputError("The dense module is frozen, so its QPM could not be fine-tuned. Call unfreeze() first.")
         module = cls(backbone, head, settings, class_weights=dense.class_weights, normalized=dense.normalized).to(home)
         return module if dense.training else module.train()  # Lightning trains a module in the mode that it finds.
 

@@ -1,15 +1,14 @@
 """How one stage trains. The defaults are the recipe for CPUs."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
+from typing import ClassVar, Literal, TypeAlias
 
-from conceptlight.errors import InputError, did_you_mean, require_at_least, require_share
+from conceptlight.errors import InputError, require_at_least, require_share
 from conceptlight.settings import neutral
 
 ImageSize: TypeAlias = int | Sequence[int]
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -180,22 +179,6 @@ class ProbeSettings(HeadSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_temperature(self.key, self.temperature)
-
-
-def settings_of(default: T, given: T | Mapping[str, Any] | None) -> T:
-    """A mapping, as from a checkpoint, changes some of `default`. No parser has checked the choices in either."""
-    kind: Any = type(default)
-    if given is None or isinstance(given, Mapping):
-        known = [each.name for each in fields(kind)]
-        for key in set(given or {}) - set(known):
-            raise InputError(f"{kind.__name__} has no setting {key!r}.{did_you_mean(key, known)}")
-        given = replace(default, **(given or {}))  # type: ignore[type-var]
-    if not isinstance(given, kind):
-        raise InputError(f"These settings must be a {kind.__name__} or a mapping, not a {type(given).__name__}.")
-    for name, hint in get_type_hints(kind).items():
-        if get_origin(hint) is Literal and (value := getattr(given, name)) not in get_args(hint):
-            raise InputError(f"{kind.__name__}.{name} must be one of {', '.join(get_args(hint))}, not {value!r}.")
-    return given
 
 
 def height_and_width(size: ImageSize) -> tuple[int, int]:

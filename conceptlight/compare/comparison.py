@@ -11,7 +11,6 @@ from typing import Any, Self, TypeVar
 from conceptlight.errors import InputError, some_of
 from conceptlight.io.private_paths import is_path, last_name, without_paths
 from conceptlight.methods import model_title, model_titles, registered
-from conceptlight.runs.data_folders import config_of
 from conceptlight.runs.finished_runs import FinishedRun, Metrics
 from conceptlight.runs.run_state import (
     CONTENTS,
@@ -19,6 +18,7 @@ from conceptlight.runs.run_state import (
     FINGERPRINTS,
     SEEDED_FINGERPRINTS,
     canonical,
+    config_of,
     keeps_old_split,
     read_state,
     settings_across_seeds,

@@ -39,6 +39,8 @@ def as_pixels(images: Any, normalization: tuple[Tensor, Tensor] | None = None) -
     if not images.is_floating_point():
         if normalization:
             raise InputError("normalized is True, but the images are integers. Leave it out for pixels from 0 to 255.")
+        if images.dtype != torch.uint8 and not 0 <= images.min() <= images.max() <= 255:
+            raise InputError("Integer images must lie from 0 to 255. Scale deeper ones to floats from 0 to 1.")
         return images
     if normalization:
         mean, std = normalization

@@ -6,8 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from conceptlight.errors import InputError
 from conceptlight.io.walking import entries, is_folder, is_passed_over
 
@@ -27,14 +25,6 @@ def refuse_file_inside_data(config: Mapping[str, Any], file: Path, option: str) 
     folder = file.expanduser().parent
     if all(_real(folder) != _real(root) for _, root in _listed_roots(config.get("data"), "data")):
         refuse_inside_data(config, [folder], str(file), option)
-
-
-def config_of(run: Path | None) -> Mapping[str, Any]:
-    """As plain data, for the commands that need no more of it and import no Lightning. It may be empty."""
-    with suppress(OSError, ValueError, yaml.YAMLError):
-        if run and isinstance(config := yaml.safe_load((run / "config.yaml").read_bytes()), dict):
-            return config
-    return {}
 
 
 def _listed_roots(data: Any, key: str) -> Iterator[tuple[str, Path]]:

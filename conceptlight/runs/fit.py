@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from conceptlight.errors import InputError
 from conceptlight.io.plugins import refuse_hidden_packages
 
 if TYPE_CHECKING:
@@ -32,6 +33,10 @@ class Run:
         """Its model. The options are those of `conceptlight.load`."""
         from conceptlight.serving.predictor import load
 
+        if not self.path.exists():
+            raise InputError(
+                f"{self.path} is gone. If trainer.fast_dev_run was set, the run was a trial and kept nothing."
+            )
         options.setdefault("trust_code", self.trusts_code)
         return load(self.path, **options)
 

@@ -4,9 +4,12 @@ import json
 import re
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from conceptlight.errors import InputError, some_of
 
@@ -77,6 +80,14 @@ def read_state(path: Path) -> RunState:
     if not (isinstance(state.settings, dict) and isinstance(state.stages, dict)):
         raise damaged
     return state
+
+
+def config_of(run: Path | None) -> Mapping[str, Any]:
+    """As plain data, for the commands that need no more of it and import no Lightning. It may be empty."""
+    with suppress(OSError, ValueError, yaml.YAMLError):
+        if run and isinstance(config := yaml.safe_load((run / "config.yaml").read_bytes()), dict):
+            return config
+    return {}
 
 
 def keeps_old_split(path: Path) -> bool:

@@ -13,6 +13,7 @@ from conceptlight.compare.grids import grids_of, place_for_heatmaps, write_heatm
 from conceptlight.errors import InputError
 from conceptlight.io.own_files import OwnFiles
 from conceptlight.runs.finished_runs import read_runs
+from conceptlight.runs.run_state import config_of
 from conceptlight_pipelines.launch.signals import Signals
 
 log = logging.getLogger("conceptlight")
@@ -51,7 +52,7 @@ def run(args: Sequence[str], signals: Signals) -> None:
 
 
 def _place_for_figures(folder: Path, comparison: Comparison) -> OwnFiles:
-    from conceptlight.runs.data_folders import config_of, refuse_inside_data  # It imports torch, which takes seconds.
+    from conceptlight.runs.data_folders import refuse_inside_data  # It imports torch, which takes seconds.
 
     for group in comparison.groups:
         refuse_inside_data(config_of(group.runs[0].path), [folder], str(folder), "--figures")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from conceptlight.io.own_files import OwnFiles
 from conceptlight.io.private_paths import shortened
 from conceptlight.io.text import file_stem, printable
+from conceptlight.runs.run_state import config_of
 from conceptlight_cli.options import stored_model as model_options
 from conceptlight_pipelines.launch.signals import Signals
 
@@ -33,7 +34,7 @@ def run(args: Sequence[str], signals: Signals) -> int:
 
     from conceptlight.io.files import write_json
     from conceptlight.io.images import UnreadableImageError
-    from conceptlight.runs.data_folders import config_of, refuse_inside_data
+    from conceptlight.runs.data_folders import refuse_inside_data
     from conceptlight.serving.model_folder import find_model, run_around
 
     folder = options.out.expanduser()

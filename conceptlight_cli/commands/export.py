@@ -9,6 +9,7 @@ from pathlib import Path
 
 from conceptlight.errors import require_share
 from conceptlight.io.own_files import OwnFiles, sha256
+from conceptlight.runs.run_state import config_of
 from conceptlight_cli.options import stored_model as model_options
 from conceptlight_pipelines.launch.signals import Signals
 
@@ -35,7 +36,7 @@ def run(args: Sequence[str], signals: Signals) -> int:
         require_share({"--alpha": alpha})
 
     from conceptlight.conformal.calibration import TooFewImagesWarning
-    from conceptlight.runs.data_folders import config_of, refuse_inside_data
+    from conceptlight.runs.data_folders import refuse_inside_data
     from conceptlight.serving import onnx_export
     from conceptlight.serving.model_folder import find_model, read_model, run_around
     from conceptlight.serving.prediction_sets import Thresholds

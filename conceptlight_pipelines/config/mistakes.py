@@ -6,12 +6,14 @@ against the signatures of the classes that they are for, to find the key at faul
 
 import inspect
 import sys
+import textwrap
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import is_dataclass
 from itertools import pairwise
 from pkgutil import resolve_name
-from typing import Any, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from jsonargparse import ArgumentError, ArgumentParser, Namespace
 
@@ -19,10 +21,23 @@ from conceptlight.errors import InputError, did_you_mean
 from conceptlight_pipelines.config.plugins import names_a_class
 from conceptlight_pipelines.config.sources import Source, from_options
 
-_PACKAGES_OF_CLASSES = (
-    *("datamodules", "splitters"),
-    *(f"lightning.pytorch.{name}" for name in ("callbacks", "loggers", "plugins", "profilers", "strategies")),
-)
+_LONGEST_COMPLAINT = 600
+_PACKAGES = {  # Where the parser finds the classes that a key may name without their module.
+    "data": "datamodules",
+    "split.others": "splitters",
+    "splitter": "splitters",
+    "trainer.callbacks": "lightning.pytorch.callbacks",
+    "trainer.logger": "lightning.pytorch.loggers",
+}
+
+
+class _Named(NamedTuple):
+    """A class that the settings name under the key `group`, with the arguments that they give it."""
+
+    origin: str
+    group: str
+    kind: type
+    given: set[str]
 
 
 def keys_of(kind: Any, prefix: str = "") -> dict[str, Any]:
@@ -49,26 +64,44 @@ def retold(
             return InputError(
                 f"{option!r} follows no option. Settings are given as --KEY VALUE, as in --data.root DIR."
             )
-    keys, classes, given = dict(keys), dict[str, type](), set[str]()
+    keys, classes, named = dict(keys), dict[str, type](), list[_Named]()
     for source in [*sources, *from_options(options)]:
         for key, value in _entries(source.values, "", keys):
-            given.add(key)
+            for each in named:
+                if classes[each.group] is each.kind and key.startswith(f"{each.group}."):
+                    each.given.add(key.removeprefix(f"{each.group}.").partition(".")[0])
             if remedy := remedies.get(key) or remedies.get(key.partition(".")[0]):
                 return InputError(f"{source.origin}{key} is not a setting here. {remedy}")
-            if names_a_class(key) and key != "backbone.class_path":
-                if kind := _class_named(str(value)):
-                    classes[group := key.removesuffix(".class_path")] = kind
-                    keys = {k: v for k, v in keys.items() if not k.startswith(f"{group}.")} | keys_of(kind, f"{group}.")
-                    given = {each for each in given if not each.startswith(f"{group}.")}
-            elif mistake := _of_the_value(key, value, keys) if key in keys else _unknown(key, keys, classes, command):
+            group, mistake = key.removesuffix(".class_path"), None
+            if not names_a_class(key) or group == "backbone":
+                mistake = _of_the_value(key, value, keys) if key in keys else _unknown(key, keys, classes, command)
+            elif kind := _class_named(str(value)):
+                named = [each for each in named if each.group != group or not group.startswith("data")]
+                named.append(_Named(source.origin, group, kind, set()))
+                classes[group] = kind
+                keys = {k: v for k, v in keys.items() if not k.startswith(f"{group}.")} | keys_of(kind, f"{group}.")
+            elif (
+                group in _PACKAGES
+                and isinstance(value, str)
+                and value.isidentifier()
+                and value.lower() not in ("true", "false", "null")
+            ):
+                hint = did_you_mean(value, vars(sys.modules[_PACKAGES[group]])) or " For yours, write my_file.Mine."
+                mistake = f"{group}: {_PACKAGES[group]} has no class {value}.{hint}"
+            if mistake:
                 return InputError(source.origin + mistake)
-    for group, kind in classes.items():
+    for origin, group, kind, given in named:
         parameters = inspect.signature(kind).parameters
-        for name, each in parameters.items():
-            is_given = any(f"{key}.".startswith(f"{group}.{name}.") for key in given)
-            if each.default is each.empty and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL) and not is_given:
-                return InputError(f"{kind.__name__} needs {group}.{name}. Its keys are: {', '.join(parameters)}.")
-    return InputError(" ".join(line.strip() for line in str(error).splitlines()[:7]))
+        for name, one in parameters.items():
+            if one.default is one.empty and one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL) and name not in given:
+                return InputError(f"{origin}{kind.__name__} needs {group}.{name}. Its keys: {', '.join(parameters)}.")
+    if any(each.partition("=")[0] == "--split.others" for each in options):
+        return InputError("split.others is a list. Add a splitter to it with --split.others+=NAME.")
+    return InputError(in_one_line(error))
+
+
+def in_one_line(error: Exception) -> str:
+    return textwrap.shorten(str(error), _LONGEST_COMPLAINT)
 
 
 def refuse_what_slips_through(values: Namespace, defaults: Namespace, prefix: str = "") -> None:
@@ -110,7 +143,8 @@ def _is_open(annotation: Any) -> bool:
 def _class_named(name: str) -> type | None:
     """Among what is imported already, since the name may come from a file that is not trusted."""
     module, _, name = name.rpartition(".")
-    found = (getattr(sys.modules.get(each), name, None) for each in ([module] if module else _PACKAGES_OF_CLASSES))
+    packages = [*_PACKAGES.values(), *(f"lightning.pytorch.{each}" for each in ("plugins", "profilers", "strategies"))]
+    found = (getattr(sys.modules.get(each), name, None) for each in ([module] if module else packages))
     return next(filter(inspect.isclass, found), None)
 
 
@@ -121,14 +155,19 @@ def _of_the_value(key: str, value: Any, keys: Mapping[str, Any]) -> str | None:
         return None if is_a_file else f"{key} is a group of settings and cannot be {value!r}."
     with suppress(ValueError):  # A type that only a whole parser can take.
         (parser := ArgumentParser(exit_on_error=False)).add_argument("--value", type=annotation)
-        # The option `--name 7` may well be text.
-        for reading in (value, str(value)) if isinstance(value, int | float) else [value]:
-            with suppress(ArgumentError):
-                parser.parse_object({"value": reading})
-                return None
-        takes = inspect.formatannotation(annotation).replace("None", "null").replace("Literal", "")
-        return f"{key} cannot be {value!r:.200}. It takes: {takes}."
+        try:
+            parser.parse_object({"value": value})
+        except ArgumentError:
+            return f"{key} cannot be {value!r:.200}. It takes: {', '.join(dict.fromkeys(_choices(annotation)))}."
     return None
+
+
+def _choices(annotation: Any) -> list[str]:
+    if get_origin(annotation) in (Union, UnionType):
+        return [choice for each in get_args(annotation) for choice in _choices(each)]
+    if get_origin(annotation) is Literal:
+        return [str(each).lower() if isinstance(each, bool) else str(each) for each in get_args(annotation)]
+    return ["null" if annotation is NoneType else inspect.formatannotation(annotation)]
 
 
 def _unknown(key: str, keys: Mapping[str, Any], classes: Mapping[str, type], command: str) -> str | None:

@@ -17,7 +17,7 @@ from conceptlight.encoders.choice import names_an_encoder
 from conceptlight.errors import InputError
 from conceptlight.settings import flatten, that_matter
 from conceptlight_pipelines.config import safety
-from conceptlight_pipelines.config.mistakes import refuse_what_slips_through, retold
+from conceptlight_pipelines.config.mistakes import in_one_line, refuse_what_slips_through, retold
 from conceptlight_pipelines.config.parser import DEFAULT_DATA, build, parser_for, remedies_for, types_of_keys
 from conceptlight_pipelines.config.plugins import import_named_classes, set_timms_keys_aside, source_digests
 from conceptlight_pipelines.config.settings import Settings
@@ -78,7 +78,7 @@ def read_config(
     try:
         settings = build(parser, values)
     except (ValueError, TypeError, ImportError) as error:
-        raise InputError(str(error)) from error
+        raise InputError(str(error) if isinstance(error, InputError) else in_one_line(error)) from error
     name = [method, *(each.file.stem for each in configs if each.file)][-1]
     overridden = frozenset(key for each in given for key in each.values)
     return Config(name, settings, _stored(parser, values), overridden, trusts_code)

@@ -7,6 +7,7 @@ from abc import ABC
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, is_dataclass
+from enum import Enum
 from importlib.resources import files
 from itertools import pairwise
 from os import PathLike, fspath
@@ -57,17 +58,20 @@ def from_file(name: str | PathLike[str], within: Sequence[Path] = ()) -> list[So
 
 def from_python(values: Mapping[str, Any]) -> list[Source]:
     """A source for each key, so that a later key wins over an earlier one, as options do."""
-    sources = []
+    sources: list[Source] = []
     for key, value in values.items():
         try:
             text = json.dumps(value, default=_plain)
         except (TypeError, ValueError, RecursionError) as error:
             raise InputError(
-                f"{key} cannot be stored in the run's config.yaml: {error}. Give plain values, and pass objects "
-                "to fit as callbacks= or logger=."
+                f"{key} cannot be stored in the run's config.yaml: {error}. Give plain values, or a class in "
+                "place of its instance. Callbacks and loggers go to fit as callbacks= and logger=."
             ) from error
         refuse_excess(text, str(key))
-        sources.append(Source({str(key): json.loads(text)}))
+        if key == "config":
+            sources[:0] = [source for _, name in leaves(json.loads(text)) for source in from_file(str(name))]
+        else:
+            sources.append(Source({str(key): json.loads(text)}))
     return sources
 
 
@@ -79,8 +83,9 @@ def from_options(options: Sequence[str]) -> list[Source]:
             key, has_value, text = option.removeprefix("--").partition("=")
             value = text = text if has_value or following.startswith("--") else following
             refuse_excess(text, "A value on the command line")
-            with suppress(yaml.YAMLError, ValueError):
-                value = get_loader("yaml")(text)
+            if text.startswith(("{", "[")) or "class_path:" in text:
+                with suppress(yaml.YAMLError, ValueError):
+                    value = get_loader("yaml")(text)
             sources.append(Source({key.removesuffix("+"): value}))
     return sources
 
@@ -90,6 +95,7 @@ class _ConfigDumper(yaml.SafeDumper):
 
 
 _ConfigDumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?[\d._]+[eE][-+]?\d+$"), None)
+_ConfigDumper.add_multi_representer(Enum, lambda dumper, member: dumper.represent_data(member.value))
 
 
 def as_yaml(values: Any) -> str:

@@ -11,14 +11,14 @@ from typing import Any, ClassVar
 import torch
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.callbacks import ProgressBar, TQDMProgressBar
+from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import LayerSync
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from callbacks.checkpoints import AtomicCheckpointIO, EpochCheckpoint
 from callbacks.gradient_sums import OrderFreeFirstSum
-from callbacks.progress import EpochLines
+from callbacks.progress import EpochBar, EpochLines
 from conceptlight import distributed
 from conceptlight.errors import InputError, require_at_least
 from conceptlight_pipelines.launch.batch_norm import SyncBatchNormWithActivations
@@ -117,6 +117,10 @@ class Trainers:
                 "Check trainer.devices, trainer.num_nodes, MASTER_ADDR and MASTER_PORT."
             ) from error
 
+    def has_lost_a_rank(self) -> bool:
+        """Whether one that this process started has ended."""
+        return any(each.poll() is not None for each in getattr(self._launcher.strategy.launcher, "procs", []))
+
     def epochs(self, wanted: int) -> int:
         """A stage's epochs, under the cap of `trainer.max_epochs`."""
         return min(wanted, 1 if self.is_trial else self._max_epochs or wanted)
@@ -128,7 +132,7 @@ class Trainers:
         arguments = self._given()
         callbacks = [*first, OrderFreeFirstSum(), *arguments["callbacks"], *last, MonitoredKeys(arguments["callbacks"])]
         if self.shows_progress and not any(isinstance(callback, ProgressBar) for callback in callbacks):
-            callbacks = [EpochLines(), _progress_bar(), *callbacks]
+            callbacks = [EpochBar(), EpochLines(), *callbacks]
         if arguments["enable_checkpointing"] is not False and not self.is_trial:
             callbacks.append(EpochCheckpoint(folder))
         arguments.update(
@@ -160,11 +164,6 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
-def _progress_bar() -> ProgressBar:
-    """Lightning's own, where a person watches."""
-    return TQDMProgressBar(refresh_rate=int(sys.stdout.isatty() or "ipykernel" in sys.modules))
-
-
 def _check_supported(trainer: Trainer) -> None:
     strategy = trainer.strategy
     # Spawned and forked ranks end with their Trainer, and take with them what the next stage needs.
@@ -172,7 +171,8 @@ def _check_supported(trainer: Trainer) -> None:
     if not (is_ddp or isinstance(strategy, SingleDeviceStrategy)):
         raise InputError(
             "trainer.strategy: the stages need ranks that outlive one Trainer, which ddp_spawn, ddp_fork and the "
-            "sharded strategies do not give. Use --trainer.strategy ddp, or in a notebook --trainer.devices 1."
+            "sharded strategies do not give. In a notebook, set trainer.devices to 1. "
+            "Otherwise use --trainer.strategy ddp."
         )
     if trainer.precision not in ("32-true", "bf16-mixed", "16-mixed"):
         raise InputError(

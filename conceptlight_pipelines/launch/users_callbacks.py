@@ -1,18 +1,35 @@
 """A user's callbacks, which serve a run of several stages, each with a Trainer of its own."""
 
+import hashlib
 import inspect
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from datetime import timedelta
+from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import DeviceStatsMonitor, LearningRateMonitor
+from lightning.pytorch.callbacks import (
+    DeviceStatsMonitor,
+    LearningRateMonitor,
+    ModelCheckpoint,
+    ModelSummary,
+    ProgressBar,
+)
+from torch import Tensor
 
 from conceptlight.errors import InputError
 
+log = logging.getLogger("conceptlight")
+
 _WITHOUT_VALIDATION = "train_loss, train_accuracy"
 
+_ONLY_WATCHING = (DeviceStatsMonitor, LearningRateMonitor, ModelCheckpoint, ModelSummary, ProgressBar)
+_OF_VALIDATION = [name for name in vars(Callback) if name.startswith("on_validation")]
+
+_first_attributes = WeakKeyDictionary[Callback, dict[str, str]]()
 _first_states = WeakKeyDictionary[Callback, dict[str, Any]]()
 
 
@@ -52,6 +69,13 @@ def refuse_what_cannot_work(callbacks: Sequence[Callback], has_validation: bool,
     for each in callbacks:
         if isinstance(each, LearningRateMonitor | DeviceStatsMonitor) and not has_logger:
             raise InputError(f"{type(each).__name__} needs a logger, and W&B is off. Pass --trainer.logger true.")
+        for key in ("check_on_train_epoch_end", "save_on_train_epoch_end"):
+            if getattr(each, f"_{key}", None) is False:
+                raise InputError(
+                    f"{type(each).__name__} would never act: stages validate as an epoch ends. Drop {key}."
+                )
+        if not _is_lightnings(type(each)) and vars(type(each)).keys() & _OF_VALIDATION:
+            log.warning("%s's validation hooks are never called. Use on_train_epoch_end.", type(each).__name__)
     if not has_validation and all(_is_lightnings(type(each)) for each in callbacks):
         for name, key in _monitoring(callbacks):
             if key.startswith("val_"):
@@ -61,15 +85,27 @@ def refuse_what_cannot_work(callbacks: Sequence[Callback], has_validation: bool,
                 )
 
 
-def described(callback: Callback) -> str:
-    """By its class and its plain arguments, which tell two runs apart.
+def described(callbacks: Sequence[Callback]) -> list[str]:
+    """Those that may change the result, each by its class and a digest of its attributes, which may hold a secret.
 
-    >>> described(LearningRateMonitor("epoch"))
-    "LearningRateMonitor(logging_interval='epoch', log_momentum=False, log_weight_decay=False)"
+    What a callback has noted during an earlier fit does not count.
     """
-    values = {name: vars(callback).get(name) for name in inspect.signature(type(callback)).parameters}
-    plain = (f"{name}={value!r}" for name, value in values.items() if isinstance(value, bool | int | float | str))
-    return f"{type(callback).__name__}({', '.join(plain)})"
+    descriptions = []
+    for each in (each for each in callbacks if not isinstance(each, _ONLY_WATCHING)):
+        now = {name: repr(_plain(value)) for name, value in vars(each).items() if name not in ("log", "log_dict")}
+        arguments = {name: now[name] for name in inspect.signature(type(each)).parameters if name in now}
+        attributes = sorted((_first_attributes.setdefault(each, now) | arguments).items())
+        descriptions.append(f"{type(each).__name__} {hashlib.sha256(repr(attributes).encode()).hexdigest()[:8]}")
+    return descriptions
+
+
+def _plain(value: Any, depth: int = 4) -> Any:
+    """Without addresses in memory, so that another process describes it alike."""
+    if isinstance(value, Mapping | list | tuple) and depth:
+        return [_plain(each, depth - 1) for each in (value.items() if isinstance(value, Mapping) else value)]
+    if isinstance(value, bool | int | float | str | Path | timedelta | Tensor | None):
+        return value
+    return getattr(value, "__qualname__", type(value).__qualname__)
 
 
 def _monitoring(callbacks: Sequence[Any]) -> list[tuple[str, str]]:

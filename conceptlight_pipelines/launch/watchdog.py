@@ -44,12 +44,23 @@ class Watchdog:
     Args:
         starts_others: Whether this process is about to start the other ranks of its node.
         speaks_for_node: Whether to show this rank's own error here too, as rank 0 may have another screen.
+        has_lost_a_rank: Tells whether a process that this one has started is gone.
 
     Attributes:
         last_words: Called before the process ends.
+        raises: If rank 0 holds an error itself, the other ranks end quietly and its caller gets the error.
     """
 
-    def __init__(self, signals: Signals, rank: int, *, starts_others: bool, speaks_for_node: bool) -> None:
+    def __init__(
+        self,
+        signals: Signals,
+        rank: int,
+        *,
+        starts_others: bool,
+        speaks_for_node: bool,
+        has_lost_a_rank: Callable[[], bool],
+    ) -> None:
+        self.raises, self._has_lost_a_rank = False, has_lost_a_rank
         self.signals = signals
         self.rank = rank
         self.speaks_for_node = speaks_for_node
@@ -107,14 +118,30 @@ class Watchdog:
                 ending = self._first_ending(own or self._neighbours_death()) if self._store else own
             except RuntimeError:  # The store has gone with the process that held it.
                 self._store, ending = None, own or self._orphaned()
+            if ending and self.raises and ending.error and self._store and self._dismiss_the_others():
+                return
             if ending:
                 self._end(ending)
+
+    def _dismiss_the_others(self) -> bool:
+        """Only if the main thread has left the block, which it never does from a collective that hangs."""
+        deadline = time.monotonic() + _WAIT_FOR_OTHERS_SECONDS
+        while self._failure is None and time.monotonic() < deadline:
+            time.sleep(0.05)
+        if self._failure is None or not self._failure.error:
+            return False
+        self._count("dismissed")
+        self._count("told")
+        return True
 
     def _own_ending(self) -> _Ending | None:
         """A signal comes before an error, which it may have caused by killing a loader's worker."""
         numbers = self._heard.recv(256) if select.select([self._heard], [], [], _LOOK_EVERY_SECONDS)[0] else b""
         if number := next((number for number in numbers if number in self.signals), None):
             return _Ending(128 + number, self.rank)
+        if self._store is None and self._has_lost_a_rank():
+            remedy = "The script must reach the same call of fit on every rank."
+            return _Ending(BAD_INPUT, self.rank, f"error: A rank has ended before it connected. {remedy}")
         return self._orphaned() if self._parent and str(os.getppid()) != self._parent else self._failure
 
     def _neighbours_death(self) -> _Ending | None:
@@ -139,6 +166,7 @@ class Watchdog:
         return _Ending(*json.loads(self._store.get("ending"))) if self._store.check(["ending"]) else None
 
     def _end(self, ending: _Ending) -> NoReturn:
+        status = ending.status
         try:
             self._count("heard")
             is_own_to_tell = ending.rank == self.rank and (self.speaks_for_node or not self._store)
@@ -154,10 +182,13 @@ class Watchdog:
             else:  # A launcher that sees this rank fail kills rank 0, which would cut its words short.
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # torch would print a C++ stack when the store goes.
                 self._wait_for("told", 1, _WAIT_FOR_FIRST_RANK_SECONDS)
+                if self._count("dismissed", 0) == 1:  # Lightning's launcher would answer a failure by killing rank 0.
+                    status = 0
+                    self._count("done")
             for worker in multiprocessing.active_children():
                 worker.kill()
         finally:
-            os._exit(ending.status)
+            os._exit(status)
 
     def _count(self, key: str, amount: int = 1) -> float:
         """Add to a counter in the store, and return it. With no store, there is no one left to wait for."""

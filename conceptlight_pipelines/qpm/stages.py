@@ -53,7 +53,7 @@ _DENSE_FILE = "checkpoints/dense/weights.safetensors"
 _HEAD_FILE = "checkpoints/assign/head.safetensors"
 _OF_THE_DENSE_MODEL = re.compile(
     r"training_(images|contents)|data\.(image_size|pixel_range|batch_size|augmentation|class_weights).*"
-    r"|(backbone|adapter)\..*|encoder|encode\.cache|dense\.(?!from_run).*|trainer\..*"
+    r"|(backbone|adapter)\..*|encoder|encode\.cache|dense\.(?!from_run).*|trainer\..*|callbacks"
 )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
+from lightning.pytorch.loggers.logger import DummyLogger
 
 from callbacks.wandb_logging import WandbSettings
 from conceptlight.errors import InputError
@@ -41,7 +42,7 @@ class Loggers:
     def opened(self, run: RunFolder, config: Mapping[str, Any], *, is_trial: bool) -> Iterator[list[Logger]]:
         """Every rank enters this. The loggers themselves write on rank 0 alone."""
         default: list[Logger] = [CSVLogger(run.path, name="logs")] if self.is_default else []
-        loggers = [] if is_trial else self.users or default
+        loggers: list[Logger] = [DummyLogger()] if is_trial else self.users or default
         status = "failed"
         try:
             for logger in loggers:

@@ -14,8 +14,7 @@ from conceptlight.io.files import write_text
 from conceptlight.io.images import Preprocessing, marks_of, pixel_key
 from conceptlight.io.pixel_ranges import WHOLE_RANGES
 from conceptlight.io.text import no_formula, printable
-from conceptlight.runs.data_folders import config_of
-from conceptlight.runs.run_state import CONTENTS, RunState, differences
+from conceptlight.runs.run_state import CONTENTS, RunState, config_of, differences
 from conceptlight.runs.study import Study
 from conceptlight_pipelines.config.reading import Config
 from conceptlight_pipelines.runs.run_folder import RunFolder
@@ -25,7 +24,7 @@ from datamodules.stored_split import SPLIT_FILE, StoredSplit
 
 COPIES_FILE = "copies.csv"
 
-_BY_CONTENTS = {"backbone.weights": ""}  # Its path may change.
+BY_CONTENTS = {"backbone.weights": ""}  # Its path may change.
 # An edit changes the size of these, and so format 1's fingerprint. Their pixels may also differ between decoders.
 _COMPRESSED = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".gif")
 
@@ -37,11 +36,11 @@ class EditedImagesError(InputError):
 def runs_like(config: Config) -> list[Path]:
     """The runs in the default place that have these settings, whatever their data."""
     states = sorted(Path("runs").glob(f"{glob.escape(config.name)}-{'[0-9a-f]' * 8}/state.json"))
-    ours = config.identity(_BY_CONTENTS)
+    ours = config.identity(BY_CONTENTS)
     return [
         file.parent
         for file in states
-        if not differences(config.identity(_BY_CONTENTS, config_of(file.parent)), ours, {})
+        if not differences(config.identity(BY_CONTENTS, config_of(file.parent)), ours, {})
     ]
 
 

@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -116,10 +117,11 @@ def test_one_run_has_no_spread(write_run, compare):
     assert {row["std"] for row in rows_of(compare("a", "--format=csv").out)} == {""}
 
 
-def test_paths_and_devices_do_not_part_runs(write_run, compare):
-    write_run("a", 0, data__root="/here", trainer__devices=1, data__num_workers=0, report__draw=True)
-    write_run("b", 1, data__root="/there", trainer__devices=8, wandb__project="x", report__draw=False)
-    assert {(row["group"], row["n"]) for row in rows_of(compare("a", "b", "--format=csv").out)} == {("1", "2")}
+def test_a_setting_that_one_run_leaves_out_as_neutral_is_shown_by_its_value(write_run, compare):
+    write_run("a")
+    write_run("b", assign__growth=5.0)
+    Path("a/config.yaml").write_text("assign: {growth: 3.0}")
+    assert {row["assign.growth"] for row in rows_of(compare("a", "b", "--format=csv").out)} == {"3.0", "5.0"}
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
         ([*SMALL_DEMO, "--dense.epoch=3"], "dense.epoch is not a setting. Did you mean 'epochs'"),
         ([*SMALL_DEMO, "--data.augmentation.flop=true"], "data.augmentation.flop is not"),
         ([*SMALL_DEMO, "--dense.epochs=many"], "dense.epochs cannot be 'many'. It takes: int"),
-        ([*SMALL_DEMO, "--data.image_size=64x64"], r"data.image_size cannot be '64x64'. It takes: int . tuple"),
+        ([*SMALL_DEMO, "--data.image_size=64x64"], r"data.image_size cannot be '64x64'. It takes: int, tuple"),
         ([*SMALL_DEMO, "--finetune.epochs=0"], "finetune.epochs must be at least 1"),
         ([*SMALL_DEMO, "--conformal.alpha=10"], "conformal.alpha must be above 0 and below 1"),
         ([*SMALL_DEMO, "--assign.n_features=4"], "at most 4 classes apart.*Raise assign.n_features to at least 5"),
@@ -54,10 +54,16 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
         ([*SMALL_DEMO, *STOPPING, "--trainer.callbacks.patients=2"], "patients is not .* Did you mean 'patience'"),
         ([*SMALL_DEMO, *STOPPING], "val_loss.*data.validation_share.*train_loss"),
         ([*SMALL_DEMO, "--trainer.callbacks=LearningRateMonitor", "--wandb.mode=disabled"], "--trainer.logger"),
+        ([*SMALL_DEMO, STOPPING[0], "--trainer.callbacks+=Timer"], "EarlyStopping needs trainer.callbacks.monitor"),
+        ([*SMALL_DEMO, "--trainer.callbacks=EarlyStoping"], "Did you mean 'EarlyStopping'"),
+        ([*SMALL_DEMO, "--trainer.logger=csv"], "loggers has no class csv"),
+        ([*SMALL_DEMO, "--split.others=KMeansSplitter"], r"--split.others\+="),
+        ([*SMALL_DEMO, "--wandb.mode=off"], "cannot be 'off'. It takes: online, offline, disabled, null"),
+        ([*SMALL_DEMO, "--wandb.project=a: b", "--dense.epochs=x"], "dense.epochs cannot be 'x'"),
         ([*SMALL_DEMO, "--bottleneck.hidden=8"], "method dotcbm"),
         ([*SMALL_DEMO, "--wandb.project=7", "--dense.optimizer=adam"], "dense.optimizer cannot be 'adam'.*adamw"),
-        ([*SMALL_DEMO, "--trainer.devices=2", "--trainer.strategy=ddp_spawn"], "Use --trainer.strategy ddp"),
-        ([*SMALL_DEMO, "--trainer.devices=2", "--trainer.strategy=ddp_fork"], "Use --trainer.strategy ddp"),
+        ([*SMALL_DEMO, "--trainer.devices=2", "--trainer.strategy=ddp_spawn"], "--trainer.strategy ddp"),
+        ([*SMALL_DEMO, "--trainer.devices=2", "--trainer.strategy=ddp_fork"], "--trainer.strategy ddp"),
         ([*SMALL_DEMO, "--trainer.devices=9"], "8 images cannot be divided among 9 devices"),
         ([*SMALL_DEMO, "--trainer.precision=bf16-true"], "needs fp32 weights"),
         ([*SMALL_DEMO, "images"], "'images' follows no option"),
@@ -131,6 +137,12 @@ def test_an_override_wins_even_before_the_config(capsys):
     printed = yaml.safe_load(capsys.readouterr().out)
     assert (printed["dense"]["epochs"], printed["finetune"]["epochs"]) == (3, 40)
     assert printed["data"]["init_args"]["root"] == "birds"
+
+
+def test_a_callback_with_an_enum_among_its_arguments_can_be_stored():
+    stored = config_of("--trainer.callbacks=Timer", "--trainer.callbacks.duration=00:01:00:00").stored
+    Path("stored.yaml").write_text(yaml.safe_dump(stored))
+    assert config_of("--config=stored.yaml", "--trust_config").stored == stored
 
 
 def test_a_config_in_the_working_folder_comes_before_a_shipped_one():

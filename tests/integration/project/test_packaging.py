@@ -13,8 +13,12 @@ from tests.support.helpers import CHECKOUT, read_metrics, run_program
 
 def installed_program(tmp_path, source):
     copy, environment = tmp_path / "copy", tmp_path / "environment"
-    unwanted = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "data", "dist", "runs", "*venv*")
-    shutil.copytree(CHECKOUT, copy, ignore=unwanted)
+    unwanted = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "data", "dist", "*venv*")
+
+    def ignored(folder, names):
+        return unwanted(folder, names) | ({"runs"} if folder == str(CHECKOUT) else set())
+
+    shutil.copytree(CHECKOUT, copy, ignore=ignored)
     if source == "wheel":
         run_program([sys.executable, "-m", "build", "--outdir", tmp_path, copy])
         (requirement,) = tmp_path.glob("*.whl")

@@ -13,12 +13,21 @@ from pathlib import Path
 import pytest
 import torch
 from lightning import Callback
-from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint
+from lightning.pytorch.callbacks import (
+    EarlyStopping,
+    GradientAccumulationScheduler,
+    LearningRateMonitor,
+    ModelCheckpoint,
+    StochasticWeightAveraging,
+    Timer,
+    TQDMProgressBar,
+)
 from lightning.pytorch.loggers import CSVLogger
 
 import conceptlight
 from conceptlight import InputError
 from conceptlight_cli import main
+from conceptlight_pipelines.launch.users_callbacks import described
 from tests.support.helpers import CHECKOUT, SMALL_DEMO, TINY, fit, read_metrics, run_program, small_demo_data
 from tests.support.jobs import needs_linux
 
@@ -104,6 +113,27 @@ def test_a_configs_logger_runs_beside_wandb_and_later_commands_do_without_it():
     assert len(list(Path("logs").rglob("hparams.yaml"))) == 1
 
 
+@pytest.mark.parametrize(
+    "make",
+    [StochasticWeightAveraging, lambda n: Timer({"hours": n}), lambda n: GradientAccumulationScheduler({0: int(n)})],
+)
+def test_a_callback_with_other_arguments_makes_another_run(make):
+    assert described([make(1.0), TQDMProgressBar()]) == described([make(1.0)]) != described([make(2.0)])
+
+
+def test_a_trial_takes_callbacks_that_need_a_logger_and_keeps_nothing():
+    run = conceptlight.fit(CONFIG, SMALL | {"trainer.fast_dev_run": True}, callbacks=LearningRateMonitor(), logger=True)
+    with pytest.raises(InputError, match="fast_dev_run"):
+        run.load()
+    assert list(Path().iterdir()) == []
+
+
+def test_a_runs_config_needs_trust_also_where_a_mapping_includes_it():
+    Path("theirs.yaml").write_text("versions: {}\ntrainer: {callbacks: {class_path: their_file.Theirs}}")
+    with pytest.raises(InputError, match="trust_config"):
+        conceptlight.fit({"config": "theirs.yaml"})
+
+
 @pytest.mark.parametrize("kind", [EarlyStopping, ModelCheckpoint])
 def test_a_key_that_is_not_logged_gets_the_list_of_those_that_are(kind):
     with pytest.raises(InputError, match=rf"^{kind.__name__} monitors loss,.*dense/train_loss.* train_loss.*$"):
@@ -120,6 +150,7 @@ def test_a_key_that_is_not_logged_gets_the_list_of_those_that_are(kind):
         (({"method": "dotcbm", "head": {"lr": "fast"}},), {}, "head.lr cannot be 'fast'"),
         ((CONFIG, {"trainer.callbacks": [EarlyStopping("x")]}), {}, "callbacks="),
         ((CONFIG,), {"callbacks": [EarlyStopping]}, "callbacks must"),
+        ((CONFIG, SMALL), {"callbacks": EarlyStopping("train_loss", check_on_train_epoch_end=False)}, "never act"),
         ((CONFIG,), {"logger": "csv"}, "logger must"),
     ],
 )
@@ -151,22 +182,28 @@ def test_an_edited_class_of_a_notebook_starts_another_run():
 
 SCRIPT = """
 import json, os
+from pathlib import Path
 import conceptlight
 
 config, small = json.loads(os.environ["SETTINGS"])
-small["trainer.max_epochs"] = 1
-alone = conceptlight.fit(config, small, run_dir="alone")
-runs = [conceptlight.fit(config, small | {"trainer.devices": 2, "seed_everything": seed}) for seed in (1, 2)]
+two = small | {"trainer.max_epochs": 1, "trainer.devices": 2}
+runs = [] if Path("skipped").exists() else [conceptlight.fit(config, two | {"trainer.devices": 1}, run_dir="skipped")]
+try:
+    conceptlight.fit(config, two | {"dense.lr": 0.01 + int(os.environ.get("LOCAL_RANK", 0))}, run_dir="refused")
+except conceptlight.InputError as error:
+    refusal = str(error)
+runs.append(conceptlight.fit(config, two))
 with open("results.jsonl", "a") as file:
-    print(json.dumps({str(run.path): [run.metrics, run.load().class_names] for run in (alone, *runs)}), file=file)
+    print(json.dumps([refusal, {str(run.path): run.metrics for run in runs}]), file=file)
 """
 
 
 @needs_linux
-def test_a_script_fits_on_one_device_and_then_twice_on_two():
+def test_a_script_fits_on_one_device_and_on_two_and_catches_that_its_ranks_disagree():
     Path("script.py").write_text(SCRIPT)
     variables = os.environ | {"SETTINGS": json.dumps([CONFIG, SMALL]), "PYTHONPATH": str(CHECKOUT)}
     done = run_program([sys.executable, "script.py"], env=variables)
-    assert (done.stdout.count("Devices: 1 x"), done.stdout.count("Devices: 2 x"), done.stderr) == (1, 2, "")
-    results = json.loads(Path("results.jsonl").read_text())  # One line: the other ranks have ended by then.
-    assert [metrics == read_metrics(Path(path)) for path, (metrics, _) in results.items()] == [True] * 3
+    assert (done.stdout.count("Run folder"), done.stderr) == (2, "")
+    refusal, results = json.loads(Path("results.jsonl").read_text())  # One line: the other ranks have ended by then.
+    assert "dense.lr was 0.01 and is" in refusal
+    assert [metrics == read_metrics(Path(path)) for path, metrics in results.items()] == [True, True]

@@ -103,7 +103,7 @@ def test_a_dense_model_is_lent_only_to_the_same_adapter(run, capsys):
     assert fit(*arguments, "--adapter.whitening=1") == 2
     assert "adapter.whitening was 0.75" in capsys.readouterr().err
     assert fit(*arguments, "--dense.feature_sparsity=1") == 2
-    assert "dense.feature_sparsity was 0 and is 1.0" in capsys.readouterr().err
+    assert "dense.feature_sparsity was 0.0 and is 1.0" in capsys.readouterr().err
     assert fit(*arguments, "--run_dir=borrower") == 0
     assert read_metrics(Path("borrower")) == read_metrics(run)
 

@@ -162,7 +162,7 @@ def test_a_fit_that_resumes_with_no_epoch_left_still_evaluates(tmp_path):
         (partial(module_of, "qpm"), partial(FeatureSplitting, loader(8), [ActivationSplitter()]), "splitters"),
         (lambda: module_of("qpm", backbone=nn.Conv2d(3, 8, 3)), partial(FeatureSplitting, loader(8)), "activations"),
         (partial(module_of, "dense"), partial(ConformalEvaluation, loader(8)), "`test`"),
-        (partial(module_of, "dense"), partial(ConformalEvaluation, *[loader(8)] * 2), "two sets"),
+        (partial(module_of, "dense"), partial(ConformalEvaluation, *[loader(8)] * 2), "calibration must"),
         (BoringModel, partial(ConformalEvaluation, loader(8), loader(8, 1)), "lightning_modules"),
     ],
 )
@@ -201,3 +201,11 @@ def test_two_ranks_count_each_image_of_odd_sets_once():
         assert [len(each) for each in theirs] == [23, 23, 19, 19]
         torch.testing.assert_close(theirs, logits)
         assert [concepts, metrics, tested] == [expected[0], *(pytest.approx(each, abs=1e-5) for each in expected[1:])]
+
+
+@pytest.mark.parametrize("role", ["train", "validation", "test"])
+def test_calibration_images_may_serve_nothing_else(role):
+    loaders = {name: loader(16, seed) for seed, name in enumerate(["train", "validation", "test"])}
+    plain = trainer(callbacks=[ConformalEvaluation(loaders[role], loaders["test"], {"alpha": 0.2})])
+    with pytest.raises(InputError, match="calibration must"):
+        plain.fit(module_of("dense"), loaders["train"], loaders["validation"])

@@ -6,6 +6,7 @@ import pytest
 import torch
 from jsonargparse import ArgumentError, ArgumentParser
 from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.demos.boring_classes import BoringModel
 from lightning.pytorch.strategies import DDPStrategy
 
@@ -32,6 +33,11 @@ def test_a_stages_trainer_leaves_the_signals_to_us(tmp_path):
 def test_a_ddp_strategy_tells_how_it_starts_ranks_and_whether_it_has_a_hook():
     assert (DDPStrategy()._start_method, DDPStrategy(start_method="fork")._start_method) == ("popen", "fork")
     assert (DDPStrategy()._ddp_comm_hook, DDPStrategy(ddp_comm_hook=print)._ddp_comm_hook) == (None, print)
+
+
+def test_lightnings_callbacks_tell_whether_they_wait_for_a_validation_loop():
+    assert EarlyStopping("loss", check_on_train_epoch_end=False)._check_on_train_epoch_end is False
+    assert ModelCheckpoint(save_on_train_epoch_end=False)._save_on_train_epoch_end is False
 
 
 def test_the_parser_can_put_off_its_validation():

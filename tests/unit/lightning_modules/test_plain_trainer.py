@@ -240,3 +240,22 @@ def test_dotcbm_learns_the_same_concepts_whether_or_not_its_head_learns():
     assert torch.equal(fixed.features, learnt.features)
     assert torch.equal(fixed.logits.argmax(dim=1), torch.cdist(fixed.features, COLOURS.float()).argmin(dim=1))
     assert not torch.allclose(fixed.logits, learnt.logits)
+
+
+def test_the_users_seed_decides_a_fit_whenever_the_module_was_built():
+    def weights(seed):
+        module = module_of("dense", {"dropout": 0.5})
+        torch.manual_seed(seed)
+        trainer().fit(module, loader(16, shuffle=True))
+        return module.model.linear.weight.tolist(), torch.rand(1).item()
+
+    first, again, other = map(weights, (1, 1, 2))
+    assert first == again
+    assert [mine == theirs for mine, theirs in zip(first, other, strict=True)] == [False, False]
+
+
+def test_a_finished_cycle_cannot_be_resumed_for_longer(tmp_path):
+    (plain := trainer()).fit(module_of("dense"), loader(16))
+    plain.save_checkpoint(tmp_path / "done.ckpt")
+    with pytest.raises(InputError, match="load_from_checkpoint"):
+        trainer(max_epochs=2).fit(module_of("dense"), loader(16), ckpt_path=tmp_path / "done.ckpt")

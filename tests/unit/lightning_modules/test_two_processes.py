@@ -1,5 +1,6 @@
 """Under a plain Trainer, with Lightning's own padded sampler, two processes give what one gives."""
 
+import os
 from functools import partial
 
 import pytest
@@ -49,6 +50,7 @@ def everything(n_ranks):
 
 @pytest.fixture(scope="module")
 def runs():
+    os.environ.pop("PL_GLOBAL_SEED", None)  # An earlier test may have left one, which the ranks would not have.
     return everything(1), on_ranks(partial(everything, 2), 2)
 
 
