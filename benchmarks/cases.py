@@ -7,7 +7,7 @@ import numpy as np
 
 from conceptlight import conformal, qp
 from conceptlight.arrays import Array
-from conceptlight.metrics import concept_metrics
+from conceptlight.qpm.metrics import concept_metrics
 from splitters import ConceptSplit, MonoQPMSplitter
 
 _CALIBRATION_SPLITS = 20

@@ -16,7 +16,7 @@ from conceptlight.models.backbone import Backbone
 from conceptlight.models.codes import check_codes
 from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight.qpm.model import QPM
-from conceptlight.runs.study import GroundTruth
+from conceptlight.qpm.study import GroundTruth
 from splitters import MonoQPMSplitter, Splitter
 from splitters.external import check_splitters
 from splitters.trained import split_features

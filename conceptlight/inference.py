@@ -17,9 +17,6 @@ from conceptlight.errors import DivergedError, InputError
 from conceptlight.models.backbone import in_eval_mode
 from conceptlight.models.linear import Output
 from conceptlight.progress import progress_bar
-from conceptlight.qp.statistics import FeatureStatistics
-from conceptlight.qpm.interpretability import spatial_diversity
-from conceptlight.qpm.model import QPM, Classifier
 
 Batches: TypeAlias = Iterable[tuple[Any, Tensor]]
 """Of images, or of what a model takes in their place, with labels."""
@@ -78,8 +75,8 @@ def require_finite(outputs: Tensor) -> None:
 
 
 def _diversity(model: nn.Module, output: Output) -> Tensor:
-    if isinstance(model, Classifier):
-        return spatial_diversity(output.maps, model.class_weights[output.logits.argmax(dim=1)])
+    if measure := getattr(model, "diversity", None):
+        return measure(output)
     return torch.full((len(output.logits),), torch.nan)
 
 
@@ -92,21 +89,8 @@ def embeddings(model: nn.Module, batches: Batches, progress: str | None = None) 
     """This rank's share of what `StoredModel.look` measures distances in, with the labels."""
     with evaluating(model):
         for images, labels in on_device_of(model, batches, progress):
-            found = images.cls if isinstance(images, Tokens) else cast(QPM, model).with_embeddings(images)[1]
+            found = images.cls if isinstance(images, Tokens) else cast(Any, model).with_embeddings(images)[1]
             yield found.to("cpu", torch.float32, copy=True), labels.clone()
-
-
-def feature_statistics(model: Classifier, batches: Batches, progress: str | None = None) -> FeatureStatistics:
-    """What the quadratic program needs to know of the model's features. Every rank receives the total."""
-    n_classes, n_features = model.class_weights.shape
-    statistics = FeatureStatistics(n_features, n_classes)
-    with evaluating(model):
-        for images, labels in on_device_of(model, batches, progress):
-            statistics.update(model(images).maps, labels)
-    total, *others = distributed.gather(statistics)
-    for other in others:
-        total.merge(other)
-    return total
 
 
 def on_device_of(model: nn.Module, batches: Batches, progress: str | None) -> Batches:

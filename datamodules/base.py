@@ -127,6 +127,11 @@ class ImageDataModule(LightningDataModule, ABC):
         """List and split the images. Later calls change nothing, so every stage sees the same splits."""
         if self._catalog is None:
             self.adopt(self.new_split())
+        # An error in a loader's hook would leave Lightning's patches on DataLoader, and break the next Trainer.
+        if stage == "validate" and not self.catalog.of("validation"):
+            raise InputError("There are no validation images. Give the datamodule a validation_share.")
+        if stage == "fit" and (size := min(self.batch_size, len(self.catalog.of("train")))) < distributed.world_size():
+            raise InputError(f"A batch of {size} cannot serve {distributed.world_size()} devices. Raise batch_size.")
 
     def adopt(self, split: StoredSplit) -> None:
         """Serve the images in a split that `fits` the listing, such as a run's own."""
@@ -248,11 +253,7 @@ class ImageDataModule(LightningDataModule, ABC):
         return self.shuffled_loader(None, self.trainer)
 
     def val_dataloader(self) -> DataLoader[Any] | list[Any]:
-        if self.catalog.of("validation"):
-            return self._whole("validation")
-        if self.trainer and self.trainer.state.fn == "validate":
-            raise InputError("There are no validation images. Give the datamodule a validation_share.")
-        return []
+        return self._whole("validation") if self.catalog.of("validation") else []
 
     def test_dataloader(self) -> DataLoader[Any]:
         return self._whole("test")

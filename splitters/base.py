@@ -6,7 +6,7 @@ from typing import Any
 
 from conceptlight.arrays import ArrayOrTensor
 from conceptlight.qpm.concepts import ConceptSplit
-from conceptlight.runs.study import Images, Training
+from conceptlight.qpm.study import Images, Training
 
 
 class Splitter(ABC):

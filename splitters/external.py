@@ -16,10 +16,11 @@ from conceptlight import distributed, inference
 from conceptlight.arrays import Array, ArrayOrTensor, checked, checked_labels
 from conceptlight.errors import InputError, require_share
 from conceptlight.io.row_file import open_rows
-from conceptlight.metrics import concept_metrics, prediction_metrics
+from conceptlight.metrics import prediction_metrics
 from conceptlight.models.linear import Output
 from conceptlight.progress import showing
 from conceptlight.qpm.concepts import ConceptSplit
+from conceptlight.qpm.metrics import concept_metrics
 from conceptlight.qpm.recording import Recorded, record_codes
 from conceptlight.runs.study import HeldOut
 from splitters.base import Splitter

@@ -11,13 +11,14 @@ from torch import Tensor
 from conceptlight import distributed, inference
 from conceptlight.arrays import Array
 from conceptlight.io import row_file
-from conceptlight.metrics import concept_metrics, keyed
+from conceptlight.metrics import keyed
 from conceptlight.progress import showing
 from conceptlight.qpm import interpretability
 from conceptlight.qpm.concepts import ConceptSplit
+from conceptlight.qpm.metrics import concept_metrics
 from conceptlight.qpm.model import QPM
 from conceptlight.qpm.recording import Recorded, keep_codes, record_codes
-from conceptlight.runs.study import GroundTruth
+from conceptlight.qpm.study import GroundTruth
 from splitters.base import Splitter
 
 log = logging.getLogger("conceptlight")

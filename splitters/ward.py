@@ -10,7 +10,7 @@ from scipy.cluster.hierarchy import cut_tree, linkage
 from conceptlight.arrays import Array, ArrayOrTensor, checked
 from conceptlight.errors import InputError, require_at_least
 from conceptlight.qpm.concepts import ConceptSplit
-from conceptlight.runs.study import Images, Training
+from conceptlight.qpm.study import Images, Training
 from splitters.base import Splitter
 
 

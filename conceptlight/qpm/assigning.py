@@ -57,7 +57,7 @@ def assign_features(
     """The QPM's buffers, and the solution behind them. Every rank calls this with its share of the training images."""
     n_classes, n_dense = dense.class_weights.shape
     settings.sizes(n_dense, n_classes)  # A size that cannot be is refused before the pass.
-    statistics = inference.feature_statistics(dense, batches, "train images" if progress else None)
+    statistics = _feature_statistics(dense, batches, "train images" if progress else None)
     solution = _solve(statistics, settings, seed, progress)
     return _head(statistics, solution), solution
 
@@ -102,3 +102,18 @@ def _head(statistics: qp.FeatureStatistics, solution: qp.Solution) -> dict[str, 
         "feature_std": np.where(std > 0, std, 1),
     }
     return {name: torch.from_numpy(values) for name, values in head.items()}
+
+
+def _feature_statistics(
+    model: DenseModel, batches: inference.Batches, progress: str | None = None
+) -> qp.FeatureStatistics:
+    """What the quadratic program needs to know of the model's features. Every rank receives the total."""
+    n_classes, n_features = model.class_weights.shape
+    statistics = qp.FeatureStatistics(n_features, n_classes)
+    with inference.evaluating(model):
+        for images, labels in inference.on_device_of(model, batches, progress):
+            statistics.update(model(images).maps, labels)
+    total, *others = distributed.gather(statistics)
+    for other in others:
+        total.merge(other)
+    return total

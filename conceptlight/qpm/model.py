@@ -1,5 +1,7 @@
 """The dense model and the QPM, which are heads over the spatial means of a backbone's maps."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -7,9 +9,17 @@ from conceptlight.encoders.base import Tokens
 from conceptlight.models.adapter import AdaptedEncoder, Adapter
 from conceptlight.models.backbone import Backbone
 from conceptlight.models.linear import Output
+from conceptlight.qpm.interpretability import spatial_diversity
 
 
-class DenseModel(nn.Module):
+class _WithMaps(nn.Module):
+    def diversity(self, output: Output) -> Tensor:
+        """[B]: SID@5 of the predicted class's features."""
+        weights: Any = self.class_weights
+        return spatial_diversity(output.maps, weights[output.logits.argmax(dim=1)])
+
+
+class DenseModel(_WithMaps):
     """The black box: every class weighs every feature."""
 
     def __init__(
@@ -33,7 +43,7 @@ class DenseModel(nn.Module):
         return Output(self.linear(features) / self.temperature, features, maps)
 
 
-class QPM(nn.Module):
+class QPM(_WithMaps):
     """Each class is the plain sum of a few standardised features. Only the backbone has parameters.
 
     Args:

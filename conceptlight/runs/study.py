@@ -1,14 +1,12 @@
-"""`RUN/study/`: the models' answers, from which any splitter is tried and any figure drawn without training again."""
+"""`RUN/study/`: the models' answers, from which any figure is drawn without training again."""
 
 import json
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol, Self
+from typing import NamedTuple, Self
 
-import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
@@ -17,9 +15,6 @@ from torch import Tensor
 from conceptlight.arrays import Array
 from conceptlight.errors import InputError
 from conceptlight.io.files import write_json, write_tensors
-from conceptlight.io.row_file import open_rows
-from conceptlight.qpm.concepts import ConceptSplit, FeatureDetail
-from conceptlight.qpm.model import QPM
 
 
 class HeldOut(NamedTuple):
@@ -34,62 +29,11 @@ class HeldOut(NamedTuple):
         return self._replace(calibration=function(self.calibration), test=function(self.test))
 
 
-@dataclass(frozen=True, eq=False)
-class Training:
-    """A QPM's answers on its N training images. `Splitter.split` describes them."""
-
-    codes: Array
-    layer_widths: Array
-    labels: Array
-    features: Array
-    assignment: Array
-    dense_weights: Array
-
-    @property
-    def answers(self) -> tuple[Array, Array, Array]:
-        return self.labels, self.features, self.assignment
-
-
-@dataclass(frozen=True, eq=False)
-class GroundTruth:
-    """What the dataset says of its classes, as in `Catalog`. It only scores concepts."""
-
-    similarity: Array | None = None
-    origins: Array | None = None
-    attributes: Array | None = None
-
-    @classmethod
-    def of(cls, catalog: Any) -> Self:
-        return cls(catalog.class_similarity(), catalog.mixed_origins(), catalog.attributes)
-
-
-class Images(Protocol):
-    """A run's QPM and its images. They are opened only when they are asked for."""
-
-    @property
-    def device(self) -> torch.device: ...
-
-    @property
-    def qpm(self) -> QPM: ...
-
-    def batches(self, split: Literal["train", "test"], rows: Array) -> Iterable[tuple[Tensor, Tensor]]:
-        """uint8 images on `device`, with their labels."""
-
-
 @dataclass(frozen=True)
 class Study:
     """`docs/reference/run-folder.md` gives the format."""
 
     folder: Path
-
-    @property
-    def others(self) -> Path:
-        """Holds a `Trial` for each of `split.others`."""
-        return self.folder / "others"
-
-    @property
-    def codes(self) -> Path:
-        return self.folder / "codes.npy"
 
     def write_groups(self, groups: Iterable[str]) -> None:
         write_json(self.folder / "groups.json", sorted(groups))
@@ -109,46 +53,9 @@ class Study:
     def held_out(self, model: str) -> HeldOut:
         return HeldOut(**{name: torch.from_numpy(each) for name, each in self._read(model).items()})
 
-    def write_qpm(self, training: Training, split: ConceptSplit, truth: GroundTruth) -> None:
-        """The codes are in their file by now."""
-        self._write("train", vars(training) | {"codes": None})
-        self._write("truth", vars(truth) | {"origins": None})
-        details = {f"{feature}/{k}": v for feature, each in split.details.items() for k, v in vars(each).items()}
-        arrays = {key: getattr(split, key) for key in ("concept_assignment", "concept_feature", "inactive_value")}
-        self._write("concepts", arrays | details)
-        origins = None if truth.origins is None else truth.origins.tolist()
-        write_json(self.folder / "notes.json", {"origins": origins, "left_whole": split.left_whole})
-
-    def training(self) -> Training:
-        """The codes stay on disk, and cannot be written to."""
-        with self._reading(self.codes.name) as path:
-            return Training(open_rows(path), **self._read("train"))
-
-    def truth(self) -> GroundTruth:
-        truth, origins = GroundTruth(**self._read("truth")), self._notes()["origins"]
-        return truth if origins is None else replace(truth, origins=np.array(origins))
-
-    def concepts(self) -> ConceptSplit:
-        """MonoQPM's, with their details."""
-        groups = defaultdict[str, dict[str, Any]](dict)
-        for key, values in self._read("concepts").items():
-            feature, _, name = key.rpartition("/")
-            groups[feature][name] = values.item() if name == "depth" else values
-        details = {int(feature): FeatureDetail(**fields) for feature, fields in groups.items() if feature}
-        left_whole = {int(feature): reason for feature, reason in self._notes()["left_whole"].items()}
-        return ConceptSplit(**groups[""], left_whole=left_whole, details=dict(sorted(details.items())))
-
-    def _write(self, name: str, arrays: dict[str, Any]) -> None:
-        tensors = {key: torch.from_numpy(np.array(values)) for key, values in arrays.items() if values is not None}
-        write_tensors(self.folder / f"{name}.safetensors", tensors)
-
     def _read(self, name: str) -> dict[str, Array]:
         with self._reading(f"{name}.safetensors") as path:
             return load_file(path)
-
-    def _notes(self) -> dict[str, Any]:
-        with self._reading("notes.json") as path:
-            return json.loads(path.read_text(encoding="utf-8"))
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[Path]:

@@ -20,8 +20,8 @@ from conceptlight.io.own_files import OwnFiles
 from conceptlight.metrics import keyed
 from conceptlight.qpm.feature_views import ViewSettings
 from conceptlight.qpm.model import QPM
+from conceptlight.qpm.study import QPMStudy
 from conceptlight.report.analysis import Analysis
-from conceptlight.runs.study import Study
 from conceptlight.runs.trials import Trial, read_trials
 from conceptlight_pipelines.qpm import summary, trying
 from conceptlight_pipelines.runs.opened_run import OpenedRun
@@ -39,7 +39,7 @@ def try_splitters(
     """Each comes with the settings that are stored beside its result. Returns the table of all the run's splits."""
     warnings.filterwarnings("ignore", category=TooFewImagesWarning)  # `fit` has said it.
     path, settings = run.path, run.state.settings
-    study, folder = Study(path / "study"), path / "splits"
+    study, folder = QPMStudy(path / "study"), path / "splits"
     analysis = Analysis(settings["conformal.alpha"], settings["conformal.randomized"], settings["seed_everything"])
     images = _ImagesOnDemand(run)
     bench = trying.Bench(study, images, analysis, similarity)

@@ -8,8 +8,9 @@ from conceptlight.qpm import concept_names
 from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight.qpm.report.feature_examples import TrainingImages
 from conceptlight.qpm.report.findings import QPMFindings
+from conceptlight.qpm.study import QPMStudy, Training
 from conceptlight.report.analysis import Analysis
-from conceptlight.runs.study import HeldOut, Training
+from conceptlight.runs.study import HeldOut
 from conceptlight.runs.trials import Trial, read_trials
 from conceptlight_pipelines.qpm import trying
 from conceptlight_pipelines.qpm.run_images import RunImages
@@ -23,7 +24,7 @@ _TEMPERATURES = (0.25, 0.35, 0.5, 0.7, 1, 1.4, 2, 2.8, 4)
 
 
 def qpm_findings(context: Context, analysis: Analysis, images: RunImages) -> QPMFindings:
-    run, study = context.run, context.study
+    run, study = context.run, QPMStudy(context.study.folder)
     features, training, splits = study.held_out("qpm"), study.training(), trying.own_splits(study)
     black_boxes = [name for name in BLACK_BOXES if name in run.state.stages]
     logits = {name: study.held_out(name) for name in black_boxes}

@@ -26,8 +26,8 @@ from conceptlight.qpm.model import DenseModel
 from conceptlight.qpm.pretrained import adopt_classifier
 from conceptlight.qpm.recording import BYTES_PER_CODE_VALUE
 from conceptlight.qpm.stored import StoredQPM
+from conceptlight.qpm.study import GroundTruth, QPMStudy, Training
 from conceptlight.runs.run_state import differences, keeps_old_split, read_state
-from conceptlight.runs.study import GroundTruth, Study, Training
 from conceptlight.settings import neutral_values
 from conceptlight_pipelines import storing, training
 from conceptlight_pipelines.pipeline import Pipeline
@@ -134,7 +134,7 @@ class QPMPipeline(Pipeline):
         if "finetune" not in run.state.stages:
             needed = len(self.data.catalog.of("train")) * sum(self.kind.code_widths) * BYTES_PER_CODE_VALUE
             needed += needed // n_ranks if n_ranks > 1 else 0  # While a rank's rows are appended to the others'.
-            earlier = Study(run.path / "study").codes
+            earlier = QPMStudy(run.path / "study").codes
             needed -= earlier.stat().st_size if earlier.exists() else 0
             require_disk(run.path, needed, "file of activation codes", "Free some space, or pass another --run_dir.")
 
@@ -177,7 +177,11 @@ class QPMPipeline(Pipeline):
         return {}
 
     def _finetune(self, context: Context) -> dict[str, float]:
-        dense, data, study = self._trained_dense_model(context), self.kind.batches(context), context.study
+        dense, data, study = (
+            self._trained_dense_model(context),
+            self.kind.batches(context),
+            QPMStudy(context.study.folder),
+        )
         dense_weights, truth = dense.class_weights.detach().numpy(), GroundTruth.of(data.catalog)
         splitters = [self.splitter, *(WardSplitter(dense_weights, splits) for splits in (1, 2))]
         module = QPMModule(dense.backbone, read_result(context.run.path / _HEAD_FILE), self.finetune)
@@ -216,11 +220,11 @@ class QPMPipeline(Pipeline):
 
     def _try_others(self, context: Context) -> dict[str, float]:
         def work() -> dict[str, float]:
-            bench = trying.Bench(context.study, self._images(context), self.analysis, self.similarity)
+            bench = trying.Bench(QPMStudy(context.study.folder), self._images(context), self.analysis, self.similarity)
             metrics = dict(bench.own_similarities)
             for splitter, spec in zip(self.others, context.run.state.settings["split.others"] or [], strict=True):
                 trial = bench.trial(bench.split(splitter), splitter.name, spec)
-                trial.write(context.study.others)
+                trial.write(bench.study.others)
                 log.info("  %s: %d concepts", trial.name, len(trial.concepts))
                 metrics |= trial.metrics
             return metrics

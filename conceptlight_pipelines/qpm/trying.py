@@ -10,11 +10,12 @@ import numpy as np
 
 from conceptlight.errors import InputError, some_of
 from conceptlight.methods import model_titles
-from conceptlight.metrics import concept_classes_similarity, concept_metrics, keyed
+from conceptlight.metrics import keyed
 from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight.qpm.feature_views import FeatureEmbeddings, ViewSettings, embed_features
+from conceptlight.qpm.metrics import concept_classes_similarity, concept_metrics
+from conceptlight.qpm.study import Images, QPMStudy, Training
 from conceptlight.report.analysis import Analysis
-from conceptlight.runs.study import Images, Study, Training
 from conceptlight.runs.trials import Trial
 from splitters import Splitter, WardSplitter
 
@@ -31,7 +32,7 @@ def checked_name(name: object, key: str) -> str:
     return name
 
 
-def own_splits(study: Study) -> dict[str, ConceptSplit]:
+def own_splits(study: QPMStudy) -> dict[str, ConceptSplit]:
     """Those of every QPM run."""
     training = study.training()
     baselines = {f"ward{splits}": ward_split(training, splits) for splits in (1, 2)}
@@ -46,7 +47,7 @@ def ward_split(training: Training, splits: float) -> ConceptSplit:
 class Bench:
     """One run's QPM, on which every splitter is measured alike."""
 
-    study: Study
+    study: QPMStudy
     images: Images
     analysis: Analysis
     similarity: ViewSettings

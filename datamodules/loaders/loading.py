@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.utils.data import Dataset, DistributedSampler, get_worker_info
 
 from conceptlight import distributed
-from conceptlight.errors import InputError
 from conceptlight.io.images import Preprocessing
 from datamodules.catalog import ImageFile, Sample
 
@@ -127,10 +126,6 @@ class EpochDraws(DistributedSampler[Draw]):
         self.passes = math.ceil(min_steps * self.batch_size / self.n_images)
         self._own = distributed.share(self.batch_size)
         self.own_size = len(self._own)
-        if self.batch_size < self.num_replicas:
-            raise InputError(
-                f"A batch of {self.batch_size} cannot serve {self.num_replicas} devices. Raise batch_size."
-            )
 
     def __len__(self) -> int:
         # A small last batch would upset batch norm, and could leave a rank empty. Other images fall in it each epoch.

@@ -16,7 +16,7 @@ from conceptlight.io.row_file import open_rows, write_rows_alone
 from conceptlight.models.adapter import AdaptedEncoder
 from conceptlight.models.codes import recording_codes
 from conceptlight.qpm.concepts import ConceptSplit
-from conceptlight.runs.study import Images, Training
+from conceptlight.qpm.study import Images, Training
 from splitters.monoqpm import MonoQPMSplitter
 
 

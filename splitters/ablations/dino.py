@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from conceptlight.errors import require_at_least
 from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight.qpm.feature_views import View, ViewSettings, embed_features
-from conceptlight.runs.study import Images, Training
+from conceptlight.qpm.study import Images, Training
 from splitters.clustering.feature_codes import FeatureCodes
 from splitters.monoqpm import MonoQPMSplitter
 

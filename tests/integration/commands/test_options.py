@@ -95,6 +95,7 @@ def test_a_mistake_in_a_file_names_the_file(content, message, capsys):
     assert re.match(rf"error: mine\.yaml.*{message}", capsys.readouterr().err)
 
 
+@pytest.mark.slow
 def test_a_config_is_utf_8_whatever_the_locale():
     Path("mine.yaml").write_text("wandb: {project: Möwe}", encoding="utf-8")
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONIOENCODING": "utf-8"}

@@ -141,6 +141,7 @@ def test_two_torchrun_nodes_finish_a_run(tmp_path):
     assert_model_folder_reproduces_metrics(tmp_path / "run", small_demo_data())
 
 
+@pytest.mark.slow
 def test_a_rank_may_stall_in_the_solver_or_the_splitter_but_not_within_a_step(tmp_path):
     (tmp_path / "impatient.yaml").write_text(
         "trainer: {strategy: {class_path: lightning.pytorch.strategies.DDPStrategy, init_args: {timeout: '0:00:05'}}}"

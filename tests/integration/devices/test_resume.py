@@ -74,6 +74,7 @@ def test_sigkill_at_random_moments(calm, arguments, ranks):
     assert list(RUN.rglob("*.tmp")) == []
 
 
+@pytest.mark.slow
 def test_with_another_number_of_devices_the_schedule_goes_on(tmp_path):
     def rates_until_death(ranks, steps):
         Job(*QPM, "--run_dir", folder, ranks=ranks, faults=[Fault(STEP, DIE, call=steps)]).wait()
@@ -88,7 +89,7 @@ def test_with_another_number_of_devices_the_schedule_goes_on(tmp_path):
     Job(*QPM, *HERE).succeed()
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_sigterm_and_ctrl_c_each_leave_one_line(calm, ranks):
     for number, words in {signal.SIGTERM: "Stopped by SIGTERM", signal.SIGINT: "Interrupted"}.items():
         fault = Fault(STEP, signal_and_hang(number), call=STEPS + 2, rank=ranks - 1)

@@ -16,6 +16,8 @@ from tests.support.tiny_backbones import NARROW, SWIN, as_if_trained, normalised
 NAMED = ["resnet18", "resnet34", "resnet50", "inception_v3", SWIN, "convnext_tiny", "efficientnet_b0"]
 DATA = {"n_classes": 5, "train_per_class": 4, "held_out_per_class": 4, "image_size": 64, "batch_size": 10, "seed": 0}
 
+LARGER = ("resnet34", "resnet50", "inception_v3", "efficientnet_b0")
+
 
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
@@ -45,7 +47,7 @@ def assert_reproduced(run_dir, **data):
     assert sum(right) / len(right) == pytest.approx(read_metrics(run_dir)["monoqpm/accuracy"])
 
 
-@pytest.mark.parametrize("name", NAMED)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in LARGER)) for name in NAMED])
 def test_a_narrow_backbone_goes_through_all_stages(name, tmp_path):
     side = 75 if name == "inception_v3" else 64
     assert fit(*config(tmp_path, name, NARROW.get(name, {}), image_size=side), "--run_dir=run") == 0
@@ -87,6 +89,7 @@ def test_with_no_dense_epochs_the_pretrained_classifier_is_evaluated_on_its_clas
     assert torch.equal(dense["backbone.network.bn1.running_mean"], theirs.bn1.running_mean)
 
 
+@pytest.mark.slow
 def test_a_run_follows_the_contents_of_its_weights_and_its_model_needs_no_file(tmp_path, capsys):
     arguments, first, moved = config(tmp_path, "resnet18"), tmp_path / "first.st", tmp_path / "moved.st"
     classifier_file(first)

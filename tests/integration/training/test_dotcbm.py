@@ -253,7 +253,7 @@ class TestOwnImages:
             (["--data.image_size=30"], "Try 24 or 32"),
             (["--text_encoder.name=wrods"], "Did you mean 'words'"),
             (["--bottleneck.epsilon=0"], "bottleneck.epsilon must be above 0"),
-            (["--bottleneck.patch_prior=atention"], "'attention', 'rollout'"),
+            (["--bottleneck.patch_prior=atention"], "attention, rollout"),
             (["--bottleneck.activation=printed", "--bottleneck.transport=false"], "needs a plan"),
         ],
     )

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from conceptlight import load
 from conceptlight.encoders.base import ImageEncoder
 from conceptlight.encoders.cache import FeatureCache
-from conceptlight.runs.study import Study
+from conceptlight.qpm.study import QPMStudy
 from conceptlight.serving.model_folder import read_model
 from conceptlight_cli import main
 from datamodules import ImageFolderDataModule
@@ -93,7 +93,7 @@ def test_the_commands_work_with_the_cache_gone(run, capsys, monkeypatch):
 
 def test_without_the_cache_the_codes_and_the_probe_are_the_same(run):
     assert fit(*options(run.parent), "--encode.cache=false", "--trainer.max_epochs=2", QUIET, "--run_dir=fresh") == 0
-    codes = [Study(each / "study").training().codes.astype(float) for each in (run, Path("fresh"))]
+    codes = [QPMStudy(each / "study").training().codes.astype(float) for each in (run, Path("fresh"))]
     assert abs(codes[0] - codes[1]).max() == 0
     assert read_metrics(Path("fresh"))["probe/nll"] == pytest.approx(read_metrics(run)["probe/nll"], abs=1e-3)
 
@@ -135,7 +135,7 @@ def test_two_processes_share_the_encoding_and_find_the_concepts_that_one_does():
     assert len(keys) == len(keys.unique(dim=0)) == 2 * 77 + 49
     assert_model_folder_reproduces_metrics(Path("2"), small_demo_data())
     assert fit(*arguments, "--run_dir=1", "--encode.cache_dir=alone", "--dense.from_run=2") == 0
-    assert (Study(Path("1/study")).training().codes == Study(Path("2/study")).training().codes).all()
+    assert (QPMStudy(Path("1/study")).training().codes == QPMStudy(Path("2/study")).training().codes).all()
     assert read_model(Path("1/model")).concept_list() == read_model(Path("2/model")).concept_list()
 
 

@@ -246,6 +246,7 @@ def test_rows_that_the_server_missed_arrive_with_the_command(server, folder, fau
     assert_has_rows(server, range(9))
 
 
+@pytest.mark.slow
 def test_a_watchdog_can_close_the_log_and_leave(server, folder):
     done = in_a_process(leave_from_a_watchdog, folder)
     assert (done.returncode, done.stderr) == (7, "")
@@ -267,6 +268,7 @@ def test_an_interruption_marks_the_run_and_a_resumption_continues_it(server, fol
     assert warnings_of(caplog) == []
 
 
+@pytest.mark.slow
 def test_a_failure_ends_the_program_although_the_server_stalls(server, folder):
     code = (
         "import sys, pathlib; from callbacks.wandb_logging import logger\n"

@@ -4,6 +4,7 @@ import torch
 from sklearn.metrics import accuracy_score, log_loss
 
 from conceptlight import metrics
+from conceptlight.qpm.metrics import concept_metrics
 from splitters import ConceptSplit
 
 
@@ -63,7 +64,7 @@ def test_concept_metrics_by_hand():
     concepts = np.array([[1, 1, 1, 0], [0, 0, 0, 1], [0, 0, 0, 1], [0, 0, 1, 1]], bool).T
     split = ConceptSplit(concepts, np.array([0, 0, 0, 1]), np.zeros(2))
     origins = np.array(["a", "a", "b", "b"])
-    assert metrics.concept_metrics(split, (origins[:, None] == origins) * 1.0, origins) == pytest.approx(
+    assert concept_metrics(split, (origins[:, None] == origins) * 1.0, origins) == pytest.approx(
         {
             "concepts_per_feature": 2,
             "effective_concepts_per_feature": 1.5,
@@ -71,7 +72,7 @@ def test_concept_metrics_by_hand():
             "mixed_origin_features": 1,
         }
     )
-    assert "gt_concept_similarity" not in metrics.concept_metrics(ConceptSplit.unsplit(np.eye(4)), np.ones((4, 4)))
+    assert "gt_concept_similarity" not in concept_metrics(ConceptSplit.unsplit(np.eye(4)), np.ones((4, 4)))
 
 
 def test_accuracy_is_micro_and_nll_is_scikit_learns():
