@@ -158,12 +158,12 @@ class Fit:
         identity = self.config.identity(fingerprints) | ({"callbacks": self.callbacks} if self.callbacks else {})
         if not ((named := self.settings.run_dir) and (named.expanduser() / "state.json").exists()):
             return identity
-        earlier, kept = read_state(named.expanduser()).settings, ("callbacks", "trainer.")[: 2 if self.again else 1]
+        earlier = read_state(named.expanduser()).settings
         if earlier.get("callbacks") != self.callbacks and not self.again:
             log.warning("%s was begun with other callbacks. Its finished epochs are not trained again.", named)
-        return {k: v for k, v in identity.items() if not k.startswith(kept)} | {
-            k: v for k, v in earlier.items() if k.startswith(kept)
-        }
+        kept = ("callbacks", "trainer.") if self.again else "callbacks"
+        own = {key: value for key, value in identity.items() if not key.startswith(kept)}
+        return own | {key: value for key, value in earlier.items() if key.startswith(kept)}
 
     def _check_sizes(self) -> None:
         catalog, n_devices = self.data.catalog, self.trainers.world_size

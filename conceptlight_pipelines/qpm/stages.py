@@ -19,9 +19,7 @@ from conceptlight.errors import InputError
 from conceptlight.io.files import require_disk
 from conceptlight.io.pixel_ranges import WHOLE_RANGES, PixelRanges
 from conceptlight.io.row_file import open_rows
-from conceptlight.models.backbone import BackboneSettings
-from conceptlight.qpm.assigning import AssignSettings, assign_features
-from conceptlight.qpm.feature_views import ViewSettings
+from conceptlight.qpm.assigning import assign_features
 from conceptlight.qpm.model import DenseModel
 from conceptlight.qpm.pretrained import adopt_classifier
 from conceptlight.qpm.recording import BYTES_PER_CODE_VALUE
@@ -43,8 +41,7 @@ from conceptlight_pipelines.runs.run_folder import RunFolder
 from datamodules.stored_split import SPLIT_FILE, StoredSplit
 from lightning_modules.dense import DenseModule
 from lightning_modules.qpm import QPMModule
-from lightning_modules.settings import DenseSettings, FinetuneSettings
-from splitters import MonoQPMSplitter, Splitter, WardSplitter
+from splitters import WardSplitter
 from splitters.trained import split_features
 
 log = logging.getLogger("conceptlight")
@@ -68,16 +65,8 @@ class QPMPipeline(Pipeline):
 
     def __init__(self, settings: QPMSettings) -> None:
         super().__init__(settings)
-        self.neutral = neutral_values(settings)
-        self.backbone: BackboneSettings = settings.backbone
-        self.kind = BackboneKind.of(settings)
-        self.dense: DenseSettings = settings.dense
-        self.assign: AssignSettings = settings.assign
-        self.finetune: FinetuneSettings = settings.finetune
-        self.splitter: MonoQPMSplitter = settings.split.monoqpm
-        self.split_every_n_epochs: int = settings.split.every_n_epochs
-        self.others: list[Splitter] = settings.split.others or []
-        self.similarity: ViewSettings = settings.split.similarity
+        self.settings, self.dense, self.kind = settings, settings.dense, BackboneKind.of(settings)
+        self.others = settings.split.others or []
         dense_title = "Training the dense model" if self.dense.epochs else "Evaluating the pretrained classifier"
         self.stages = [
             *self.kind.first_stages(),
@@ -86,12 +75,12 @@ class QPMPipeline(Pipeline):
             Stage("finetune", "Fine-tuning the QPM and splitting its features", self._finetune),
             Stage("report", "Drawing the report" if self.report.draw else "Leaving the report out", self._report),
         ]
-        if self.others or self.similarity.encoder:
+        if self.others or self.settings.split.similarity.encoder:
             self.stages.insert(-1, Stage("split", "Comparing splitters", self._try_others))
 
     def check(self) -> None:
         self.kind.check()
-        self.assign.sizes(self.kind.n_features, self._n_classes)
+        self.settings.assign.sizes(self.kind.n_features, self._n_classes)
         names = [trying.checked_name(each.name, f"The name of {type(each).__name__}") for each in self.others]
         for number, name in enumerate(names):
             if name in (*trying.TAKEN_NAMES, *names[:number]):
@@ -116,7 +105,7 @@ class QPMPipeline(Pipeline):
         theirs, ours = (
             {k: v for k, v in each.items() if _OF_THE_DENSE_MODEL.fullmatch(k)} for each in (state.settings, settings)
         )
-        changes = differences(theirs, ours, self.neutral)
+        changes = differences(theirs, ours, neutral_values(self.settings))
         if self.data.listing.scan.extents() and not _is_on_scale_of(source, self.data.split.ranges):
             changes = changes or "its images were scaled to 8 bits otherwise"
         if changes and self.data.split.is_mended and keeps_old_split(source):
@@ -141,12 +130,12 @@ class QPMPipeline(Pipeline):
     def _fetch_encoders(self) -> None:
         for splitter in self.others:
             splitter.prefetch_weights()
-        if self.similarity.encoder:
-            self.similarity.build_encoder()
+        if self.settings.split.similarity.encoder:
+            self.settings.split.similarity.build_encoder()
 
     def fetch_weights(self) -> None:
         self._fetch_encoders()
-        if self.dense.from_run is None or self.backbone.is_frozen:
+        if self.dense.from_run is None or self.settings.backbone.is_frozen:
             self.kind.new()
 
     def summary(self, metrics: Mapping[str, float]) -> str:
@@ -169,7 +158,7 @@ class QPMPipeline(Pipeline):
     def _assign(self, context: Context) -> dict[str, float]:
         model, trainers = self._trained_dense_model(context).to(context.device), context.trainers
         loader = self.kind.batches(context).evaluation_loader("train", context.device)
-        settings = replace(self.assign, time_limit=0) if trainers.is_trial else self.assign
+        settings = replace(self.settings.assign, time_limit=0) if trainers.is_trial else self.settings.assign
         head, solution = assign_features(model, loader, settings, context.seed, trainers.shows_progress)
         write_result(context.run.path / _HEAD_FILE, head)
         for restart, objective in enumerate(solution.history, start=1):
@@ -183,17 +172,16 @@ class QPMPipeline(Pipeline):
             QPMStudy(context.study.folder),
         )
         dense_weights, truth = dense.class_weights.detach().numpy(), GroundTruth.of(data.catalog)
-        splitters = [self.splitter, *(WardSplitter(dense_weights, splits) for splits in (1, 2))]
-        module = QPMModule(dense.backbone, read_result(context.run.path / _HEAD_FILE), self.finetune)
+        splitters = [self.settings.split.monoqpm, *(WardSplitter(dense_weights, splits) for splits in (1, 2))]
+        module = QPMModule(dense.backbone, read_result(context.run.path / _HEAD_FILE), self.settings.finetune)
+        every = self.settings.split.every_n_epochs
         callbacks: list[Callback] = [
-            FeatureSplitting(
-                None, splitters, every_n_epochs=self.split_every_n_epochs, at_end=False, codes_file=study.codes
-            ),
+            FeatureSplitting(None, splitters, every_n_epochs=every, at_end=False, codes_file=study.codes),
             ConformalEvaluation(settings=self.conformal, seed=context.seed, at_end=False),
         ]
         if "dense" in context.done_before or not self._dense_epochs:
             callbacks.append(self._time_estimate(context))
-        log_final = training.train(context, module, data, self.finetune.epochs, callbacks)
+        log_final = training.train(context, module, data, self.settings.finetune.epochs, callbacks)
 
         qpm, batches = module.model.eval(), data.evaluation_loader("train", context.device)
         known, shows = self.kind.known_codes(context), context.trainers.shows_progress
@@ -201,7 +189,7 @@ class QPMPipeline(Pipeline):
         log_final(splitting.metrics)
         found = training.evaluate(context, module, data, self.conformal, splitting.splits)
         log_final(found.metrics)
-        concepts, seen = splitting.splits[self.splitter.name], splitting.recorded
+        concepts, seen = splitting.splits[self.settings.split.monoqpm.name], splitting.recorded
         trying.say_what_is_left_whole(concepts)
 
         def write_study() -> None:
@@ -220,7 +208,9 @@ class QPMPipeline(Pipeline):
 
     def _try_others(self, context: Context) -> dict[str, float]:
         def work() -> dict[str, float]:
-            bench = trying.Bench(QPMStudy(context.study.folder), self._images(context), self.analysis, self.similarity)
+            bench = trying.Bench(
+                QPMStudy(context.study.folder), self._images(context), self.analysis, self.settings.split.similarity
+            )
             metrics = dict(bench.own_similarities)
             for splitter, spec in zip(self.others, context.run.state.settings["split.others"] or [], strict=True):
                 trial = bench.trial(bench.split(splitter), splitter.name, spec)
@@ -243,7 +233,7 @@ class QPMPipeline(Pipeline):
     def _images(self, context: Context) -> RunImages:
         # The command `report` needs few images, and so does not fill a cache that has gone.
         tokens_of = partial(self.kind.inputs, context) if self.kind.has_tokens_at_hand else None
-        trusts_code = self.backbone.class_path is not None
+        trusts_code = self.settings.backbone.class_path is not None
         return RunImages(context.run.model, self.data, context.device, trusts_code, tokens_of)
 
     @property
@@ -274,10 +264,10 @@ class QPMPipeline(Pipeline):
             return min(epochs, 1 + ((epochs - 1) // every if every else 0))
 
         dense = 0 if "dense" in context.run.state.stages else context.trainers.epochs(self.dense.epochs)
-        finetune = context.trainers.epochs(self.finetune.epochs)
+        finetune = context.trainers.epochs(self.settings.finetune.epochs)
         of, every = self.data.catalog.of, self.conformal.every_n_epochs
         images = (
-            len(of("train")) * (passes(dense, 0) + passes(finetune, self.split_every_n_epochs))
+            len(of("train")) * (passes(dense, 0) + passes(finetune, self.settings.split.every_n_epochs))
             + len(of("calibration") + of("test")) * (passes(dense, every) + passes(finetune, every))
             + len(of("validation")) * (dense + finetune)
         )
