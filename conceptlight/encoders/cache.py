@@ -11,7 +11,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -30,20 +30,28 @@ _ABANDONED_AFTER_SECONDS = 3600
 _SHARD_NAME = "[0-9a-f]" * 16 + ".safetensors"
 
 
+class CachedCodes(NamedTuple):
+    """One kind of activation codes: its tensor's name in a shard, and its size for one image."""
+
+    name: str
+    n_bytes: int
+
+
 class FeatureCache:
     """
     Args:
         dtype: That of the embeddings. The two priors are small, and stay fp32 so that no patch rounds to no mass.
-        n_code_values: Of an image. With any, only the shards that hold codes are served.
+        codes: If given, only the shards that hold these are served.
     """
 
-    def __init__(self, root: Path, encoder: ImageEncoder, dtype: torch.dtype, n_code_values: int = 0) -> None:
+    def __init__(self, root: Path, encoder: ImageEncoder, dtype: torch.dtype, codes: CachedCodes | None = None) -> None:
         precision = str(dtype).removeprefix("torch.")
         self.folder = root / f"v{FORMAT_VERSION}-{encoder.fingerprint()[:32]}-{precision}"
         self.dtype = dtype
-        self.has_codes = n_code_values > 0
+        self._codes_name, code_bytes = codes or ("", 0)
+        self.has_codes = codes is not None
         n_patches = encoder.blueprint.grid[0] * encoder.blueprint.grid[1]
-        self.bytes_per_image = (n_patches + 1) * encoder.width * dtype.itemsize + 2 * n_patches * 4 + 2 * n_code_values
+        self.bytes_per_image = (n_patches + 1) * encoder.width * dtype.itemsize + 2 * n_patches * 4 + code_bytes
         self.images_per_shard = max(1, min(_SHARD_IMAGES, _SHARD_BYTES // self.bytes_per_image))
         self._places: dict[bytes, tuple[Path, int]] = {}
         self._shards: dict[Path, Any] = {}
@@ -64,7 +72,7 @@ class FeatureCache:
             except FileNotFoundError:  # Another rank found it damaged.
                 continue
             else:
-                if not self.has_codes or "codes" in self._shard(path).keys():  # noqa: SIM118
+                if not self.has_codes or self._codes_name in self._shard(path).keys():  # noqa: SIM118
                     self._places |= {key.tobytes(): (path, row) for row, key in enumerate(keys)}
 
     def __contains__(self, key: bytes) -> bool:
@@ -77,7 +85,7 @@ class FeatureCache:
 
     def codes(self, key: bytes) -> Tensor:
         path, row = self._places[key]
-        return self._shard(path).get_tensor("codes")[row]
+        return self._shard(path).get_tensor(self._codes_name)[row]
 
     def add(self, keys: Sequence[bytes], tokens: Tokens, codes: Tensor | None = None) -> None:
         """Write one shard. It is served after the next `refresh`."""
@@ -85,7 +93,7 @@ class FeatureCache:
         if not all(field.isfinite().all() for field in stored):
             raise InputError("The encoder's tokens are not finite in the cache's precision. Pass --encode.cache false.")
         key_rows = torch.tensor([list(key) for key in keys], dtype=torch.uint8)
-        tensors = {"keys": key_rows, **stored._asdict()} | ({} if codes is None else {"codes": codes})
+        tensors = {"keys": key_rows, **stored._asdict()} | ({} if codes is None else {self._codes_name: codes})
         write_tensors(self.folder / f"{secrets.token_hex(8)}.safetensors", tensors)
 
     def _shard(self, path: Path) -> Any:

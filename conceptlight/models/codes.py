@@ -4,7 +4,7 @@ Activations are caught as torch functions, which finds them in modules, within n
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -16,6 +16,8 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from conceptlight.errors import InputError
 from conceptlight.models.backbone import BackboneSettings, in_eval_mode
+
+PATCH_CODE_CHANNELS = 128
 
 
 def _functions(names: str) -> set[Any]:
@@ -43,7 +45,27 @@ def recording_codes(network: nn.Module, *, values: bool = False) -> Iterator[lis
 
     With `values`, a block holds the mean activation in float32 instead.
     """
-    recorder = _Recorder(values)
+
+    def means(outputs: Tensor) -> Tensor:
+        found = (outputs if values else outputs > 0).mean(dim=1, dtype=torch.float32)
+        return found if values else found.half()
+
+    with _recording(network, means) as blocks:
+        yield blocks
+
+
+def recording_patch_codes(encoder: nn.Module, n_patches: int) -> AbstractContextManager[list[Tensor]]:
+    """As `recording_codes`, but a block is bool [B, patches, channels], so that codes can be taken under any part.
+
+    Only the first `PATCH_CODE_CHANNELS` are kept. A layer's channels have no order, so those are a fair sample.
+    """
+    return _recording(encoder, lambda outputs: outputs[:, -n_patches:, :PATCH_CODE_CHANNELS] > 0)
+
+
+@contextmanager
+def _recording(network: nn.Module, reduce: Callable[[Tensor], Tensor]) -> Iterator[list[Tensor]]:
+    """`reduce` makes a new tensor of an activation's outputs [B, positions, channels]."""
+    recorder = _Recorder(reduce)
     with ExitStack() as hooks:
         hooks.enter_context(network.register_forward_pre_hook(recorder.start))
         for module in network.modules():
@@ -109,9 +131,9 @@ class _Channels(NamedTuple):
 class _Recorder(TorchFunctionMode):
     """Active only within the network's forward pass, so that loaders and their workers are left alone."""
 
-    def __init__(self, values: bool) -> None:
+    def __init__(self, reduce: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
-        self._values = values
+        self._reduce = reduce
         self.blocks: list[Tensor] = []
         # Only of what is computed from the images: Swin V2 also has activations on a table of positions.
         self._channels = WeakTensorKeyDictionary()
@@ -152,12 +174,10 @@ class _Recorder(TorchFunctionMode):
     def _record(self, output: Tensor, channel_axis: int) -> None:
         if self._composites:
             return
-        # Reduced at once: later in-place operations may overwrite `output`.
-        fires = (output if self._values else output > 0).movedim(channel_axis, -1)
+        output = output.movedim(channel_axis, -1)
         # Windows are stacked along the batch axis, one image's after another's.
-        by_image = fires.reshape(self._n_images, -1, fires.shape[-1])
-        means = by_image.mean(dim=1, dtype=torch.float32)
-        self.blocks.append(means if self._values else means.half())
+        by_image = output.reshape(self._n_images, -1, output.shape[-1])
+        self.blocks.append(self._reduce(by_image))  # At once: later in-place operations may overwrite `output`.
 
 
 def _tensors(value: Any) -> Iterator[Tensor]:

@@ -1,12 +1,14 @@
 """A dataset as a frozen encoder sees it: from the feature cache, or encoded batch by batch."""
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from lightning import LightningDataModule
 from torch import Tensor
@@ -14,11 +16,11 @@ from torch.utils.data import DataLoader, default_collate
 
 from conceptlight import distributed
 from conceptlight.encoders.base import IMAGES_AT_ONCE, ImageEncoder, Tokens, join_tokens
-from conceptlight.encoders.cache import FeatureCache
+from conceptlight.encoders.cache import CachedCodes, FeatureCache
 from conceptlight.inference import exactly
 from conceptlight.io.files import in_bytes, require_disk
 from conceptlight.io.images import pixel_key
-from conceptlight.models.codes import recording_codes
+from conceptlight.models.codes import recording_codes, recording_patch_codes
 from conceptlight.progress import progress_bar
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, Sample, Split
@@ -47,6 +49,7 @@ class EncodedImages(LightningDataModule):
     Args:
         code_widths: The blocks of the encoder's activation codes, if `codes` is going to be asked for.
         mirror: Cache the training images' mirror images too, and train on either.
+        by_patch: Keep each patch's own codes, as bits, in place of the image's.
     """
 
     def __init__(
@@ -58,6 +61,7 @@ class EncodedImages(LightningDataModule):
         progress: bool = False,
         code_widths: Sequence[int] = (),
         mirror: bool = False,
+        by_patch: bool = False,
     ) -> None:
         super().__init__()
         self.images = images
@@ -67,9 +71,14 @@ class EncodedImages(LightningDataModule):
         self.progress = progress and distributed.rank() == 0
         self.code_widths = code_widths
         self.mirror = mirror
+        self.by_patch = by_patch
+        self._n_patches, width = math.prod(encoder.blueprint.grid), sum(code_widths)
+        codes = CachedCodes("codes", 2 * width)
+        if by_patch:
+            codes = CachedCodes("patch_codes", self._n_patches * math.ceil(width / 8))
         self._kinds = self._what_to_cache() if cache_dir else {}
         self._caches = {
-            kind: FeatureCache(cache_dir, encoder, kind.dtype, sum(code_widths) * kind.has_codes)
+            kind: FeatureCache(cache_dir, encoder, kind.dtype, codes if kind.has_codes else None)
             for kind in self._kinds.values()
             if cache_dir
         }
@@ -131,7 +140,10 @@ class EncodedImages(LightningDataModule):
         return self.images.loader_of_share(self._cached("train").other_view, self.device)
 
     def codes(self) -> Iterator[Tensor]:
-        """The encoder's activation codes [B, sum(code_widths)] for this rank's share of the training images."""
+        """The encoder's activation codes [B, sum(code_widths)] for this rank's share of the training images.
+
+        With `by_patch` they are uint8 [B, P, bytes], as `numpy.packbits` packs them.
+        """
         if not self._caches:
             for images, _ in self.images.evaluation_loader("train", self.device):
                 yield from (self._tokens_and_codes(some, True)[1] for some in images.split(IMAGES_AT_ONCE))
@@ -211,11 +223,13 @@ class EncodedImages(LightningDataModule):
     def _tokens_and_codes(self, images: Tensor, with_codes: bool) -> tuple[Tokens, Tensor]:
         """A kernel's rounding can follow the batch's size, and an entry should not depend on what else was missing."""
         filler = images.new_zeros(IMAGES_AT_ONCE - len(images), *images.shape[1:])
-        with ExitStack() as stack:
-            blocks = stack.enter_context(recording_codes(self.encoder)) if with_codes else []
+        recording = recording_patch_codes(self.encoder, self._n_patches) if self.by_patch else recording_codes(self.encoder)
+        with recording if with_codes else nullcontext([torch.empty(0)]) as blocks:
             tokens = self.encode(torch.cat([images, filler]))
-        codes = torch.cat(blocks, dim=1) if with_codes else torch.empty(0)
-        return Tokens(*(field[: len(images)].cpu() for field in tokens)), codes[: len(images)].cpu()
+        codes = torch.cat(blocks, dim=-1)[: len(images)].cpu()
+        if with_codes and self.by_patch:
+            codes = torch.from_numpy(np.packbits(codes.numpy(), axis=2))
+        return Tokens(*(field[: len(images)].cpu() for field in tokens)), codes
 
 
 def _key_of_mirror_image(key: bytes) -> bytes:
