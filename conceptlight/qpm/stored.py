@@ -13,6 +13,7 @@ from conceptlight.encoders.base import Blueprint
 from conceptlight.encoders.choice import untrained_image_encoder
 from conceptlight.models.adapter import AdaptedEncoder, Adapter, AdapterSettings
 from conceptlight.models.backbone import TIMMS_KEYS, Backbone, BackboneSettings
+from conceptlight.naming.born import BornNames
 from conceptlight.qpm import concept_names
 from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight.qpm.model import QPM
@@ -27,6 +28,7 @@ class StoredQPM(StoredModel):
     concepts: ConceptSplit
     users_names: Mapping[str, str] = field(default_factory=dict)
     is_split: bool = True
+    born: BornNames | None = None
 
     @property
     def network(self) -> nn.Module:
@@ -38,6 +40,7 @@ class StoredQPM(StoredModel):
             "concepts": concepts.listed(),
             "inactive_value": concepts.inactive_value.tolist(),
             "left_whole": concepts.left_whole,
+            **({"born_names": asdict(self.born)} if self.born else {}),
         }
 
     @classmethod
@@ -57,7 +60,10 @@ class StoredQPM(StoredModel):
         )
         if not np.array_equal(concepts.assignment, weights["assignment"]):
             raise ValueError("its concepts and its assignment do not match")
-        return {"qpm": qpm, "concepts": concepts}
+        born = BornNames(**description["born_names"]) if "born_names" in description else None
+        if born and len(born.looks) != len(qpm.selected):
+            raise ValueError("its names and its features do not match")
+        return {"qpm": qpm, "concepts": concepts, "born": born}
 
     def _look(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         output, embeddings = self.qpm.with_embeddings(images)
