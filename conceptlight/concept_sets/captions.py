@@ -1,19 +1,18 @@
 """Reading an image-caption file: Conceptual Captions' TSV, or a table with a header."""
 
-import csv
 import logging
 import os
 import random
-import re
 from collections.abc import Collection, Iterator
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from conceptlight.concept_sets.replies import one_line
 from conceptlight.errors import InputError, require_at_least
-from conceptlight.io.files import read_spreadsheet_text
 from conceptlight.io.images import has_image_name
+from conceptlight.io.limits import MOST_CAPTION_BYTES
+from conceptlight.io.table_rows import Row, read_rows
+from conceptlight.io.tables import plain
 
 log = logging.getLogger("conceptlight")
 
@@ -24,8 +23,6 @@ _LAYOUT = (
     "It needs a header with the column caption and perhaps image, or else lines of a caption, a tab and the image."
 )
 
-Row = tuple[int, list[str]]
-
 
 class Caption(NamedTuple):
     """`image` is None where the file names none, or gives a web address."""
@@ -35,11 +32,15 @@ class Caption(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    delimiter: str
     header: Row
     """Line 0 if there is none."""
     caption: int
     image: int | None
+
+    @property
+    def fit(self) -> tuple[int, int]:
+        """A title can look like a header, but has fewer columns."""
+        return self.image is not None, sum(map(bool, self.header[1]))
 
 
 def read_captions(
@@ -78,18 +79,18 @@ def _image(path: Path, cell: str) -> Path | None:
 
 def _entries(path: Path) -> Iterator[tuple[int, str, str]]:
     """The line, the caption and the image of each row."""
-    text = read_spreadsheet_text(path, "captions.file")
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.")
-    layout = _layout_of(path, text)
+    rows = read_rows(path, "captions.file", _fit, most_bytes=MOST_CAPTION_BYTES, prose=True)
+    first = rows.first()
+    if not (layout := _headed(first) or _bare(first)):
+        raise InputError(f"Cannot find the captions in {path}. {_LAYOUT}")
     (header_line, header), n_empty = layout.header, 0
-    for line, cells in _rows(path, text, layout.delimiter):
+    for line, cells in rows:
         if line <= header_line or cells == header:  # Joined files repeat it.
             continue
+        if not rows.separator:  # A workbook leaves out the empty cells at the end of a row.
+            cells = cells + [""] * len(header)
         if any(cells[len(header) :]) or len(cells) <= max(layout.caption, layout.image or 0):
-            remedy = (
-                "tabs and line breaks out of the captions" if layout.delimiter == "\t" else "each caption in quotes"
-            )
+            remedy = "tabs and line breaks out of the captions" if rows.separator == "\t" else "each caption in quotes"
             raise InputError(f"{path}, line {line} does not have {len(header)} cells. Keep {remedy}.")
         if cells[layout.caption]:
             yield line, cells[layout.caption], "" if layout.image is None else cells[layout.image]
@@ -99,48 +100,30 @@ def _entries(path: Path) -> Iterator[tuple[int, str, str]]:
         log.warning("%s: left out %d rows whose caption is empty.", path, n_empty)
 
 
-def _layout_of(path: Path, text: str) -> _Layout:
-    headed = []
-    for delimiter in ",;\t":
-        for line, cells in islice(_rows(path, text, delimiter, strict=False), _MOST_TITLE_ROWS):
-            plain = [re.sub(r"[\s_-]+", "", cell.casefold()) for cell in cells]
-            caption, image = (
-                next((plain.index(name) for name in names if name in plain), None)
-                for names in (_CAPTION_HEADINGS, _IMAGE_HEADINGS)
-            )
-            if caption is not None and not any(map(_is_image, cells)):
-                headed.append(_Layout(delimiter, (line, cells), caption, image))
-    if headed:  # A title can look like a header, but has fewer columns.
-        return max(headed, key=lambda layout: (layout.image is not None, sum(map(bool, layout.header[1]))))
-    _, first = next(_rows(path, text, "\t"), (0, []))
-    images = [column for column, cell in enumerate(first) if _is_image(cell)]
-    if sum(map(bool, first)) != 2 or any(first[2:]) or not images:
-        raise InputError(f"Cannot find the captions in {path}. {_LAYOUT}")
-    return _Layout("\t", (0, ["", ""]), 1 - images[-1], images[-1])
+def _fit(first: list[Row]) -> tuple[int, ...]:
+    layout = _headed(first)
+    return (2, *layout.fit) if layout else (bool(_bare(first)), len(first))
+
+
+def _headed(first: list[Row]) -> _Layout | None:
+    layouts = []
+    for line, cells in first[:_MOST_TITLE_ROWS]:
+        own = list(map(plain, cells))
+        caption, image = (
+            next((own.index(name) for name in names if name in own), None)
+            for names in (_CAPTION_HEADINGS, _IMAGE_HEADINGS)
+        )
+        if caption is not None and not any(map(_is_image, cells)):
+            layouts.append(_Layout((line, cells), caption, image))
+    return max(layouts, key=lambda layout: layout.fit, default=None)
+
+
+def _bare(first: list[Row]) -> _Layout | None:
+    cells = first[0][1] if first else []
+    images = [column for column, cell in enumerate(cells) if _is_image(cell)]
+    is_pair = sum(map(bool, cells)) == 2 and not any(cells[2:])
+    return _Layout((0, ["", ""]), 1 - images[-1], images[-1]) if is_pair and images else None
 
 
 def _is_image(cell: str) -> bool:
     return "://" in cell or has_image_name(cell)
-
-
-def _rows(path: Path, text: str, delimiter: str, *, strict: bool = True) -> Iterator[Row]:
-    lines = (match[0] for match in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))  # CC3M has 3 million.
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    rows = enumerate(map(_tab_cells, lines), 1) if delimiter == "\t" else ((reader.line_num, row) for row in reader)
-    try:
-        for line, cells in rows:
-            if any(cells := [cell.strip().strip("\u200b\ufeff") for cell in cells]):
-                yield line, cells
-    except csv.Error as error:
-        if strict:
-            raise InputError(
-                f"{path}, by line {reader.line_num}: a quote is out of place ({error}). Mend it."
-            ) from error
-
-
-def _tab_cells(line: str) -> list[str]:
-    """In Conceptual Captions a quote is a character like any other, so only those around a whole cell are removed."""
-    cells = line.rstrip("\r\n").split("\t")
-    if '"' not in line:
-        return cells
-    return [cell[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")*"', cell) else cell for cell in cells]

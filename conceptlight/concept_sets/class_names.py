@@ -1,15 +1,16 @@
 """The list of classes, and how a class is called in a prompt."""
 
-import csv
 import logging
 import re
 import unicodedata
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 
 from conceptlight.concept_sets.replies import one_line
 from conceptlight.errors import InputError, some_of
-from conceptlight.io.files import read_spreadsheet_text
+from conceptlight.io.limits import MOST_CLASSES, require_few_classes
+from conceptlight.io.table_rows import read_rows, unquoted
 
 log = logging.getLogger("conceptlight")
 
@@ -32,11 +33,13 @@ def spoken(name: str, kind: str | None = None) -> str:
 
 def read_classes(path: Path) -> list[str]:
     """One name a line, as typed or as a spreadsheet saves one column."""
-    text = unicodedata.normalize("NFC", read_spreadsheet_text(path, "--classes"))
-    lines = [line for each in re.split(r"[\r\n]+", text) if (line := each.strip().strip("\u200b\ufeff,;\t ").strip())]
+    rows = read_rows(path, "--classes", lambda first: (len(first),), separators="\t", prose=True)
+    texts = ("\t".join(cells).strip(",;\t ") for _, cells in islice(rows, MOST_CLASSES + 2))
+    lines = [unicodedata.normalize("NFC", text) for text in texts if text]
     if lines and lines[0].casefold() in _HEADINGS:
         log.info("%s: the first line, %r, is taken for a heading.", path, lines.pop(0))
-    names = [_unquoted(line) for line in _without_line_numbers(lines, path)]
+    names = [unquoted(line).strip() for line in _without_line_numbers(lines, path)]
+    require_few_classes(len(names), path)
     if wide := [name for name in names if "\t" in name]:
         raise InputError(f"{path} has several columns, as in {wide[0][:60]!r}. {_LAYOUT}")
     if odd := [name for name in names if one_line(name) != " ".join(name.split())]:
@@ -57,7 +60,3 @@ def _without_line_numbers(lines: list[str], path: Path) -> list[str]:
         return lines
     log.info("%s: the number before each name is taken for an index, and left out.", path)
     return list(numbered)
-
-
-def _unquoted(line: str) -> str:
-    return next(csv.reader([line]))[0].strip() if re.fullmatch(r'"(?:[^"]|"")+"', line) else line

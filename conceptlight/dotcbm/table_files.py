@@ -1,21 +1,22 @@
 """Reading a user's table of classes and concepts, as a spreadsheet saves it or as JSON lists."""
 
-import csv
-import io
-import json
 import logging
 import math
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cache, lru_cache
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from conceptlight.arrays import Array
 from conceptlight.errors import InputError
-from conceptlight.io.files import read_spreadsheet_text
+from conceptlight.io.limits import MOST_CLASSES, require_few_classes
+from conceptlight.io.table_rows import FIRST_ROWS, Row, read_json, read_rows
 from conceptlight.io.text import as_meant
 
 log = logging.getLogger("conceptlight")
@@ -25,9 +26,6 @@ _CLASS_HEADINGS = ("", "class", "label", "name")
 _LAYOUT = (
     "It needs a header of concepts, then a row for each class: its name, and a value from 0 to 1 for each concept."
 )
-
-Row = tuple[int, list[str]]
-"""A line's number, and its cells."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,29 +52,30 @@ def unnumbered(name: str) -> str:
 
 
 def read_table(path: Path, class_names: Collection[str], key: str = "concept_set.table") -> Table:
-    """`class_names` only help to find the delimiter, and to tell the header from a title above it."""
-    text = read_spreadsheet_text(path, key)
-    if path.suffix.lower() == ".json":
-        return _from_lists(path, text)
+    """`class_names` only help to find the separator, and to tell the header from a title above it."""
+    if path.suffix.lower() == ".json" and not _holds_rows(content := read_json(path, key)):
+        return _from_lists(path, content)
     known = {spell(name) for name in class_names for spell in (loosely, unnumbered)}
 
     def fit_of(rows: Sequence[Row]) -> tuple[int, int]:
-        return sum(_is_of_a_class(row, known) for row in rows), sum(map(_n_values, rows))
+        return sum(_is_of_a_class(row, known) for row in _tidied(rows)), sum(map(_n_values, rows))
 
-    try:
-        # Semicolons come first: with decimal commas and one concept, either reading has a value a row.
-        rows = max((_rows(text, delimiter) for delimiter in ";\t,"), key=fit_of)
-    except csv.Error as error:
-        raise InputError(f"{path} is not a CSV file ({error}). {_LAYOUT}") from error
-    return _from_rows(path, rows, known)
+    # Semicolons come first: with decimal commas and one concept, either reading has a value a row.
+    rows = list(islice(read_rows(path, key, fit_of, separators=";\t,"), MOST_CLASSES + FIRST_ROWS))
+    require_few_classes(len(rows) - FIRST_ROWS + 1, path)
+    return _from_rows(path, _tidied(rows), known)
 
 
-def _rows(text: str, delimiter: str) -> list[Row]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    rows = [(reader.line_num, [" ".join(as_meant(cell).split()) for cell in cells]) for cells in reader]
-    return [(line, cells) for line, cells in rows if any(cells)]
+def _holds_rows(content: Any) -> bool:
+    return isinstance(content, list) and bool(content)
 
 
+def _tidied(rows: Sequence[Row]) -> list[Row]:
+    tidy = cache(lambda cell: " ".join(as_meant(cell).split()))
+    return [(line, list(map(tidy, cells))) for line, cells in rows]
+
+
+@lru_cache(maxsize=4096)
 def _value(cell: str) -> float | None:
     try:
         value = (
@@ -159,18 +158,16 @@ def _checked_value(cell: str, place: str) -> float:
     return value
 
 
-def _from_lists(path: Path, text: str) -> Table:
+def _from_lists(path: Path, content: Any) -> Table:
     """LaBo's format: each class has the concepts that are listed for it, and no others."""
     layout = 'It must map each class to a list of concepts, as in {"crow": ["black wings"]}.'
-    try:
-        pairs = json.loads(text, object_pairs_hook=tuple)  # A dict would hide a class that stands twice.
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON ({error}). {layout}") from error
-    if not isinstance(pairs, tuple) or not all(
+    pairs = list(content.items()) if isinstance(content, dict) else None
+    if pairs is None or not all(
         isinstance(own, list) and all(isinstance(concept, str) and loosely(concept) for concept in own)
         for _, own in pairs
     ):
         raise InputError(f"{path} is not a concept set. {layout}")
+    require_few_classes(len(pairs), path)
     concepts: dict[str, str] = {}
     for _, own in pairs:
         for concept in own:

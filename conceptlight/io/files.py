@@ -1,6 +1,5 @@
-"""Writing files so that a reader never meets half of one, and reading those that users write."""
+"""Writing files so that a reader never meets half of one."""
 
-import codecs
 import json
 import os
 import re
@@ -86,16 +85,3 @@ def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
     with replacing(path) as temporary:
         # `save_file` would make the file readable by its owner alone, and models are there to be shared.
         temporary.write_bytes(safetensors.torch.save(plain))
-
-
-def read_spreadsheet_text(path: Path, key: str) -> str:
-    """The file that the setting `key` names, in either Unicode form that spreadsheets save."""
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise InputError(f"{path} is a workbook. Save the sheet as CSV UTF-8.")
-    try:
-        data = path.read_bytes()
-        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except OSError as error:
-        raise InputError(f"Cannot read {path} ({error.strerror}). Check {key}.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error

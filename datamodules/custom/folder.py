@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from conceptlight.errors import InputError, require_share, some_of
+from conceptlight.io.tables import Table
 from conceptlight.io.text import printable, tidy_name
 from conceptlight.io.walking import entries
 from conceptlight.settings import harmless
@@ -19,7 +20,6 @@ from datamodules.custom.class_folders import read_class_folders
 from datamodules.custom.folder_labels import FolderAnnotation, read_keypoints
 from datamodules.custom.label_table import open_label_table, read_label_table, split_column
 from datamodules.custom.subjects import find_subjects
-from datamodules.custom.tables import Table
 
 log = logging.getLogger("conceptlight")
 

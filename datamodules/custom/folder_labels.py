@@ -10,10 +10,11 @@ from PIL import Image
 
 from conceptlight.errors import InputError, did_you_mean
 from conceptlight.io.images import open_image
+from conceptlight.io.limits import LARGE
+from conceptlight.io.tables import Table
 from conceptlight.io.text import tidy_name
 from conceptlight.io.typed_numbers import Notation
 from conceptlight.parts.marks import Part, Point, box_around
-from datamodules.custom.tables import Table
 
 Keypoint = tuple[str, Point]
 
@@ -51,8 +52,8 @@ class FolderAnnotation:
 
 
 def read_keypoints(path: Path, images: Collection[str]) -> dict[str, list[Keypoint]]:
-    """A CSV file's keypoints under each of `images`, which are paths from the data's root with forward slashes."""
-    table = Table(path, "data.keypoints", dict.fromkeys(("image", "part", "x", "y"), ()))
+    """A table's keypoints under each of `images`, which are paths from the data's root with forward slashes."""
+    table = Table.read(path, "data.keypoints", dict.fromkeys(("image", "part", "x", "y"), ()), LARGE)
     known = {_spelling(image): image for image in images}
     rows, keypoints = list(table.rows()), defaultdict(list)
     _refuse_split_numbers(table, rows)

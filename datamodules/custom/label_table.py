@@ -8,9 +8,10 @@ from functools import cache
 from pathlib import Path
 
 from conceptlight.errors import InputError
+from conceptlight.io.limits import LARGE
+from conceptlight.io.tables import Table
 from conceptlight.io.text import tidy_name
 from datamodules.catalog import Catalog, ImageFile, Sample
-from datamodules.custom.tables import Table
 from datamodules.splits import SPLIT_NAMES, roles_of
 
 _COLUMNS = {
@@ -20,7 +21,7 @@ _COLUMNS = {
 
 
 def open_label_table(path: Path, key: str) -> Table:
-    return Table(path, key, _COLUMNS)
+    return Table.read(path, key, _COLUMNS, LARGE)
 
 
 def read_label_table(table: Table, root: Path, group_column: int | None, subjects: Mapping[int, str]) -> Catalog:

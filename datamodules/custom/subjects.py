@@ -6,8 +6,8 @@ from itertools import pairwise
 
 from scipy.cluster.hierarchy import DisjointSet
 
+from conceptlight.io.tables import Table
 from conceptlight.io.text import tidy_name
-from datamodules.custom.tables import Table
 
 _PLAINLY = (
     "patient|patienten|paciente|paziente|subject|subj|participant|volunteer|donor|person|individual|lesion|specimen"

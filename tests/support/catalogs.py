@@ -1,5 +1,7 @@
 """Small datamodules and label tables, and ways to say what a catalog holds."""
 
+from openpyxl import Workbook
+
 from datamodules import GeneratedDataModule, ImageFolderDataModule
 
 SPLITS = ("train", "validation", "calibration", "test")
@@ -35,3 +37,13 @@ def contents(root, **settings):
 
 def table(rows=ROWS, header="path,label,split", delimiter=",", end="\n"):
     return end.join([header.replace(",", delimiter), *(delimiter.join(f'"{cell}"' for cell in row) for row in rows)])
+
+
+def write_workbook(path, **sheets):
+    book = Workbook(write_only=True)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path

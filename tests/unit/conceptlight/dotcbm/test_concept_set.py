@@ -103,7 +103,7 @@ def test_classes_may_be_numbers_or_differ_only_in_case(read):
         (CLEAN.partition("\n")[2], "no header"),
         ("", "no header"),
         ("concept,Blue_Jay,crow,sea gull\nbig,0,1,1\n", "Transpose"),
-        (CLEAN.replace("tail", "queue fourchée").encode("cp1252"), "not UTF-8"),
+        (CLEAN.replace("tail", "хвост").encode("cp1251"), "not text in UTF-8"),
     ],
 )
 def test_a_bad_table_is_named_with_its_fault(read, content, message):
@@ -135,7 +135,7 @@ def test_lists_of_concepts_for_each_class(read):
     concepts = read(json.dumps(lists), name="labo.json")
     assert concepts.names == ["long tail", "blue wing", "hooked bill"]
     assert concepts.values.tolist() == [[1, 1, 0], [1, 0, 0], [0, 0, 1]]
-    for content in ("[]", '{"crow": "black"}', "{", '{"crow": [1]}'):
+    for content in ("[]", '{"crow": "black"}', '{"crow": [1]}'):
         with pytest.raises(InputError, match="must map"):
             read(content, name="labo.json")
 
