@@ -17,7 +17,7 @@ from conceptlight.models.linear import Output
 from conceptlight.qpm.interpretability import spatial_diversity
 from conceptlight.qpm.model import QPM
 from conceptlight.qpm.stored import StoredQPM
-from conceptlight.report.plots import overlay
+from conceptlight.report.crops import heated
 from conceptlight.serving.model_folder import read_model
 from conceptlight_pipelines.runs.opened_run import OpenedRun
 
@@ -82,7 +82,7 @@ def side_by_side(models: list[Looked]) -> Image.Image:
         for looked in models:
             image = Image.fromarray(looked.images[row].permute(1, 2, 0).numpy()).resize((_TILE, _TILE))
             maps = looked.output.maps[row, looked.weights[row] > 0].numpy()
-            tiles += [image, *(overlay(image, (each - each.min()) / max(np.ptp(each), 1e-12)) for each in maps)]
+            tiles += [image, *(heated(image, each, 1) for each in maps)]
         rows.append(np.hstack([np.asarray(tile.resize((_TILE, _TILE))) for tile in tiles]))
     return Image.fromarray(np.vstack(rows))
 

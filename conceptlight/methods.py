@@ -13,6 +13,7 @@ REGISTRY = {
 
 BLACK_BOXES = {"probe": "Probe", "dense": "Dense"}
 """The titles of the models that cannot be read, which any method may train to compare itself with."""
+BLACK_BOX_WORDS = {"probe": "a linear probe on the encoder", "dense": "the dense model"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,16 @@ class Method:
 
 def registered() -> dict[str, Method]:
     return {name: resolve_name(path) for name, path in REGISTRY.items()}
+
+
+def best_black_box(metrics: Mapping[str, float]) -> str | None:
+    """The most accurate of those that a run has, against which a readable model is judged.
+
+    >>> best_black_box({"probe/accuracy": 0.6, "dense/accuracy": 0.7, "qpm/accuracy": 0.8})
+    'dense'
+    """
+    present = [name for name in BLACK_BOXES if f"{name}/accuracy" in metrics]
+    return max(present, key=lambda name: metrics[f"{name}/accuracy"], default=None)
 
 
 def model_titles() -> dict[str, str]:

@@ -58,12 +58,12 @@ def store_model(
         if groups := groups_of(learnt := catalog.learnt()):
             context.study.write_groups(groups)
         samples, labels = catalog.of("train"), np.array(catalog.labels("train"))
+        folder, stored = context.run.path / "examples", model.with_typical_values(features, labels)
         with inference.exactly(context.device):
-            folder, concepts = context.run.path / "examples", model.concept_list()
-            write_examples(folder, concepts, features, labels, lambda row: samples[row].picture.open(), maps_of)
+            write_examples(folder, stored, features, labels, lambda row: samples[row].picture.open(), maps_of)
         trained = Seen(marks_of(train + validation), images.prints(learnt))
         calibrated = Seen(marks_of(calibration), images.prints(catalog.of("calibration")))
-        write_model(context.run.model, model, trained, calibrated)
+        write_model(context.run.model, stored, trained, calibrated)
 
     distributed.on_first_rank(write)
 

@@ -10,7 +10,8 @@ from conceptlight.dotcbm.concept_set import PRESENT
 from conceptlight.dotcbm.model import DOTCBM, BottleneckSettings, within
 from conceptlight.encoders.base import Blueprint, ImageEncoder
 from conceptlight.encoders.choice import untrained_image_encoder
-from conceptlight.serving.model_folder import Concept, StoredModel, Term
+from conceptlight.serving.model_folder import StoredModel, Term
+from conceptlight.serving.wording import Concept, Part, Wording
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -53,7 +54,11 @@ class StoredDOTCBM(StoredModel):
 
     def concept_list(self) -> list[Concept]:
         owners = (column.nonzero()[:, 0].tolist() for column in (self.dotcbm.class_concepts >= PRESENT).T)
-        return list(map(Concept, self.concept_names, count(), owners))
+        parts = {
+            name: Part(number, name) for number, name in enumerate(dict.fromkeys(filter(None, self.concept_parts)))
+        }
+        wordings = (Wording(part=parts[name] if name else None) for name in self.concept_parts)
+        return list(map(Concept, self.concept_names, count(), owners, wordings))
 
     def activations(self, features: Tensor) -> Tensor:
         return features

@@ -1,42 +1,68 @@
-"""`model/concept_names.csv`, in which users name a MonoQPM's concepts."""
+"""What a QPM's concepts and parts are called. A user's name comes first, then one that they were born with."""
 
-import re
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
-from conceptlight.errors import InputError, did_you_mean
-from conceptlight.io.files import write_text
-from conceptlight.io.tables import Table
+import numpy as np
+
+from conceptlight.naming.born import BornNames
 from conceptlight.qpm.concept_tags import concept_tags
 from conceptlight.qpm.concepts import ConceptSplit
+from conceptlight.serving.name_tables import NameTable, made_unique, plain_key
+from conceptlight.serving.wording import Concept, Part, Wording
 
-_FILE = "concept_names.csv"
-
-
-def write_blank(folder: Path, split: ConceptSplit) -> None:
-    write_text(folder / _FILE, "concept,name\n" + "".join(f"{tag},\n" for tag in concept_tags(split)))
-
-
-def read(folder: Path, split: ConceptSplit) -> dict[str, str]:
-    """By tag. A split feature's own number may be named too, for the unsplit QPM."""
-    if not (path := folder / _FILE).exists():
-        return {}
-    known, names = {*concept_tags(split), *map(str, range(len(split.inactive_value)))}, dict[str, str]()
-    table = Table.read(path, "that file", {"concept": (), "name": ()})  # Further columns are the user's own.
-    for line, cells in table.rows():
-        concept, name = (" ".join(cells[column].split()) for column in table.columns)
-        tag = re.sub(r"^(concept|feature) ?", "", concept.casefold())
-        if tag not in known:
-            hint = did_you_mean(tag, sorted(known)) or " report.html lists them."
-            raise InputError(f"{path}, line {line}: there is no concept {concept!r}.{hint}")
-        if name and names.setdefault(tag, name) != name:
-            raise InputError(f"{path}, line {line}: {tag} is named twice. Remove one of its rows.")
-    return names
+_CONCEPTS = NameTable("concept", lambda key: plain_key(key, "concept", "feature"))
+_PARTS = NameTable("part", lambda key: plain_key(key, "part"))
 
 
-def shown(split: ConceptSplit, names: Mapping[str, str], noun: str = "concept") -> list[str]:
-    """A name for each concept. No two are the same, so they can be keys."""
-    wanted = {tag: names.get(tag, f"{noun} {tag}") for tag in concept_tags(split)}
-    counts = Counter(wanted.values())
-    return [name if counts[name] == 1 else f"{name} ({tag})" for tag, name in wanted.items()]
+@dataclass(frozen=True)
+class UsersNames:
+    """By a concept's tag, and by a part's number. A split feature's own number names all its concepts."""
+
+    concepts: Mapping[str, str] = field(default_factory=dict)
+    parts: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, folder: Path, split: ConceptSplit, feature_parts: Sequence[int] | None) -> Self:
+        tags = {*concept_tags(split), *map(str, range(len(split.inactive_value)))}
+        return cls(_CONCEPTS.read(folder, tags), _PARTS.read(folder, set(map(str, feature_parts or ()))))
+
+
+def write_blank(folder: Path, split: ConceptSplit, feature_parts: Sequence[int] | None) -> None:
+    _CONCEPTS.write_blank(folder, concept_tags(split))
+    if feature_parts:
+        _PARTS.write_blank(folder, map(str, sorted(set(feature_parts))))
+
+
+def named_concepts(
+    split: ConceptSplit,
+    users: UsersNames,
+    feature_parts: Sequence[int] | None = None,
+    born: BornNames | None = None,
+    noun: str = "concept",
+) -> list[Concept]:
+    """`feature_parts` is the part that each feature reads, if the backbone has parts."""
+
+    def part_of(number: int) -> Part:
+        if str(number) not in users.parts and born and born.parts[number]:
+            return Part(number, born.parts[number], born.model)
+        return Part(number, users.parts.get(str(number)))
+
+    def wording(feature: int, tag: str) -> Wording:
+        part, letter = part_of(feature_parts[feature]) if feature_parts else None, tag.removeprefix(str(feature))
+        if own := users.concepts.get(tag) or users.concepts.get(str(feature)):
+            return Wording(own, "", tag, part)
+        if not (feature_parts and part):
+            return Wording(f"{noun} {feature}", letter, tag)
+        if born and (look := born.looks[feature]):
+            return Wording(f"{look} {part.title}", "", tag, part, look, born.model, born.correlations[feature])
+        place = feature_parts[: feature + 1].count(part.number)
+        return Wording(f"{part.title}, look {place}", letter, tag, part, None, part.model_labelled_by)
+
+    features, tags = split.concept_feature.tolist(), concept_tags(split)
+    wordings = list(map(wording, features, tags))
+    names = made_unique([each.stem + each.letter for each in wordings], tags)
+    owners = (np.flatnonzero(column).tolist() for column in split.concept_assignment.T)
+    return list(map(Concept, names, features, owners, wordings))

@@ -1,6 +1,5 @@
 """What a MonoQPM's concepts are called until a user names them."""
 
-from collections.abc import Sequence
 from string import ascii_lowercase
 
 import numpy as np
@@ -30,8 +29,3 @@ def concept_tags(split: ConceptSplit) -> list[str]:
         f"{feature}{letter(place) if counts[feature] > 1 else ''}"
         for feature, place in zip(split.concept_feature, places(split), strict=True)
     ]
-
-
-def short_names(split: ConceptSplit, names: Sequence[str]) -> list[str]:
-    """A concept's tag, unless the user has named it."""
-    return [tag if name == f"concept {tag}" else name for tag, name in zip(concept_tags(split), names, strict=True)]

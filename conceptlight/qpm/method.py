@@ -7,8 +7,11 @@ METHOD = Method(
     models={"qpm": "QPM", "ward1": "Ward1", "ward2": "Ward2", "monoqpm": "MonoQPM"},
     baseline="qpm",
     storing_stage="finetune",
-    files={"finetune": ("model/concept_names.csv", "study/notes.json"), "split": ("study/others/*.json",)},
+    files={
+        "finetune": ("model/concept_names.csv", "model/part_names.csv", "study/notes.json"),
+        "split": ("study/others/*.json",),
+    },
     large_files=("study/codes.npy",),
-    figures=("ward_sweep", "temperature", "feature_origin", "class_concepts", "confused_pair"),
+    figures=("parts", "ward_sweep", "temperature", "feature_origin", "class_concepts", "confused_pair"),
     count_features=lambda description: len(description["inactive_value"]),
 )

@@ -1,6 +1,6 @@
 """A MonoQPM as `RUN/model/` holds it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor, nn
 
+from conceptlight.arrays import Array
 from conceptlight.encoders.base import Blueprint
 from conceptlight.encoders.choice import untrained_image_encoder
 from conceptlight.models.adapter import AdaptedEncoder, Adapter, AdapterSettings
@@ -17,7 +18,9 @@ from conceptlight.naming.born import BornNames
 from conceptlight.qpm import concept_names
 from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight.qpm.model import QPM
-from conceptlight.serving.model_folder import Concept, StoredModel, Term
+from conceptlight.report import typical
+from conceptlight.serving.model_folder import StoredModel, Term
+from conceptlight.serving.wording import Concept
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -26,7 +29,8 @@ class StoredQPM(StoredModel):
 
     qpm: QPM
     concepts: ConceptSplit
-    users_names: Mapping[str, str] = field(default_factory=dict)
+    users_names: concept_names.UsersNames = field(default_factory=concept_names.UsersNames)
+    typical: Array | None = None
     is_split: bool = True
     born: BornNames | None = None
 
@@ -40,6 +44,7 @@ class StoredQPM(StoredModel):
             "concepts": concepts.listed(),
             "inactive_value": concepts.inactive_value.tolist(),
             "left_whole": concepts.left_whole,
+            "typical_values": self.typical_values().tolist(),
             **({"born_names": asdict(self.born)} if self.born else {}),
         }
 
@@ -63,7 +68,12 @@ class StoredQPM(StoredModel):
         born = BornNames(**description["born_names"]) if "born_names" in description else None
         if born and len(born.looks) != len(qpm.selected):
             raise ValueError("its names and its features do not match")
-        return {"qpm": qpm, "concepts": concepts, "born": born}
+        levels = (
+            np.reshape(description["typical_values"], (2, len(qpm.selected)))
+            if "typical_values" in description
+            else None
+        )
+        return {"qpm": qpm, "concepts": concepts, "born": born, "typical": levels}
 
     def _look(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         output, embeddings = self.qpm.with_embeddings(images)
@@ -84,15 +94,25 @@ class StoredQPM(StoredModel):
             return self
         return replace(self, concepts=ConceptSplit.unsplit(self.concepts.assignment), is_split=False)
 
+    def typical_values(self) -> Array:
+        if self.typical is None:  # Format 1 keeps nothing of its training images.
+            return typical.typical_values(
+                self.calibration_features.numpy(), self.calibration_labels.numpy(), self.concepts.assignment
+            )
+        return self.typical
+
+    def with_typical_values(self, features: Array, labels: Array) -> Self:
+        return replace(self, typical=typical.typical_values(features, labels, self.concepts.assignment))
+
     def with_users_names(self, folder: Path) -> Self:
-        return replace(self, users_names=concept_names.read(folder, self.concepts))
+        names = concept_names.UsersNames.read(folder, self.concepts, self._feature_parts)
+        return replace(super().with_users_names(folder), users_names=names)
 
     def write_extras(self, folder: Path) -> None:
-        concept_names.write_blank(folder, self.concepts)
+        concept_names.write_blank(folder, self.concepts, self._feature_parts)
 
     def concept_list(self) -> list[Concept]:
-        owners = (np.flatnonzero(column).tolist() for column in self.concepts.concept_assignment.T)
-        return list(map(Concept, self._names, self.concepts.concept_feature.tolist(), owners))
+        return self._named
 
     def activations(self, features: Tensor) -> Tensor:
         return self.concepts.activations(features)
@@ -108,16 +128,26 @@ class StoredQPM(StoredModel):
         """The predicted class's concepts are all active, so these sum to its logit."""
         return {name: features[feature].item() for feature, name, _ in self._owned(label)}
 
+    def model_labelled(self, label: int) -> list[str]:
+        owned = ((name, [self._named[each].wording for each in concepts]) for _, name, concepts in self._owned(label))
+        return [name for name, wordings in owned if any(each.model_labelled_by for each in wordings)]
+
     def _owned(self, label: int) -> Iterator[tuple[int, str, list[int]]]:
         """Each of the class's features, with its concepts of that feature, which count once together."""
         owned, feature_of = self.concepts.concept_assignment[label], self.concepts.concept_feature
         for feature in np.unique(feature_of[owned]).tolist():
             concepts = np.flatnonzero(owned & (feature_of == feature)).tolist()
-            yield feature, " / ".join(self._names[concept] for concept in concepts), concepts
+            yield feature, " / ".join(self._named[concept].name for concept in concepts), concepts
 
     @cached_property
-    def _names(self) -> list[str]:
-        return concept_names.shown(self.concepts, self.users_names, "concept" if self.is_split else "feature")
+    def _named(self) -> list[Concept]:
+        noun = "concept" if self.is_split else "feature"
+        return concept_names.named_concepts(self.concepts, self.users_names, self._feature_parts, self.born, noun)
+
+    @property
+    def _feature_parts(self) -> list[int] | None:
+        parts = getattr(self.qpm, "feature_parts", None)
+        return None if parts is None else parts.tolist()
 
 
 def _describe_backbone(backbone: nn.Module) -> dict[str, Any]:

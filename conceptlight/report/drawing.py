@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from conceptlight.io.files import write_text
@@ -21,7 +22,7 @@ from conceptlight.runs.run_files import figure_names
 log = logging.getLogger("conceptlight")
 
 _TABLE_PICTURE_BYTES = 150_000
-_PAGE_PICTURE_BYTES = 8_000_000  # For all features together.
+_PAGE_PICTURE_BYTES = 2_000_000  # For all features together.
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,13 @@ def draw_report(findings: Findings, run_folder: Path, show_progress: bool = Fals
                     write_pdf(figure, folder / f"{name}.pdf")
             bar.update()
         for feature, draw in enumerate(of_features):
-            write_png(picture := draw(), folder / "features" / f"{feature}.png", FEATURE_DPI)
-            drawn.features[feature], _ = compressed(picture, "jpeg", _TABLE_PICTURE_BYTES)
-            features[feature] = page.lossy(picture, _PAGE_PICTURE_BYTES / len(of_features))
+            concepts, workings = both = draw()
+            write_png(_stacked([*filter(None, both)]), folder / "features" / f"{feature}.png", FEATURE_DPI)
+            drawn.features[feature], _ = compressed(concepts, "jpeg", _TABLE_PICTURE_BYTES)
+            if workings:
+                features[feature] = page.lossy(workings, _PAGE_PICTURE_BYTES / len(of_features))
             bar.update()
-    figures = {name: page.lossless(picture) for name, picture in pictures.items()}
+    figures = {name: page.sharp(picture) for name, picture in pictures.items()}
     write_text(run_folder / "report.html", page.html(findings, figures, features))
     _remove_stale(folder, filed, drawn)
     return drawn
@@ -80,6 +83,10 @@ def figure_makers(findings: Findings, names: Sequence[str], concept_names: Seque
         "classes": partial(class_figures.classes, findings, names),
         **findings.figures(names, concept_names),
     }
+
+
+def _stacked(pictures: Sequence[Image.Image]) -> Image.Image:
+    return Image.fromarray(np.vstack(pictures))
 
 
 def _drawable(names: Sequence[str], missing: set[str]) -> list[str]:

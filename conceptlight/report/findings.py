@@ -9,7 +9,7 @@ from PIL import Image
 
 from conceptlight.arrays import Array
 from conceptlight.methods import Method
-from conceptlight.report.pieces import Column, FigureMakers, Rows, Sections, Statement, Table
+from conceptlight.report.pieces import Column, FeaturePicture, FigureMakers, Rows, Sections, Statement, Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +109,7 @@ class Findings(ABC):
         """The names are ready to be drawn. A figure that `method.figures` lacks stands in the page alone."""
         return {}
 
-    def feature_pictures(self, names: Sequence[str]) -> list[Callable[[], Image.Image]]:
+    def feature_pictures(self, names: Sequence[str]) -> list[Callable[[], FeaturePicture]]:
         """A maker of each feature's picture. `names` are those of the classes, ready to be drawn."""
         return []
 

@@ -40,14 +40,23 @@ def fitted(name: str, ems: float) -> str:
     return name + "\N{LEFT-TO-RIGHT MARK}" * is_right_to_left
 
 
-def two_lines(name: str, ems: float) -> tuple[str, str]:
-    """`name` broken after a word where there is one. The second line may be empty."""
-    name = _plain(name)
-    if (end := _taken(name, ems)) == len(name):
-        return name, ""
-    after_word = max(name.rfind(mark, 0, end) for mark in " _-/") + 1
-    end = after_word if after_word > end / 3 else end
-    return name[:end].rstrip(), fitted(name[end:], ems)
+def wrapped(text: str, ems: float, most_lines: int) -> list[str]:
+    """`text` broken after words where there are some. The last line is cut if it must be.
+
+    >>> wrapped("red crown, black wing", 6, 3)
+    ['red crown,', 'black wing']
+    """
+    text, lines = _plain(text), list[str]()
+    while (end := _taken(text, ems)) < len(text) and len(lines) < most_lines - 1:
+        after_word = text.rfind(" ", 0, end + 1) + 1
+        end = after_word if after_word > end / 3 else end
+        lines.append(text[:end].rstrip())
+        text = text[end:]
+    return [*lines, fitted(text, ems)]
+
+
+def ems_of(text: str) -> float:
+    return sum(map(_width, text))
 
 
 def _plain(name: str) -> str:

@@ -23,6 +23,8 @@ from conceptlight.report.tables import metric_tables
 from conceptlight.report.verdict import verdict
 from conceptlight.report.words import counted
 
+_FIGURE_BYTES = 500_000
+
 
 class Embedded(NamedTuple):
     source: str
@@ -42,9 +44,12 @@ def lossy(picture: Image.Image, most_bytes: float) -> Embedded:
     return Embedded(f"data:image/webp;base64,{as_base64(compressed(picture, 'webp', most_bytes)[1])}", picture.size)
 
 
-def lossless(picture: Image.Image) -> Embedded:
+def sharp(picture: Image.Image) -> Embedded:
+    """Lossless, unless that takes too much room, as photographs do."""
     file = io.BytesIO()
     picture.save(file, "png", compress_level=3)
+    if file.tell() > _FIGURE_BYTES:
+        return lossy(picture, _FIGURE_BYTES)
     return Embedded(f"data:image/png;base64,{as_base64(file.getvalue())}", picture.size)
 
 

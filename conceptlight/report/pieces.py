@@ -6,6 +6,7 @@ from importlib.resources.abc import Traversable
 from typing import Any, Literal, NamedTuple
 
 from matplotlib.figure import Figure
+from PIL import Image
 
 FigureMakers = dict[str, Callable[[], Figure | None]]
 """By the figure's name. A maker returns None if the run has nothing for it to show."""
@@ -23,6 +24,15 @@ class Statement:
     tone: Tone
     lead: str
     detail: str
+
+
+class FeaturePicture(NamedTuple):
+    """In `figures/features/`, the one stands above the other."""
+
+    concepts: Image.Image
+    """For the dashboard. The page has the crops themselves."""
+    workings: Image.Image | None
+    """What only an expert needs, which the page folds away."""
 
 
 class Column(NamedTuple):

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
@@ -16,6 +15,7 @@ from conceptlight.arrays import Array
 from conceptlight.io.files import replacing
 from conceptlight.io.images import Box
 from conceptlight.parts.marks import Part
+from conceptlight.report import crops
 
 log = logging.getLogger("conceptlight")
 
@@ -29,15 +29,14 @@ class Panel:
 
 
 def thumbnail(image: Image.Image) -> Image.Image:
-    scale = _SIDE / max(image.size)
-    return image.resize((max(round(scale * image.width), 1), max(round(scale * image.height), 1)))
+    return crops.fitted_into(image, _SIDE)
 
 
-def overlay(image: Image.Image, heatmap: Array, box: Box | None = None, parts: Sequence[Part] = ()) -> Image.Image:
-    """`heatmap` [rows, columns] over the image, scaled to its own peak, with its box in white and `parts` in cyan."""
-    heat = Image.fromarray((heatmap / max(heatmap.max(), 1e-12)).astype(np.float32))
-    colours = colormaps["inferno"](np.asarray(heat.resize(image.size, Image.Resampling.BILINEAR)), bytes=True)
-    picture = Image.blend(image.convert("L").convert("RGB"), Image.fromarray(colours[:, :, :3]), 0.65)
+def overlay(
+    image: Image.Image, heatmap: Array, presence: float, box: Box | None = None, parts: Sequence[Part] = ()
+) -> Image.Image:
+    """`crops.heated`, with the heatmap's box in white and `parts` in cyan."""
+    picture = crops.heated(image, heatmap, presence)
     canvas, size = ImageDraw.Draw(picture), np.array(image.size) - 1
     if box is not None:
         canvas.rectangle((np.tile(size, 2) * box).tolist(), outline="white", width=2)

@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 from scipy.stats import betabinom, binom, binomtest
 
-from conceptlight.methods import model_title
+from conceptlight.methods import BLACK_BOX_WORDS, best_black_box, model_title
 from conceptlight.report.findings import Findings
 from conceptlight.report.pieces import Statement
 from conceptlight.report.words import counted
@@ -38,9 +38,9 @@ def _accuracy(findings: Findings) -> Iterator[Statement]:
     if accuracy - balanced > LARGE_LOSS:
         detail += f" Rare classes do worse: the mean over classes is {balanced:.1%}."
         is_poor = True
-    rival, described = ("probe", "A linear probe") if "probe" in findings.models else ("dense", "The dense model")
-    if (other := findings.metrics.get(f"{rival}/accuracy")) is not None:
-        detail += f" {described}, which cannot be read, gets {other:.1%}."
+    if rival := best_black_box(findings.metrics):
+        other = findings.metrics[f"{rival}/accuracy"]
+        detail += f" The best black box, {BLACK_BOX_WORDS[rival]}, gets {other:.1%}."
         if other - accuracy > LARGE_LOSS:
             detail += f" Being readable costs {100 * (other - accuracy):.1f} points here."
             is_poor = True

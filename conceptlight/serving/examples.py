@@ -1,9 +1,10 @@
 """`RUN/examples/`: training images of each concept. They lie outside `model/`, so sharing a model shares no image."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -15,77 +16,103 @@ from torch import Tensor
 
 from conceptlight.arrays import Array
 from conceptlight.io.files import replacing, write_tensors
-from conceptlight.serving.model_folder import Concept, run_around
+from conceptlight.report.typical import Typical
+from conceptlight.serving.model_folder import StoredModel, run_around
 
 log = logging.getLogger("conceptlight")
 
-PER_CONCEPT = 3
-_SIDE = 128
+HAVING, LACKING = 4, 3
+"""How many images a concept is shown with."""
+LARGEST_SIDE = 448
+
 _AT_ONCE = 16
 _INDEX = "index.safetensors"
+_NONE = -1
 
 
 @dataclass(frozen=True, eq=False)
 class Example:
     file: Path
     class_name: str
+    class_title: str
+    """The class's display name."""
     heatmap: Array
 
 
 def write_examples(
     folder: Path,
-    concepts: Sequence[Concept],
+    model: StoredModel,
     features: Array,
     labels: Array,
     open_image: Callable[[int], Image.Image],
     maps_of: Callable[[list[int]], Tensor],
 ) -> None:
     """From the training images' `features` [N, K]. `maps_of` gives [n, K, rows, columns] for some of those rows."""
-    pairs = sorted({(row, each.feature) for each in concepts for row in _strongest(each, features, labels)})
-    rows, maps = sorted({row for row, _ in pairs}), []
+    typical, chosen = Typical(features, labels, model.typical_values(), model.assignment()), set[tuple[int, ...]]()
+    for _, feature, classes, _ in model.concept_list():
+        chosen.update((row, feature, _NONE) for row in typical.having(feature, classes, HAVING))
+        chosen.update((row, feature, classes[0]) for row in typical.lacking(feature, classes, LACKING))
+    entries = sorted(chosen)
+    wanted = {row: [entry[1] for entry in own] for row, own in groupby(entries, key=lambda entry: entry[0])}
+    rows, maps = list(wanted), []
     for start in range(0, len(rows), _AT_ONCE):
         some = rows[start : start + _AT_ONCE]
         for row, own in zip(some, maps_of(some).cpu(), strict=True):
-            maps.append(own[[feature for other, feature in pairs if other == row]].half())
-            (thumbnail := open_image(row).copy()).thumbnail((_SIDE, _SIDE))
+            maps.append(own[wanted[row]].half())
             with replacing(folder / f"{row}.jpg") as temporary:
-                thumbnail.save(temporary, "jpeg", quality=85)
-    if pairs:
-        chosen, of = np.array(pairs).T
-        index = {"rows": chosen, "features": of, "labels": labels[chosen], "values": features[chosen, of]}
-        write_tensors(folder / _INDEX, {"maps": torch.cat(maps)} | {k: torch.tensor(v) for k, v in index.items()})
+                small(open_image(row)).save(temporary, "jpeg", quality=90)
+    row, feature, beside = np.array(entries, int).reshape(-1, 3).T
+    index = {
+        "rows": row,
+        "features": feature,
+        "beside": beside,
+        "labels": labels[row],
+        "values": features[row, feature],
+    }
+    tensors = {key: torch.tensor(values) for key, values in index.items()}
+    write_tensors(folder / _INDEX, {"maps": torch.cat(maps) if maps else torch.zeros(0)} | tensors)
 
 
-def _strongest(concept: Concept, features: Array, labels: Array) -> list[int]:
-    """Of as many of its classes as there is room for, since what those share is the concept."""
-    rows = np.flatnonzero(np.isin(labels, concept.classes))
-    rows = rows[np.argsort(-features[rows, concept.feature], kind="stable")]
-    best_of_class = rows[np.sort(np.unique(labels[rows], return_index=True)[1])]
-    return list(dict.fromkeys([*best_of_class[:PER_CONCEPT].tolist(), *rows[:PER_CONCEPT].tolist()]))[:PER_CONCEPT]
+def small(image: Image.Image) -> Image.Image:
+    (copy := image.copy()).thumbnail((LARGEST_SIDE, LARGEST_SIDE))
+    return copy
 
 
 class Examples:
     """Those of the run that a model's folder lies in, if it lies in one."""
 
-    def __init__(self, model_folder: Path) -> None:
-        run = run_around(model_folder)
-        self._folder = run / "examples" if run else None
+    def __init__(self, model_folder: Path, model: StoredModel) -> None:
+        self._run = run_around(model_folder)
+        self._names = list(zip(model.class_names, model.display_names, strict=True))
 
-    def of(self, feature: int, classes: Collection[int], class_names: Sequence[str]) -> list[Example]:
-        if not (self._folder and (index := self._index)):
+    def having(self, feature: int, classes: Collection[int]) -> list[Example]:
+        """Of the concept that these classes have."""
+        if not (index := self._index):
             return []
-        places = np.flatnonzero((index["features"] == feature) & np.isin(index["labels"], list(classes)))
+        return self._of(feature, (index["beside"] == _NONE) & np.isin(index["labels"], list(classes)), HAVING)
+
+    def lacking(self, feature: int, classes: Collection[int]) -> list[Example]:
+        return self._of(feature, np.isin(self._index["beside"], list(classes)), LACKING) if self._index else []
+
+    def _of(self, feature: int, fits: Array, count: int) -> list[Example]:
+        assert self._run is not None
+        index, by_class = self._index, dict[int, dict[int, int]]()
+        for place in np.flatnonzero(fits & (index["features"] == feature)).tolist():
+            by_class.setdefault(int(index["labels"][place]), {})[int(index["rows"][place])] = place
+        turns = [(turn, label, *each) for label, own in by_class.items() for turn, each in enumerate(own.items())]
         return [
-            Example(file, class_names[index["labels"][place]], index["maps"][place].astype(np.float32))
-            for place in places[np.argsort(-index["values"][places], kind="stable")][:PER_CONCEPT]
-            if (file := self._folder / f"{int(index['rows'][place])}.jpg").is_file()
+            Example(file, *self._names[label], index["maps"][place].astype(np.float32))
+            for _, label, row, place in sorted(turns)[:count]
+            if (file := self._run / "examples" / f"{row}.jpg").is_file()
         ]
 
     @cached_property
     def _index(self) -> dict[str, Array]:
-        assert self._folder is not None
-        try:
-            return load_file(self._folder / _INDEX)
-        except (OSError, SafetensorError):
-            log.warning("%s is missing or damaged, so no training examples are shown.", self._folder / _INDEX)
+        if self._run is None:
             return {}
+        try:
+            index = load_file(path := self._run / "examples" / _INDEX)
+        except (OSError, SafetensorError):
+            log.warning("%s is missing or damaged, so no training examples are shown.", path)
+            return {}
+        return {"beside": np.full(len(index["rows"]), _NONE)} | index  # Format 1 has no image that lacks a concept.

@@ -1,11 +1,11 @@
 """Why an image got its label: the terms of the logit, where each is seen, and what the runner-up lacks."""
 
 import io
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -13,14 +13,15 @@ from torch import Tensor
 
 from conceptlight.errors import InputError
 from conceptlight.io.files import replacing
-from conceptlight.serving.examples import Examples
+from conceptlight.report.typical import presence_of
+from conceptlight.serving import wording
+from conceptlight.serving.examples import Examples, small
 from conceptlight.serving.familiarity import Familiarity
 from conceptlight.serving.model_folder import StoredModel, Term
 from conceptlight.serving.prediction_sets import Answer
 from conceptlight.serving.reasons import Difference, Reason, Reasoning
 
 _FORMATS = ("png", "pdf", "svg", "jpg")
-_LARGEST_SIDE = 448
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +33,18 @@ class Explanation(Reasoning):
 
         def described(reason: Reason) -> dict[str, Any]:
             heatmap = [[float(f"{value:.4g}") for value in row] for row in reason.heatmap] if reason.is_own else None
-            examples = [{"file": str(each.file), "class_name": each.class_name} for each in reason.examples]
-            return vars(reason) | {"heatmap": heatmap, "examples": examples}
+            files = {
+                key: [{"file": str(each.file), "class_name": each.class_name} for each in vars(reason)[key]]
+                for key in ("examples", "counterexamples")
+            }
+            return vars(reason) | {"heatmap": heatmap, "is_present": reason.is_present} | files
 
-        lists = {"concepts": [*map(described, self.concepts)], "differences": [*map(vars, self.differences)]}
+        def compared(difference: Difference) -> dict[str, Any]:
+            own = {key: value for key, value in vars(difference).items() if key != "concept"}
+            keys = ("statement", "presence", "is_present", "model_labelled_by", "correlation")
+            return own | {key: getattr(difference.concept, key) for key in keys}
+
+        lists = {"concepts": [*map(described, self.concepts)], "differences": [*map(compared, self.differences)]}
         return {key: value for key, value in vars(self).items() if key != "image"} | lists
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -52,8 +61,8 @@ class Explanation(Reasoning):
         from conceptlight.serving.explanation_figure import drawing  # matplotlib is slow to import.
 
         file = io.BytesIO()
-        with drawing(self) as figure:
-            figure.savefig(file, format=kind)
+        with drawing(self) as sheet:
+            sheet.save(file, kind)
         return file.getvalue()
 
 
@@ -74,46 +83,96 @@ def explain(
     label, second = logits.argsort(descending=True, stable=True)[:2].tolist()
     other = second if versus in (None, label) else versus
     assert other is not None
-    (terms, bias), (other_terms, other_bias) = model.terms(features, label), model.terms(features, other)
-    heatmaps, concepts = maps.numpy(force=True), [each for each in model.concept_list() if label in each.classes]
+    heatmaps = maps.numpy(force=True)
+    presences = presence_of(features.numpy(force=True), model.typical_values())
 
-    def reason(term: Term) -> Reason:
-        classes = {each for concept in concepts if concept.feature == term.feature for each in concept.classes}
-        return Reason(
-            name=term.name,
-            value=term.value,
-            share=term.share,
-            is_own=term.is_own,
-            is_corrected=term.feature in corrected,
-            heatmap=np.array(heatmaps[term.feature]),
-            examples=examples.of(term.feature, classes, names),
-        )
+    def side(own: int) -> _Side:
+        terms, bias = model.terms(features, own)
+        every, owned, reasons = dict[int, list[wording.Concept]](), {}, {}
+        for concept in model.concept_list():
+            every.setdefault(concept.feature, []).append(concept)
+        for term in terms:
+            feature = term.feature
+            concepts = owned[feature] = [each for each in every[feature] if own in each.classes or not term.is_own]
+            classes = {each for concept in concepts for each in concept.classes} if term.is_own else set()
+            first = max((each.wording for each in concepts), key=lambda each: bool(each.model_labelled_by))
+            reasons[feature] = Reason(
+                name=term.name,
+                value=term.value,
+                share=term.share,
+                is_own=term.is_own,
+                is_corrected=feature in corrected,
+                presence=float(presences[feature]) * term.is_active,
+                phrase=wording.phrase(concepts),
+                tag="/".join(each.wording.tag for each in concepts),
+                part=first.part.number if first.part else None,
+                model_labelled_by=first.model_labelled_by,
+                correlation=first.correlation,
+                heatmap=np.array(heatmaps[feature]),
+                examples=examples.having(feature, classes) if classes else [],
+                counterexamples=examples.lacking(feature, classes) if classes else [],
+            )
+        return _Side({term.feature: term for term in terms}, bias, owned, reasons)
 
-    (small := image.copy()).thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
+    ours, theirs, shown = side(label), side(other), model.display_names
+    differences = _differences(ours, theirs)
+    reasons = dict(sorted(ours.reasons.items(), key=lambda item: -item[1].share))
+    present = [feature for feature, each in reasons.items() if each.is_own and each.is_present]
+    leading = {feature: each for feature, each in differences.items() if each.lead > 0}
+    # Another concept of one of the label's own features is missing only because the label won, so it comes last.
+    missing = [feature for feature, each in differences.items() if _is_missing(each)]
+    sentence = wording.sentence(
+        shown[label],
+        [ours.owned[feature] for feature in present],
+        shown[other],
+        [theirs.owned[each] for each in sorted(missing, key=ours.terms.__contains__)],
+        [ours.owned[feature] for feature, each in leading.items() if feature in present and not each.of_runner_up],
+        is_out=other not in answer.prediction_set,
+    )
+    named = [*answer.probabilities, other, *([] if label_before is None else [label_before])]
     return Explanation(
         label=names[label],
         **answer.named(names),
         **familiarity._asdict(),
+        model_labelled=model.model_labelled(label),
+        sentence=sentence,
+        display_names={names[each]: shown[each] for each in named},
         logit=logits[label].item(),
-        bias=bias,
-        concepts=[reason(term) for term in sorted(terms, key=lambda term: -term.share)],
+        bias=ours.bias,
+        concepts=list(reasons.values()),
         runner_up=names[other],
         runner_up_logit=logits[other].item(),
-        runner_up_bias=other_bias,
-        differences=_differences(terms, other_terms),
+        runner_up_bias=theirs.bias,
+        differences=list(differences.values()),
         label_before=None if label_before is None else names[label_before],
-        image=small,
+        image=small(image),
     )
 
 
-def _differences(ours: Sequence[Term], theirs: Sequence[Term]) -> list[Difference]:
-    own, other = ({term.feature: term for term in terms} for terms in (ours, theirs))
-    found = []
-    for feature in sorted(own.keys() | other.keys()):
-        first, second = own.get(feature), other.get(feature)
-        name = (first or other[feature]).name
-        if second and not second.is_active:
+class _Side(NamedTuple):
+    """One class's logit, by feature."""
+
+    terms: dict[int, Term]
+    bias: float
+    owned: dict[int, list[wording.Concept]]
+    reasons: dict[int, Reason]
+
+
+def _is_missing(difference: Difference) -> bool:
+    """Whether the image lacks a concept that only the runner-up has."""
+    return difference.of_runner_up and not difference.of_label and not difference.concept.is_present
+
+
+def _differences(ours: _Side, theirs: _Side) -> dict[int, Difference]:
+    """By feature, those most in the label's favour first."""
+    found = {}
+    for feature in sorted(ours.terms.keys() | theirs.terms.keys()):
+        first, second = ours.terms.get(feature), theirs.terms.get(feature)
+        name, is_active = (first or theirs.terms[feature]).name, not second or second.is_active
+        if second and not is_active:
             name = f"{first.name}, not {second.name}" if first else f"{second.name}, which is not seen"
-        found.append(Difference(name, first.share if first else 0.0, second.share if second else 0.0))
-    differing = [each for each in found if each.label_share != each.runner_up_share]
-    return sorted(differing, key=lambda each: each.runner_up_share - each.label_share)
+        of_label, of_runner_up = bool(first and first.is_own and is_active), bool(second and second.is_own)
+        concept = (theirs if of_runner_up or not first else ours).reasons[feature]
+        shares = first.share if first else 0.0, second.share if second else 0.0
+        found[feature] = Difference(name, *shares, of_label, of_runner_up, concept)
+    return dict(sorted((item for item in found.items() if item[1].lead), key=lambda item: -item[1].lead))

@@ -1,145 +1,201 @@
-"""An explanation as one picture: the answer, a tile for each concept, and why not the runner-up."""
+"""An explanation as one picture: the answer in a sentence, a row for each concept, and why not the runner-up."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from PIL import Image
 
-from conceptlight.arrays import Array
 from conceptlight.io.images import open_image
-from conceptlight.report.lettering import fitted, fonts_for, two_lines
-from conceptlight.report.plots import overlay
+from conceptlight.report import crops
+from conceptlight.report.lettering import fonts_for, wrapped
+from conceptlight.report.sheet import CAPTION, GAP, SOFT, TILE, Sheet, em_of
 from conceptlight.report.style import BLUE, GREY, ORANGE, styled
-from conceptlight.serving.examples import PER_CONCEPT
-from conceptlight.serving.reasons import Reason, Reasoning
+from conceptlight.serving.examples import HAVING, LACKING, Example
+from conceptlight.serving.reasons import Difference, Reason, Reasoning
+from conceptlight.serving.wording import origin
 
-_COLUMNS, _MOST_TILES, _MOST_BARS, _MOST_IN_SET = 5, 20, 8, 4
-# In inches.
-_TILE, _GAP, _CAPTION, _HEADING, _BAR, _BANNER = 1.8, 0.15, 0.5, 0.4, 0.2, 0.35
-_SMALL = (_TILE - 0.04 * (PER_CONCEPT - 1)) / PER_CONCEPT
-_WIDTH = _COLUMNS * (_TILE + _GAP) + _GAP
+_MOST_REASONS, _MOST_RIVALS, _MOST_BARS, _MOST_IN_SET = 10, 2, 8, 6
+# In pixels.
+_MARGIN, _PHOTO, _APART, _HEADING, _TITLE, _BAR, _BANNER = 20, 260, 24, 62, 32, 26, 42
+_STEP = TILE + GAP
+_HAVING_LEFT = _MARGIN + 2 * _STEP + _APART
+_LACKING_LEFT = _HAVING_LEFT + HAVING * _STEP + _APART
+_RIGHT = _LACKING_LEFT + LACKING * _STEP - GAP
+_BADGE, _GAUGE = 58, 70
+_ALONE = 3  # Concepts side by side, where there are no training images to show.
+_RULE, _PALE = "#dde2e9", "#e9ecf0"
 
 
-class _Page:
-    """Placed in inches from the top left, so that no name, however long, moves anything."""
-
-    def __init__(self, height: float) -> None:
-        self.figure, self.height = Figure((_WIDTH, height), dpi=120), height
-
-    def axes(self, left: float, top: float, width: float, height: float) -> Axes:
-        return self.figure.add_axes(
-            (left / _WIDTH, 1 - (top + height) / self.height, width / _WIDTH, height / self.height)
-        )
-
-    def picture(self, image: Image.Image, left: float, top: float, side: float) -> None:
-        axes = self.axes(left, top, side, side)
-        axes.imshow(image)
-        axes.set_axis_off()
-
-    def text(self, text: str, left: float, top: float, size: float = 9, weight: str = "normal", **style: Any) -> None:
-        self.figure.text(left / _WIDTH, 1 - top / self.height, text, size=size, weight=weight, va="top", **style)
+class _Bar(NamedTuple):
+    lead: float
+    text: str
+    whose: str = ""
+    concept: Reason | None = None
 
 
 @contextmanager
-def drawing(explanation: Reasoning) -> Iterator[Figure]:
-    """The figure must be saved inside."""
-    names = [explanation.label, explanation.runner_up, *explanation.prediction_set]
-    names += [each.name for each in explanation.concepts] + [each.name for each in explanation.differences]
-    with styled(fonts_for(names)[0]):
-        yield _figure(explanation)
+def drawing(explanation: Reasoning) -> Iterator[Sheet]:
+    """The sheet must be saved inside."""
+    concepts = [*explanation.concepts, *(each.concept for each in explanation.differences)]
+    words = [explanation.sentence, *explanation.display_names.values(), *(each.phrase for each in concepts)]
+    words += [each.class_title for concept in concepts for each in (*concept.examples, *concept.counterexamples)]
+    with styled(fonts_for(words)[0]):
+        yield _sheet(explanation)
 
 
-def _figure(explanation: Reasoning) -> Figure:
+def _sheet(explanation: Reasoning) -> Sheet:
     corrected = [each for each in explanation.concepts if each.is_corrected]
     wanted = [*corrected, *(each for each in explanation.concepts if each.is_own and not each.is_corrected)]
-    shown = sorted(wanted[:_MOST_TILES] or explanation.concepts[:_COLUMNS], key=lambda each: -each.share)
-    has_examples = any(each.examples for each in shown)
-    band = _CAPTION + _TILE + (_SMALL + 0.04) * has_examples + _GAP
-    bars, start = _bars(explanation), _TILE + 2 * _GAP + _HEADING + _BANNER * (explanation.unfamiliar is not False)
-    end = start + band * math.ceil(len(shown) / _COLUMNS)
-    page = _Page(end + _HEADING + _BAR * len(bars) + 0.6)
+    shown = sorted(wanted[:_MOST_REASONS] or explanation.concepts[:_ALONE], key=lambda each: -each.share)
+    unshared_first = sorted(explanation.differences, key=lambda each: bool(each.label_share))
+    rivals = [each.concept for each in unshared_first if each.of_runner_up and not each.of_label]
+    has_examples, bars = any(each.examples for each in (*shown, *rivals)), _bars(explanation)
+    across = 1 if has_examples else _ALONE
+    rivals = rivals[: _MOST_RIVALS if has_examples else _ALONE]
+    band = _TITLE + TILE + CAPTION + 6
+    why = _PHOTO + 2 * _MARGIN + _BANNER * (explanation.unfamiliar is not False)
+    why_not = why + _HEADING + band * -(-len(shown) // across) + 8
+    chart = why_not + (_HEADING + band * -(-len(rivals) // across) if rivals else _TITLE)
+    sheet = Sheet(_RIGHT + _MARGIN, chart + _BAR * (len(bars) + 1) + _MARGIN + 10)
+    label, other = (explanation.display_names[name] for name in (explanation.label, explanation.runner_up))
 
-    page.picture(explanation.image, _GAP, _GAP, _TILE)
-    page.text(fitted(explanation.label, 32), _TILE + 2 * _GAP, _GAP, 14, "bold")
-    page.text("\n".join(_answer(explanation, shown)), _TILE + 2 * _GAP, _GAP + 0.4)
+    _answer(sheet, explanation, shown)
+    sections = (why, f"Why {label}", shown), (why_not, f"Why not {other}", rivals)
+    for top, title, reasons in sections:
+        sheet.pen.line([(_MARGIN, top), (_RIGHT, top)], GREY)
+        sheet.text(_MARGIN, top + 28, title, 13, weight="bold")
+        if reasons:
+            _headings(sheet, top + _HEADING - 8, reasons)
+        for place, reason in enumerate(reasons):
+            row, column = divmod(place, across)
+            width = (_RIGHT - _MARGIN + _APART) // across
+            corner = _MARGIN + column * width, top + _HEADING + row * band
+            _row(sheet, explanation.image, reason, corner, width - _APART, has_examples)
+    _chart(sheet, chart, bars, label, other)
+    return sheet
+
+
+def _answer(sheet: Sheet, explanation: Reasoning, shown: Sequence[Reason]) -> None:
+    sheet.paste(crops.fitted_into(explanation.image, _PHOTO), _MARGIN, _MARGIN, _PHOTO)
+    left, baseline = _PHOTO + 2 * _MARGIN, _MARGIN - 4
+    for line in wrapped(explanation.sentence, (_RIGHT - left) / em_of(13, is_bold=True), 5):
+        sheet.text(left, baseline := baseline + 28, line, 13, weight="bold")
+    baseline += 10
+    for line in _numbers(explanation, shown, explanation.display_names):
+        sheet.text(left, baseline := baseline + 22, line, 9.5, color=SOFT)
+    top = _PHOTO + 2 * _MARGIN - 8
     if explanation.unfamiliar:
-        warning = (
-            "Unfamiliar: this image is unlike the training images. Do not rely on its label, its set or the reasons."
-        )
-        page.text(warning, _GAP + 0.06, _TILE + 2 * _GAP, 11, "bold", bbox={"color": ORANGE, "alpha": 0.45, "pad": 4})
+        sheet.pen.rectangle((_MARGIN, top, _RIGHT, top + _BANNER - 6), "#f7d58a")
+        warning = "this image is unlike the training images. Do not rely on its label, its set or the reasons."
+        sheet.text(_MARGIN + 10, top + 24, f"Unfamiliar: {warning}", 11, weight="bold")
     elif explanation.unfamiliar is None:
-        page.text(f"Not checked for being unfamiliar. {explanation.unfamiliar_reason}", _GAP, _TILE + 2 * _GAP, 8)
-    page.text("Why", _GAP, start - _HEADING, 11, "bold")
-    note = "Each heatmap is scaled to its own range." + " Under it are training images of the concept." * has_examples
-    page.text(note, _GAP + 0.55, start - _HEADING + 0.03, 8)
-    for index, reason in enumerate(shown):
-        row, column = divmod(index, _COLUMNS)
-        _tile(page, explanation.image, reason, _GAP + column * (_TILE + _GAP), start + row * band - 0.1)
-    page.text(f"Why not {fitted(explanation.runner_up, 45)}", _GAP, end, 11, "bold")
-    _draw_bars(page.axes(0.4 * _WIDTH, end + _HEADING, 0.55 * _WIDTH, _BAR * len(bars)), bars)
-    return page.figure
+        unchecked = f"Not checked for being unfamiliar. {explanation.unfamiliar_reason}"
+        sheet.text(_MARGIN, top + 24, unchecked, 8, color=SOFT)
 
 
-def _answer(explanation: Reasoning, shown: Sequence[Reason]) -> list[str]:
-    members = [fitted(name, 24) for name in explanation.prediction_set[:_MOST_IN_SET]]
-    more = len(explanation.prediction_set) - len(members)
-    rows = [", ".join(members[start : start + 2]) for start in range(0, len(members), 2)]
-    lines = ["Prediction set: " + ",\n    ".join(rows) + f" and {more:,} more" * (more > 0)]
-    total = f"Logit {explanation.logit:.2f} = {sum(each.share for each in shown):.2f} from the concepts below"
-    if n_others := len(explanation.concepts) - len(shown):
-        total += (
-            f", {sum(each.share for each in explanation.concepts if each not in shown):+.2f} from {n_others:,} others"
-        )
-    lines.append(total + f", {explanation.bias:+.2f} of bias" * bool(explanation.bias))
-    lines.append(f"{fitted(explanation.runner_up, 40)} has {explanation.runner_up_logit:.2f}")
+def _numbers(explanation: Reasoning, shown: Sequence[Reason], names: Mapping[str, str]) -> list[str]:
+    chosen = explanation.prediction_set[:_MOST_IN_SET]
+    members = ", ".join(f"{names[name]} {explanation.probabilities[name]:.0%}" for name in chosen)
+    more = len(explanation.prediction_set) - len(chosen)
+    total = f"Score (logit): {explanation.logit:.2f} = {sum(each.share for each in shown):.2f} from the concepts below"
+    if others := [each for each in explanation.concepts if each not in shown]:
+        total += f", {sum(each.share for each in others):+.2f} from {len(others):,} others"
+    lines = [
+        f"Prediction set: {members}" + f" and {more:,} more" * (more > 0),
+        total + f", {explanation.bias:+.2f} of bias" * bool(explanation.bias),
+        f"{names[explanation.runner_up]} scores {explanation.runner_up_logit:.2f}",
+    ]
     if explanation.label_before is not None:
-        lines.append(f"Without the corrections: {fitted(explanation.label_before, 40)}")
+        lines.append(f"Without the corrections: {names[explanation.label_before]}")
         lines.append("A corrected set carries no guarantee.")
     return lines
 
 
-def _tile(page: _Page, image: Image.Image, reason: Reason, left: float, top: float) -> None:
-    page.text("\n".join(filter(None, two_lines(reason.name, 15.5))), left, top, 8)
-    value = f"set to {reason.value:g}" if reason.is_corrected else f"activation {reason.value:.2f}"
-    numbers = f"{reason.share:+.2f}" + f", {value}" * (reason.share != reason.value or reason.is_corrected)
-    page.text(numbers, left, top + _CAPTION - 0.18, 8, "bold")
-    page.picture(_heated(image, reason.heatmap), left, top + _CAPTION, _TILE)
-    for index, example in enumerate(reason.examples):
-        picture = _heated(open_image(example.file), example.heatmap, spotlight=True)
-        page.picture(picture, left + index * (_SMALL + 0.04), top + _CAPTION + _TILE + 0.04, _SMALL)
+def _headings(sheet: Sheet, baseline: int, reasons: Sequence[Reason]) -> None:
+    sheet.text(_MARGIN, baseline, "This image: where, and enlarged", 9, color=SOFT)
+    if any(each.examples for each in reasons):
+        sheet.text(_HAVING_LEFT, baseline, "Training images that have it", 9, color=BLUE, weight="bold")
+    if any(each.counterexamples for each in reasons):
+        sheet.text(_LACKING_LEFT, baseline, "Similar ones that lack it", 9, color=SOFT, weight="bold")
 
 
-def _heated(image: Image.Image, heatmap: Array, spotlight: bool = False) -> Image.Image:
-    """A spotlight keeps the colours, which are often what the examples have in common."""
-    heat = (heatmap - heatmap.min()) / max(np.ptp(heatmap), 1e-12)
-    if not spotlight:
-        return overlay(image, heat)
-    light = np.asarray(Image.fromarray(heat.astype(np.float32)).resize(image.size, Image.Resampling.BILINEAR))
-    return Image.fromarray((np.asarray(image) * (0.3 + 0.7 * light[:, :, None] ** 0.5)).astype(np.uint8))
+def _row(sheet: Sheet, image: Image.Image, reason: Reason, corner: tuple[int, int], width: int, is_wide: bool) -> None:
+    (left, top), right = corner, corner[0] + width
+    sheet.pen.line([corner, (right, top)], _RULE)
+    _badge(sheet, left, top + 6, reason)
+    tag = f"concept {reason.tag}" if reason.tag and not reason.phrase.startswith(("concept ", "feature ")) else ""
+    corrected = f"set to {reason.value:g}" * reason.is_corrected
+    notes = [*filter(None, [tag, origin(reason.model_labelled_by, reason.correlation), corrected])]
+    adds, room = f"adds {reason.share:+.2f}", width - _BADGE - 8 - 620 * is_wide
+    end = sheet.text(left + _BADGE + 8, top + 22, reason.phrase, 11, room, weight="bold")
+    if is_wide:
+        sheet.text(end + 12, top + 22, ", ".join(notes), 8.5, right - 200 - end, color=SOFT)
+        _gauge(sheet, right - 100 - _GAUGE, top + 13, reason)
+        sheet.text(right, top + 22, adds, 9, 100, ha="right")
+    else:
+        beside = left + 2 * _STEP + 4
+        _gauge(sheet, beside, top + _TITLE + 4, reason)
+        lines = [adds, *(line for note in notes for line in wrapped(note, (right - beside) / em_of(8.5), 2))]
+        for place, line in enumerate(lines):
+            sheet.text(beside, top + _TITLE + 34 + 18 * place, line, 8.5, right - beside + 12, color=SOFT)
+
+    where = crops.heated(crops.fitted_into(image, TILE), reason.heatmap, reason.presence)
+    sheet.paste(where if reason.is_present else crops.framed(where, reason.heatmap), left, top + _TITLE)
+    sheet.paste(crops.crop(image, reason.heatmap, TILE), left + _STEP, top + _TITLE)
+    sheet.tiles(_HAVING_LEFT, top + _TITLE, [*map(_tile, reason.examples)])
+    sheet.tiles(_LACKING_LEFT, top + _TITLE, [*map(_tile, reason.counterexamples)])
 
 
-def _bars(explanation: Reasoning) -> list[tuple[str, float]]:
+def _tile(example: Example) -> tuple[Image.Image, str]:
+    return crops.crop(open_image(example.file), example.heatmap, TILE), example.class_title
+
+
+def _badge(sheet: Sheet, left: int, top: int, reason: Reason) -> None:
+    fill, outline, ink = (BLUE, BLUE, "white") if reason.is_present else ("white", GREY, SOFT)
+    sheet.pen.rounded_rectangle((left, top, left + _BADGE, top + 21), 4, fill, outline)
+    sheet.text(left + _BADGE / 2, top + 16, reason.verb, 9, _BADGE, color=ink, weight="bold", ha="center")
+
+
+def _gauge(sheet: Sheet, left: int, top: int, reason: Reason) -> None:
+    sheet.pen.rectangle((left, top, left + _GAUGE, top + 8), _PALE)
+    if filled := round(_GAUGE * reason.presence):
+        sheet.pen.rectangle((left, top, left + filled, top + 8), BLUE if reason.is_present else GREY)
+
+
+def _bars(explanation: Reasoning) -> list[_Bar]:
     """They sum to the difference of the two logits."""
-    leads = [(each.name, each.label_share - each.runner_up_share) for each in explanation.differences]
-    by_size = sorted(leads, key=lambda lead: -abs(lead[1]))
-    bars, rest = sorted(by_size[:_MOST_BARS], key=lambda lead: -lead[1]), by_size[_MOST_BARS:]
-    bars += [(f"{len(rest):,} others", sum(lead for _, lead in rest))] if rest else []
+    label, other = (explanation.display_names[name] for name in (explanation.label, explanation.runner_up))
+
+    def bar(each: Difference) -> _Bar:
+        holder = ["neither class", label, other, "both classes"][each.of_label + 2 * each.of_runner_up]
+        text = each.statement.removeprefix(f"{each.concept.verb} ")
+        return _Bar(each.lead, text, f"a concept of {holder}", each.concept)
+
+    by_size = sorted(map(bar, explanation.differences), key=lambda each: -abs(each.lead))
+    bars, rest = sorted(by_size[:_MOST_BARS], key=lambda each: -each.lead), by_size[_MOST_BARS:]
+    bars += [_Bar(sum(each.lead for each in rest), f"{len(rest):,} others")] if rest else []
     bias = explanation.bias - explanation.runner_up_bias
-    return [*bars, ("bias", bias)] if bias else bars or [("no term differs", 0.0)]
+    return [*bars, _Bar(bias, "bias")] if bias else bars or [_Bar(0.0, "no term differs")]
 
 
-def _draw_bars(axes: Axes, bars: Sequence[tuple[str, float]]) -> None:
-    names, leads = zip(*bars, strict=True)
-    drawn = axes.barh(range(len(bars)), leads, color=[BLUE if lead > 0 else ORANGE for lead in leads])
-    axes.bar_label(drawn, [f"{lead:+.2f}" for lead in leads], padding=3, size=8)
-    axes.axvline(0, color=GREY, linewidth=0.8)
-    axes.set_yticks(range(len(bars)), [fitted(name, 32) for name in names], size=8)
-    low, high = min(*leads, 0), max(*leads, 0)
-    margin = 0.12 * (high - low) or 1
-    axes.set(xlim=(low - margin, high + margin), ylim=(len(bars) - 0.5, -0.5))
-    axes.set_xlabel(f"In the label's favour, {sum(leads):+.2f} in all", size=8)
+def _chart(sheet: Sheet, top: int, bars: Sequence[_Bar], label: str, other: str) -> None:
+    """A concept that the image lacks gets a hollow bar, so that it does not look like something seen."""
+    reach, longest = 180, max(abs(each.lead) for each in bars) or 1
+    middle, total = _RIGHT - reach - 50, sum(each.lead for each in bars)
+    sheet.text(_MARGIN, top + 20, f"All that differs, {total:.2f} in the label's favour. This image", 9, color=SOFT)
+    sheet.text(middle + 8, top + 20, f"for {label}", 9, reach + 42, color=BLUE)
+    sheet.text(middle - 8, top + 20, f"for {other}", 9, reach + 42, color="#a34700", ha="right")
+    sheet.pen.line([(middle, top + 6), (middle, top + _BAR * (len(bars) + 1) + 4)], GREY)
+    for place, (lead, text, whose, concept) in enumerate(bars, start=1):
+        y, end = top + place * _BAR + 4, middle + round(reach * lead / longest)
+        if concept:
+            _badge(sheet, _MARGIN, y, concept)
+        after = sheet.text(_MARGIN + _BADGE + 8, y + 16, text, 9.5, 380)
+        sheet.text(after + 10, y + 16, whose, 8.5, middle - reach - 60 - after, color=SOFT)
+        colour, is_hollow = BLUE if lead > 0 else ORANGE, bool(concept and not concept.is_present)
+        sheet.pen.rectangle(
+            (min(middle, end), y + 3, max(middle, end), y + 18), "white" if is_hollow else colour, colour, 2
+        )
+        beyond, side = (end + 5, "left") if lead > 0 else (end - 5, "right")
+        sheet.text(beyond, y + 16, f"{abs(lead):.2f}", 8.5, 60, ha=side)

@@ -6,17 +6,19 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from conceptlight import __version__, methods
+from conceptlight.arrays import Array
 from conceptlight.conformal.nonconformity import LOGIT_SCORES, Score
 from conceptlight.copies.seen import TRAINED_FILE, Seen
 from conceptlight.errors import InputError, did_you_mean, first_line
@@ -25,20 +27,13 @@ from conceptlight.io.images import Preprocessing
 from conceptlight.io.pixel_ranges import WHOLE_RANGES
 from conceptlight.io.plugins import import_class
 from conceptlight.models.weights import load_exactly
-from conceptlight.serving import calibrations
+from conceptlight.serving import calibrations, name_tables
 from conceptlight.serving.familiarity import TrainingDistance
+from conceptlight.serving.wording import Concept
 
 FORMAT_VERSION = 2
 
 _DISTANCE_FILE = "distance.safetensors"
-
-
-class Concept(NamedTuple):
-    name: str
-    feature: int
-    """Whose map it has."""
-    classes: list[int]
-    """Those that have it."""
 
 
 class Term(NamedTuple):
@@ -80,6 +75,7 @@ class StoredModel(ABC):
     calibration_labels: Tensor
     distance: TrainingDistance | None
     calibration_distances: Tensor | None
+    users_class_names: list[str] | None = None
 
     @property
     @abstractmethod
@@ -124,6 +120,10 @@ class StoredModel(ABC):
     def named_concepts(self, features: Tensor, label: int) -> dict[str, float]:
         """What one image's features [K] say, for the class that was predicted."""
 
+    def model_labelled(self, label: int) -> list[str]:
+        """The keys of `named_concepts` that hold a name which a model gave."""
+        return []
+
     def look(self, images: Tensor) -> Look:
         """At resized uint8 images."""
         features, maps, embeddings = self._look(images)
@@ -144,8 +144,28 @@ class StoredModel(ABC):
             raise InputError(f"model cannot be {name!r}. This one holds: {', '.join(self.heads())}.")
         return self
 
-    def with_users_names(self, folder: Path) -> Self:
+    @property
+    def display_names(self) -> list[str]:
+        """What people are shown for each class. Programs get `class_names`."""
+        return self.users_class_names or self.class_names
+
+    def assignment(self) -> Array:
+        """bool [C, K]: whether a class has any concept of a feature."""
+        has = np.zeros((len(self.class_names), self.calibration_features.shape[1]), bool)
+        for concept in self.concept_list():
+            has[concept.classes, concept.feature] = True
+        return has
+
+    def typical_values(self) -> Array:
+        """[2, K]: of each feature in an image that lacks it, and in one that has it."""
+        return np.repeat([[0.0], [1.0]], self.calibration_features.shape[1], axis=1)
+
+    def with_typical_values(self, features: Array, labels: Array) -> Self:
+        """Those of the training images, if this kind's features have no scale of their own."""
         return self
+
+    def with_users_names(self, folder: Path) -> Self:
+        return replace(self, users_class_names=name_tables.CLASSES.shown(folder, self.class_names))
 
     def write_extras(self, folder: Path) -> None:  # noqa: B027
         """This kind's further files."""
@@ -173,6 +193,7 @@ def write_model(folder: Path, model: StoredModel, trained: Seen, calibrated: See
     write_tensors(folder / TRAINED_FILE, trained.tensors())
     first = model.calibration_features, model.calibration_labels, model.calibration_distances
     calibrations.write(folder, 0, *first, calibrated)
+    name_tables.CLASSES.write_blank(folder, model.class_names)
     model.write_extras(folder)
     description = {
         "format_version": FORMAT_VERSION,

@@ -22,6 +22,7 @@ from conceptlight.serving.familiarity import FamiliarityRule
 from conceptlight.serving.model_folder import StoredModel
 from conceptlight.serving.one_file import as_one_file
 from conceptlight.serving.prediction_sets import Thresholds
+from conceptlight.serving.wording import Concept
 
 FORMAT_VERSION = 2
 OUTPUTS = ("logits", "concepts", "maps", "distance")
@@ -66,7 +67,7 @@ def export(model: StoredModel, folder: Path, alphas: Sequence[float], unfamiliar
 
 
 def _description(model: StoredModel, alphas: Sequence[float], familiarity: FamiliarityRule) -> dict[str, Any]:
-    thresholds = Thresholds(model)
+    thresholds, concepts = Thresholds(model), model.concept_list()
 
     def table(class_conditional: bool) -> dict[str, Any]:
         return {
@@ -82,9 +83,9 @@ def _description(model: StoredModel, alphas: Sequence[float], familiarity: Famil
         "model": model.name,
         "preprocessing": asdict(model.preprocessing),
         "class_names": model.class_names,
-        "concepts": [
-            {"name": each.name, "map": each.feature, "classes": each.classes} for each in model.concept_list()
-        ],
+        "display_names": model.display_names,
+        "concepts": [*map(_described, concepts)],
+        "parts": [part._asdict() for part in sorted({each.wording.part for each in concepts if each.wording.part})],
         "thresholds": table(class_conditional=False),
         "class_thresholds": by_class,
         "calibration_scores": {score: sorted(thresholds.scores(score).tolist()) for score in _SCORES},
@@ -93,6 +94,18 @@ def _description(model: StoredModel, alphas: Sequence[float], familiarity: Famil
             "distances": None if familiarity.distances is None else sorted(familiarity.distances.tolist()),
             "reason": familiarity.why_not,
         },
+    }
+
+
+def _described(concept: Concept) -> dict[str, Any]:
+    wording = concept.wording
+    return {
+        "name": concept.name,
+        "map": concept.feature,
+        "classes": concept.classes,
+        "part": wording.part.number if wording.part else None,
+        "model_labelled_by": wording.model_labelled_by,
+        "correlation": wording.correlation,
     }
 
 

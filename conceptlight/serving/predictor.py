@@ -38,6 +38,7 @@ class Prediction:
         unfamiliar: Whether the image is unlike the training images, so that nothing else here can be trusted.
         unfamiliar_p_value: The share of calibration images that lie at least as far from the training images.
         unfamiliar_reason: Why `unfamiliar` is None, if it is.
+        model_labelled: Those of `concepts` whose names a model gave.
     """
 
     label: str
@@ -48,6 +49,7 @@ class Prediction:
     unfamiliar: bool | None
     unfamiliar_p_value: float | None
     unfamiliar_reason: str | None
+    model_labelled: list[str]
 
 
 def load(
@@ -67,7 +69,7 @@ def load(
     """
     folder, usable = find_model(Path(path).expanduser()), usable_device(device)
     stored = read_model(folder, trust_code=trust_code, calibration=calibration)
-    return Predictor(stored if model is None else stored.as_model(model), usable, Examples(folder))
+    return Predictor(stored if model is None else stored.as_model(model), usable, Examples(folder, stored))
 
 
 class Predictor:
@@ -83,6 +85,11 @@ class Predictor:
     @property
     def class_names(self) -> list[str]:
         return list(self._model.class_names)
+
+    @property
+    def display_names(self) -> dict[str, str]:
+        """For each class, what `class_names.csv` calls it, or else its own name."""
+        return dict(zip(self._model.class_names, self._model.display_names, strict=True))
 
     @property
     def pixel_ranges(self) -> PixelRanges:
@@ -129,8 +136,9 @@ class Predictor:
                 for own, top, answer, known in zip(
                     look.features.cpu(), logits.argmax(dim=1).tolist(), *found, strict=True
                 ):
-                    concepts = self._model.named_concepts(own, top)
-                    yield Prediction(label=names[top], concepts=concepts, **answer.named(names), **known._asdict())
+                    concepts, fields = self._model.named_concepts(own, top), answer.named(names) | known._asdict()
+                    labelled = self._model.model_labelled(top)
+                    yield Prediction(label=names[top], concepts=concepts, model_labelled=labelled, **fields)
 
         return answers()  # Not a generator itself, so that a bad option is told at once.
 
@@ -146,9 +154,10 @@ class Predictor:
         unfamiliar_rate: float = USUAL_RATE,
     ) -> Explanation:
         """Why one image gets its label, and why not `versus`, by default the runner-up. The rest is as in `stream`."""
-        names = self._model.class_names
-        if versus is not None and versus not in names:
-            raise InputError(f"versus: there is no class {versus!r}.{did_you_mean(versus, names)}")
+        namings = self._model.display_names, self._model.class_names
+        labels = {name: label for names in namings for label, name in enumerate(names)}
+        if versus is not None and versus not in labels:
+            raise InputError(f"versus: there is no class {versus!r}.{did_you_mean(versus, labels)}")
         rule = self._thresholds.rule(score, alpha, class_conditional, allow_empty=False)
         familiarity = FamiliarityRule(self._model.calibration_distances, unfamiliar_rate)
         corrected, picture = self._checked(corrections or {}), sources.opened(image, self.pixel_ranges)
@@ -163,7 +172,7 @@ class Predictor:
                 (look.features[0], look.maps[0], logits[0]),
                 answer=next(rule.answers(logits, look.features, pixels)),
                 familiarity=familiarity.of(look.distances, 1)[0],
-                versus=None if versus is None else names.index(versus),
+                versus=None if versus is None else labels[versus],
                 corrected=set(corrected),
                 label_before=before,
             )

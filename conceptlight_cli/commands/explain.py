@@ -75,24 +75,28 @@ def _to_send_on(content: dict[str, Any], image: Path) -> dict[str, Any]:
         return str(shortened([Path(path)], least)[0])
 
     concepts = [
-        concept | {"examples": [each | {"file": short(each["file"], least=2)} for each in concept["examples"]]}
+        concept
+        | {
+            key: [each | {"file": short(each["file"], least=2)} for each in concept[key]]
+            for key in ("examples", "counterexamples")
+        }
         for concept in content["concepts"]
     ]
     return content | {"path": str(image), "picture": short(content["picture"]), "concepts": concepts}
 
 
 def _gist(path: str, explanation: "Explanation", picture: Path) -> list[str]:
-    strongest, lead = explanation.concepts[:_MOST_CONCEPTS], explanation.logit - explanation.runner_up_logit
-    gaps = [(each.name, each.label_share - each.runner_up_share) for each in explanation.differences]
-    before = [] if explanation.label_before is None else [f"  without the corrections: {explanation.label_before}"]
+    shown, lead = explanation.display_names, explanation.logit - explanation.runner_up_logit
+    terms = [f"{each.statement} {each.share:+.2f}" for each in explanation.concepts[:_MOST_CONCEPTS]]
+    gaps = [f"{each.statement} {each.lead:+.2f}" for each in explanation.differences[:_MOST_DIFFERENCES]]
+    before = explanation.label_before
     return [
-        f"{path}: {explanation.label}",
+        f"{path}: {explanation.sentence}",
         *([f"  {model_options.UNFAMILIAR}"] if explanation.unfamiliar else []),
-        *before,
-        f"  prediction set: {', '.join(explanation.prediction_set)}",
-        f"  logit {explanation.logit:.2f}: " + "; ".join(f"{each.name} {each.share:+.2f}" for each in strongest),
-        f"  {lead:.2f} ahead of {explanation.runner_up}: "
-        + "; ".join(f"{name} {gap:+.2f}" for name, gap in gaps[:_MOST_DIFFERENCES]),
+        *([] if before is None else [f"  without the corrections: {shown[before]}"]),
+        f"  prediction set: {', '.join(shown[name] for name in explanation.prediction_set)}",
+        f"  logit {explanation.logit:.2f}: {'; '.join(terms)}",
+        f"  {lead:.2f} ahead of {shown[explanation.runner_up]}: {'; '.join(gaps)}",
         *([f"  not checked for being unfamiliar. {why}"] if (why := explanation.unfamiliar_reason) else []),
         f"  picture: {picture}",
     ]

@@ -5,7 +5,7 @@ import json
 import logging
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -48,7 +48,7 @@ def run(args: Sequence[str], signals: Signals) -> int:
     chosen = {key: vars(options)[key] for key in keys}
     with model_options.telling_of_too_few_images():
         rows = _rows(paths, model.pixel_ranges, lambda images: model.stream(images, corrections=corrections, **chosen))
-    write = _as_json if options.json else _as_csv() if options.csv else _as_table(paths, model.class_names)
+    write = _as_json if options.json else _as_csv() if options.csv else _as_table(paths, model.display_names)
     n_failed, why_unchecked = 0, None
     for row in progress_bar("images", rows, total=len(paths), show=not sys.stdout.isatty(), unit="image"):
         n_failed += "error" in row
@@ -109,10 +109,10 @@ def _as_csv() -> Callable[[Row], object]:
     return write
 
 
-def _as_table(paths: Sequence[str], class_names: Sequence[str]) -> Callable[[Row], object]:
+def _as_table(paths: Sequence[str], shown: Mapping[str, str]) -> Callable[[Row], object]:
     """Each row is printed as it comes, so the columns' widths are fixed before the first."""
     first, second = (
-        min(max(5, *(wcswidth(printable(text)) for text in each)), _WIDEST_COLUMN) for each in (paths, class_names)
+        min(max(5, *(wcswidth(printable(text)) for text in each)), _WIDEST_COLUMN) for each in (paths, shown.values())
     )
 
     def line(path: str, label: str, rest: str) -> None:
@@ -123,7 +123,8 @@ def _as_table(paths: Sequence[str], class_names: Sequence[str]) -> Callable[[Row
             line(row["path"], "", f"error: {row['error']}")
         else:
             doubt = f"  ({model_options.UNFAMILIAR})" * bool(row["unfamiliar"])
-            line(row["path"], row["label"], (", ".join(row["prediction_set"]) or "(empty)") + doubt)
+            members = ", ".join(shown[name] for name in row["prediction_set"])
+            line(row["path"], shown[row["label"]], (members or "(empty)") + doubt)
 
     line("path", "label", "prediction set")
     return write

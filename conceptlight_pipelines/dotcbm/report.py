@@ -19,6 +19,7 @@ from conceptlight.io.files import write_text
 from conceptlight.parts.marks import Part
 from conceptlight.report import plots
 from conceptlight.report.findings import Curve
+from conceptlight.serving.name_tables import CLASSES
 from conceptlight_pipelines.runner import Context
 from datamodules.loaders.encoded import EncodedImages
 
@@ -61,7 +62,8 @@ class Report:
     @torch.no_grad()
     def heatmaps(self, parts: Sequence[Sequence[Part]], settings: LocalizationSettings) -> list[Any]:
         """Of test images at even steps through the split, so that they are not chosen for looking good."""
-        samples, class_names = self.data.catalog.of("test"), self.data.catalog.class_names
+        samples = self.data.catalog.of("test")
+        class_names = CLASSES.shown(self.context.run.model, self.data.catalog.class_names)
         chosen = np.unique(np.linspace(0, len(samples) - 1, _IMAGES).round().astype(int)).tolist()
         tokens, grid = self.data.tokens_of("test", chosen), self.data.encoder.blueprint.grid
         output, baselines = self.model(tokens), self.model.baseline_heatmap(tokens).unflatten(1, grid)
@@ -71,17 +73,17 @@ class Report:
             truth, predicted = class_names[samples[index].label], class_names[int(output.logits[row].argmax())]
             panels = [
                 plots.Panel(truth if predicted == truth else f"{truth}\ntaken for {predicted}", image),
-                plots.Panel("baseline: ignores the concept", plots.overlay(image, baselines[row].numpy())),
+                plots.Panel("baseline: ignores the concept", plots.overlay(image, baselines[row].numpy(), 1)),
             ]
             for concept in self._worth_showing(output.features[row]):
                 name, part = self.concepts.names[concept], self.concepts.parts[concept]
                 activation, box = output.features[row, concept].item(), boxes(maps[[concept]], settings)[0]
                 marked = [each for each in parts[index] if each.name == part]
-                picture = plots.overlay(image, maps[concept].numpy(), tuple(box.tolist()), marked)
+                picture = plots.overlay(image, maps[concept].numpy(), activation, tuple(box.tolist()), marked)
                 panels.append(plots.Panel(f"{name}\n{activation:.2f}", picture))
                 table.append((index, truth, predicted, name, activation, part or "", picture))
             gallery.append(panels)
-        caption = "Each image's most active concepts. A heatmap is scaled to its own peak; its box is white."
+        caption = "Each image's most active concepts. A glow is as strong as the activation; its box is white."
         caption += " The part's true place is cyan." * any(parts[index] for index in chosen)
         plots.save(plots.panel_grid(gallery, caption), self.folder / "heatmaps.png")
         if self.context.logger:

@@ -4,10 +4,9 @@ import logging
 from collections.abc import Mapping
 
 from conceptlight.methods import BLACK_BOXES
-from conceptlight.qpm import concept_names
 from conceptlight.qpm.concepts import ConceptSplit
-from conceptlight.qpm.report.feature_examples import TrainingImages
 from conceptlight.qpm.report.findings import QPMFindings
+from conceptlight.qpm.report.gallery import TrainingImages
 from conceptlight.qpm.study import QPMStudy, Training
 from conceptlight.report.analysis import Analysis
 from conceptlight.runs.study import HeldOut
@@ -31,14 +30,16 @@ def qpm_findings(context: Context, analysis: Analysis, images: RunImages) -> QPM
     logits |= {name: features.through(split.logits) for name, split in splits.items()}
     trials = [*read_trials(study.others), *read_trials(run.path / "splits")]
     shared = shared_findings(run, images.data.catalog, analysis, logits, _with_trials(run.metrics, trials))
+    concepts = images.model.concept_list()
     for trial in trials:
         shared["models"].append(trial.name)
         shared["spread"] |= trial.spread
     return QPMFindings(
         **shared,
         split=splits["monoqpm"],
-        concept_names=concept_names.shown(splits["monoqpm"], concept_names.read(run.model, splits["monoqpm"])),
-        training=TrainingImages(training.labels, training.features, images.examples),
+        concepts=concepts,
+        concept_names=[each.name for each in concepts],
+        training=TrainingImages(training.labels, training.features, images.open, images.maps, images.gates),
         origins=study.truth().origins,
         ward_sweep=analysis.fuzziness((x, features.through(s.logits)) for x, s in _ward_sweep(training).items()),
         temperatures=analysis.fuzziness((t, _cooled(logits["qpm"], t)) for t in _TEMPERATURES),

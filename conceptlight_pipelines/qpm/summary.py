@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from conceptlight.io.text_table import text_table
-from conceptlight.methods import model_title
+from conceptlight.methods import BLACK_BOX_WORDS, best_black_box, model_title
 from conceptlight_pipelines.reporting.summary import of_models
 
 _SPLITTER_COLUMNS = (
@@ -18,9 +18,9 @@ _SPLITTER_COLUMNS = (
 
 def of_qpm(metrics: Mapping[str, float], alpha: float) -> str:
     lines = [of_models(metrics, alpha)]
-    if "probe/accuracy" in metrics:
-        gap = 100 * (metrics["qpm/accuracy"] - metrics["probe/accuracy"])
-        lines.append(f"Against the black box, a linear probe on CLS, the QPM has {gap:+.1f} points of accuracy.")
+    if rival := best_black_box(metrics):
+        gap = 100 * (metrics["qpm/accuracy"] - metrics[f"{rival}/accuracy"])
+        lines.append(f"Against the best black box, {BLACK_BOX_WORDS[rival]}, the QPM has {gap:+.1f} points.")
     found, effective = metrics["monoqpm/concepts_per_feature"], metrics["monoqpm/effective_concepts_per_feature"]
     distinct = f", {effective:.2f} of them with distinct classes" if effective < found else ""
     lines.append(f"MonoQPM found {found:.2f} concepts a feature{distinct}.")

@@ -1,6 +1,6 @@
 """The saved W&B workspace of QPM runs. It names no key that depends on what is known of the data."""
 
-from callbacks.wandb_logging.workspace import Curves, Section, Table, Workspace
+from callbacks.wandb_logging.workspace import Curves, Picture, Section, Table, Workspace
 from conceptlight_pipelines.reporting import panels
 
 _SPLIT = ("monoqpm", "ward1", "ward2")
@@ -19,8 +19,13 @@ WORKSPACE = Workspace(
             ],
         ),
         panels.conformal("finetune", "qpm", *_SPLIT),
+        Section(
+            "What the model sees",
+            [Table("monoqpm/cards"), Table("monoqpm/features"), Picture("The parts", "report/parts_figure")],
+            columns=1,
+        ),
         panels.figures({"ward_sweep": "Fuzziness under Ward's baseline", "temperature": "Fuzziness by temperature"}),
-        Section("Features and classes", [Table("monoqpm/features"), panels.CLASSES], columns=1),
+        Section("Classes", [panels.CLASSES], columns=1),
         Section(
             "Training",
             [

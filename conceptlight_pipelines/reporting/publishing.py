@@ -9,6 +9,7 @@ from conceptlight.report.analysis import Analysis
 from conceptlight.report.drawing import draw_report
 from conceptlight.report.findings import Findings
 from conceptlight.runs.study import HeldOut
+from conceptlight.serving.name_tables import CLASSES
 from conceptlight_pipelines.reporting import dashboard
 from conceptlight_pipelines.runner import Context
 from conceptlight_pipelines.runs.run_folder import RunFolder
@@ -23,7 +24,7 @@ def shared_findings(
     spreads = (keyed(model, analysis.spread(each)) for model, each in logits.items())
     return {
         "title": last_name(run.path.resolve()),
-        "class_names": catalog.class_names,
+        "class_names": CLASSES.shown(run.model, catalog.class_names),
         "images": {split: len(catalog.of(split)) for split in ("train", "validation", "calibration", "test")},
         "skipped_images": len(catalog.unreadable),
         "leaked_copies": len(problems.crossing(catalog)),

@@ -1,6 +1,7 @@
 """Findings for the report's tests: the real splitter and conformal code on generated codes and logits."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,10 +10,11 @@ from scipy.stats import binomtest
 
 from conceptlight import conformal
 from conceptlight.dotcbm.report.findings import DOTCBMFindings
-from conceptlight.qpm import concept_names
+from conceptlight.naming.born import BornNames
+from conceptlight.qpm.concept_names import UsersNames, named_concepts
 from conceptlight.qpm.concepts import ConceptSplit
-from conceptlight.qpm.report.feature_examples import Example, TrainingImages
 from conceptlight.qpm.report.findings import QPMFindings
+from conceptlight.qpm.report.gallery import TrainingImages
 from conceptlight.report.findings import ClassResults, Curve, Rate
 from conceptlight.runs.study import HeldOut
 from splitters import MonoQPMSplitter
@@ -48,8 +50,14 @@ def picture(seed, side=96):
     return image
 
 
+def spots(rows, count, side=8):
+    """[rows, count, side, side]: maps with one peak each, whose place follows from the row and the map's number."""
+    places = np.add.outer(3 * np.array(rows), 7 * np.arange(count)) % side**2
+    return np.eye(side**2, dtype=np.float32)[places].reshape(len(rows), count, side, side)
+
+
 def qpm_findings(n_classes=12, n_features=6, per_class=2, hostile=False, n_train=20, n_test=20):
-    """Classes alternate between two origins, which the codes tell apart."""
+    """Classes alternate between two origins, which the codes tell apart. A hostile one has two parts, and names."""
     random = np.random.default_rng(0)
     assignment, seen = np.zeros((n_classes, n_features), bool), set()
     for row in assignment:
@@ -82,13 +90,15 @@ def qpm_findings(n_classes=12, n_features=6, per_class=2, hostile=False, n_train
     metrics |= {"qpm/gt_concept_similarity": 0.5, "monoqpm/gt_concept_similarity": 0.98, "qpm/sid5": 0.83}
     counts, temperatures = np.linspace(1, 4, 13), np.geomspace(0.25, 4, 9)
     whole = {score: metrics[f"qpm/{score}_fuzziness"] for score in SCORES}
+    parts = [feature % 2 for feature in range(n_features)] if hostile else None
+    born = BornNames([None, HOSTILE[5]], [HOSTILE[0], *[None] * (n_features - 1)], [0.7] * n_features, HOSTILE[1])
+    concepts = named_concepts(split, UsersNames(parts={"0": HOSTILE[7]}), parts, born if hostile else None)
     return QPMFindings(
         **common,
         split=split,
-        concept_names=concept_names.shown(split, {}),
-        training=TrainingImages(
-            labels, features, lambda _, rows: [Example(picture(row), (0.42, 0.42)) for row in rows]
-        ),
+        concepts=concepts,
+        concept_names=[each.name for each in concepts],
+        training=TrainingImages(labels, features, picture, partial(spots, count=n_features), partial(spots, count=2)),
         origins=np.resize(["_<b>$x$", "cars"] if hostile else ["birds", "cars"], n_classes),
         ward_sweep={score: Curve(counts, own * (0.9 + 0.1 * (counts - 2) ** 2)) for score, own in whole.items()},
         temperatures={s: Curve(temperatures, own * (1 + np.log(temperatures) ** 2 / 9)) for s, own in whole.items()},

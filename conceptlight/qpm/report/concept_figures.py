@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from conceptlight.qpm.concept_tags import letter, short_names
+from conceptlight.qpm.concept_tags import letter
 from conceptlight.qpm.concepts import ConceptSplit
-from conceptlight.qpm.report.feature_examples import TrainingImages
+from conceptlight.qpm.report.gallery import TrainingImages
 from conceptlight.report.class_figures import MOST_CLASSES
 from conceptlight.report.concept_figures import MOST_COLUMNS, SIDES, class_matrix, pair_figure, title_of_some
 from conceptlight.report.confusions import hardest_pair, most_confused
 from conceptlight.report.findings import Findings
 from conceptlight.report.lettering import fitted
 from conceptlight.report.style import colours, ink_on
+from conceptlight.serving.wording import Concept, phrase
 
 
 def class_concepts(findings: Findings, split: ConceptSplit, names: Sequence[str]) -> Figure:
@@ -40,15 +41,17 @@ def class_concepts(findings: Findings, split: ConceptSplit, names: Sequence[str]
     return figure
 
 
-def confused_pair(findings: Findings, split: ConceptSplit, training: TrainingImages, names: Sequence[str]) -> Figure:
-    pair, tags = hardest_pair(findings), np.array(short_names(split, findings.concept_names))
+def confused_pair(
+    findings: Findings, split: ConceptSplit, concepts: Sequence[Concept], training: TrainingImages, names: Sequence[str]
+) -> Figure:
+    pair = hardest_pair(findings)
     first, second = split.assignment[list(pair)]
     groups = (first & ~second, first & second, second & ~first)
     features = np.concatenate([np.flatnonzero(group) for group in groups])
     figure, axes = pair_figure(findings, names, pair, len(features), 0.3)
 
     def owned(label: int, feature: int) -> str:
-        return fitted(" ".join(tags[split.concept_assignment[label] & (split.concept_feature == feature)]), 12)
+        return fitted(phrase([each for each in concepts if each.feature == feature and label in each.classes]), 12)
 
     for label, shift, (colour, marker) in zip(pair, (-0.17, 0.17), SIDES, strict=True):
         if len(values := training.features[training.labels == label][:, features]):
@@ -61,6 +64,6 @@ def confused_pair(findings: Findings, split: ConceptSplit, training: TrainingIma
         both = f"Both: {one}" if one == other else f"A: {one}, B: {other}"
         labels.append(both if one and other else f"Only A: {one}" if one else f"Only B: {other}")
     axes.set_yticks(range(len(features)), labels, size=8)
-    axes.set_xlabel("The feature on the class's training images: median and quartiles")
-    axes.set_ylabel("Concepts")
+    axes.set_xlabel("On the class's training images: median and quartiles")
+    axes.set_ylabel("Concepts" + ", model-labelled" * any(each.wording.model_labelled_by for each in concepts))
     return figure

@@ -2,32 +2,22 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from importlib import resources
-from typing import NamedTuple
+from functools import cached_property, partial
 
-import numpy as np
 from PIL import Image
 
 from conceptlight.arrays import Array
-from conceptlight.qpm.concept_tags import concept_tags, short_names
 from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight.qpm.method import METHOD
-from conceptlight.qpm.report import concept_figures, curve_figures, feature_figures, tables, verdict
-from conceptlight.qpm.report.feature_examples import TrainingImages, outcome
+from conceptlight.qpm.report import concept_figures, curve_figures, gallery_figures, sections, tables, verdict
+from conceptlight.qpm.report.gallery import Gallery, TrainingImages
+from conceptlight.qpm.report.split_figures import outcome, split_picture
+from conceptlight.report.confusions import most_confused
 from conceptlight.report.findings import ByScore, Findings
-from conceptlight.report.pieces import FigureMakers, Rows, Sections, Statement
+from conceptlight.report.pieces import FeaturePicture, FigureMakers, Rows, Sections, Statement
+from conceptlight.serving.wording import Concept
 
-
-class _Concept(NamedTuple):
-    tag: str
-    name: str
-    owners: list[int]
-
-
-class _Feature(NamedTuple):
-    outcome: str
-    concepts: list[_Concept]
+_MOST_CARDS = 200
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,6 +26,7 @@ class QPMFindings(Findings):
 
     Attributes:
         split: MonoQPM's, with its `details`.
+        concepts: Those of `split`, with their names.
         origins: [C] names of the dataset or family that each class comes from, if there are several.
         ward_sweep: Fuzziness (y) against concepts a feature (x), which starts at 1: the QPM.
         temperatures: The QPM's fuzziness (y) against the temperature that divides its logits (x).
@@ -46,6 +37,7 @@ class QPMFindings(Findings):
     columns = tables.COLUMNS
 
     split: ConceptSplit
+    concepts: Sequence[Concept]
     training: TrainingImages
     origins: Array | None
     ward_sweep: ByScore
@@ -60,29 +52,40 @@ class QPMFindings(Findings):
 
     def figures(self, names: Sequence[str], concept_names: Sequence[str]) -> FigureMakers:
         return {
+            "parts": partial(gallery_figures.parts, self.gallery, names),
             "ward_sweep": partial(curve_figures.ward_sweep, self.ward_sweep, self.metrics),
             "temperature": partial(curve_figures.temperature, self.temperatures, self.metrics),
             "feature_origin": partial(curve_figures.feature_origin, self.split, self.origins),
             "class_concepts": partial(concept_figures.class_concepts, self, self.split, names),
-            "confused_pair": partial(concept_figures.confused_pair, self, self.split, self.training, names),
+            "confused_pair": partial(
+                concept_figures.confused_pair, self, self.split, self.concepts, self.training, names
+            ),
         }
 
-    def feature_pictures(self, names: Sequence[str]) -> list[Callable[[], Image.Image]]:
-        return feature_figures.picture_makers(self.split, self.training, names)
+    @cached_property
+    def gallery(self) -> Gallery:
+        carded = most_confused(self.classes.confusion, _MOST_CARDS)
+        return Gallery.of(self.concepts, self.split.assignment, self.training, carded)
+
+    def feature_pictures(self, names: Sequence[str]) -> list[Callable[[], FeaturePicture]]:
+        def draw(feature: int) -> FeaturePicture:
+            own = [
+                each for each in zip(self.concepts, self.gallery.contrasts, strict=True) if each[0].feature == feature
+            ]
+            concepts = gallery_figures.feature(f"Feature {feature}", outcome(self.split, feature), own, names)
+            return FeaturePicture(concepts, split_picture(self.split, self.training.labels, feature, names))
+
+        return [partial(draw, feature) for feature in range(len(self.split.inactive_value))]
 
     def drawn_words(self) -> list[str]:
-        return [*super().drawn_words(), *map(str, [] if self.origins is None else self.origins.tolist())]
+        parts = (each.wording.part.title for each in self.concepts if each.wording.part)
+        return [*super().drawn_words(), *parts, *map(str, [] if self.origins is None else self.origins.tolist())]
 
     def dashboard_tables(self, feature_pictures: Mapping[int, Image.Image]) -> dict[str, Rows]:
-        return {"monoqpm/features": tables.features(self, self.split, feature_pictures)}
+        return {
+            "monoqpm/features": tables.features(self, self.split, self.concepts, feature_pictures),
+            "monoqpm/cards": tables.cards(self, self.concepts, self.gallery),
+        }
 
     def sections(self) -> Sections:
-        split, tags = self.split, concept_tags(self.split)
-        features = [_Feature(outcome(split, feature), []) for feature in range(len(split.inactive_value))]
-        for concept, feature in enumerate(split.concept_feature):
-            owners = np.flatnonzero(split.concept_assignment[:, concept]).tolist()
-            features[feature].concepts.append(_Concept(tags[concept], self.concept_names[concept], owners))
-        owned = [np.flatnonzero(row).tolist() for row in split.concept_assignment]
-        names = short_names(split, self.concept_names)
-        data = {"concepts": names, "feature": split.concept_feature.tolist(), "owned": owned}
-        return Sections(resources.files(__package__), {"features": features}, data, owned)
+        return sections.of(self.split, self.concepts, self.gallery)

@@ -73,7 +73,9 @@ def test_wandb_holds_the_tables_pictures_config_and_model(finished):
     assert [row[0] for row in table(finished, "report/classes")["data"]] == NAMES
     features = table(finished, "monoqpm/features")["data"]
     assert [row[0] for row in features] == list(range(len(list(finished.glob("figures/features/*.png")))))
-    assert all(row[-1] for row in features)
+    cards = table(finished, "monoqpm/cards")["data"]
+    assert [row[0] for row in cards] == NAMES
+    assert all(row[-1] for row in (*features, *cards))
     logged = {key: value for row in wandb_history(finished) for key, value in row.items()}
     for name in ("set_sizes", "ward_sweep", "temperature", "confusion", "classes", "class_concepts"):
         assert logged[f"report/{name}_figure._type"] == "image-file"

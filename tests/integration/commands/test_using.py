@@ -232,9 +232,11 @@ class TestExplain:
             classes = {
                 NAMES[label] for each in concepts if each.name in reason.name.split(" / ") for label in each.classes
             }
-            assert len(reason.examples) == 3
             assert {each.class_name for each in reason.examples} <= classes
-            assert {each.file.parent for each in reason.examples} == {case.run / "examples"}
+            assert {each.class_name for each in reason.counterexamples}.isdisjoint(classes)
+        assert max(len(each.examples) for each in why.concepts) == 4
+        shown = [each for reason in why.concepts for each in (*reason.examples, *reason.counterexamples)]
+        assert {each.file.parent for each in shown} == {case.run / "examples"}
         alone = load(shutil.copytree(case.run / "model", "model"), model=case.name).explain(case.files[0])
         assert not any(each.examples for each in alone.concepts)
         assert Image.open(io.BytesIO(alone._repr_png_())).height < Image.open(io.BytesIO(why._repr_png_())).height
@@ -247,7 +249,9 @@ class TestExplain:
         assert Path(rows[1]["path"]).match(stored["path"])
         for each in (stored, rows[1]):
             del each["path"]
-            for example in (example for concept in each["concepts"] for example in concept["examples"]):
+            for example in (
+                example for own in each["concepts"] for example in own["examples"] + own["counterexamples"]
+            ):
                 example["file"] = Path(example["file"]).name
         assert stored == rows[1]
         assert Image.open(rows[0]["picture"]).width > 1000
@@ -257,7 +261,9 @@ class TestExplain:
         before = load(runs / "dotcbm").predict(image)[0].label
         corrections = [f"--set={name}={value}" for name, value in zip(CONCEPTS, "0001", strict=True)]
         output = command(capsys, "explain", "--run_dir", runs / "dotcbm", image, *corrections)
-        assert output.out.splitlines()[:2] == [f"{image}: {NAMES[0]}", f"  without the corrections: {before}"]
+        first, second, *_ = output.out.splitlines()
+        assert first.startswith(f"{image}: {NAMES[0]}: beak. ")
+        assert second == f"  without the corrections: {before}"
         assert "no guarantee" in output.err
 
     def test_a_users_names_show_everywhere(self, runs, capsys):
@@ -267,9 +273,18 @@ class TestExplain:
         rows = "".join(f'{tag.upper()};"<i>spot, {tag}"\r\n' for tag in tags)
         file.write_text(f"Concept;Name\r\n{rows}", encoding="utf-16", newline="")
         assert all(name.startswith("<i>spot, ") for name in load(run).predict(image)[0].concepts)
-        assert "<i>spot, " in command(capsys, "explain", "--run_dir", run, image).out
+        blank = (classes := run / "model/class_names.csv").read_text()
+        classes.write_text(re.sub(r",\n", lambda row: f",Kind {row.start()}\n", blank))
+        shown, label = load(run).display_names, load(run).predict(image)[0].label
+        assert (list(shown), {name[:5] for name in shown.values()}) == (NAMES, {"Kind "})
+        said = command(capsys, "explain", "--run_dir", run, image, "--versus", shown["dove"]).out
+        assert said.startswith(f"{image}: {shown[label]}")
+        assert "<i>spot, " in said
+        assert json.loads(Path("explanations/12.json").read_text())["label"] == label in NAMES
+        assert shown[label] in command(capsys, "predict", "--run_dir", run, image).out
+        assert "Kind" not in command(capsys, "predict", "--run_dir", run, image, "--csv").out
         command(capsys, "report", "--run_dir", run)
-        assert f"&lt;i&gt;spot, {tags[0]}" in (run / "report.html").read_text()
+        assert all(each in (run / "report.html").read_text() for each in (f"&lt;i&gt;spot, {tags[0]}", *shown.values()))
 
         file.write_text("concept,name\n" + "".join(f"{tag},same\n" for tag in tags))
         assert len(load(run).predict(image)[0].concepts) == 3

@@ -102,8 +102,8 @@ def test_the_table_the_csv_and_the_picture_say_it(runs, capsys, tmp_path):
     assert command(capsys, "explain", *options).out.count("unlike the training images") == 1
     assert json.loads((tmp_path / "explanations/stripes.json").read_text())["unfamiliar"] is True
     for file, count in zip(files, (1, 0), strict=True):
-        with drawing(load(runs / "frozen").explain(file)) as figure:
-            assert sum("unlike the training images" in each.get_text() for each in figure.texts) == count
+        with drawing(load(runs / "frozen").explain(file)) as sheet:
+            assert sum("unlike the training images" in each.get_text() for each in sheet.figure.texts) == count
 
 
 def test_it_is_null_with_the_reason(runs, capsys, tmp_path):
@@ -151,7 +151,7 @@ def test_the_exported_program_answers_as_predict_does_for_a_folder_of_odd_files(
     theirs = run_program([sys.executable, "-c", program, folder]).stdout.splitlines()
     assert len(theirs) == 6
     for one, other in zip(map(json.loads, ours), map(json.loads, theirs), strict=True):
-        one.pop("concepts", None)
+        one.pop("concepts", None), one.pop("model_labelled", None)
         close = {key: pytest.approx(one[key], abs=1e-4) for key in ("probabilities", "p_values") if key in one}
         assert other == one | close
 

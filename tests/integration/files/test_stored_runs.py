@@ -94,6 +94,10 @@ class TestFormat1:
         assert_test_gives_the_metrics(capsys, run)
         command(capsys, "report", "--run_dir", run)
         assert (run / "report.html").read_text().count("The split divides") == 2
+        (why,) = map(
+            json.loads, command(capsys, "explain", "--run_dir", run, "images/a0.tif", "--json").out.splitlines()
+        )
+        assert all(each["examples"] and not each["counterexamples"] for each in why["concepts"])
 
     def test_an_unfinished_one_goes_on_with_them(self, run, capsys):
         old, state = read_model(run / "model"), state_of(run)

@@ -50,7 +50,7 @@ def shown_by(panel):
         (
             QPM,
             ["monoqpm/concepts_per_feature by finetune/epoch", "monoqpm/aps_fuzziness by finetune/epoch"],
-            ["report/set_sizes_figure", "monoqpm/features"],
+            ["monoqpm/cards", "monoqpm/features", "report/parts_figure", "report/set_sizes_figure"],
             "dense/train_loss by dense/epoch",
         ),
         (

@@ -24,7 +24,8 @@ from conceptlight.report.pieces import Column, Sections, Statement
 from conceptlight.runs import run_files
 from conceptlight.runs.study import HeldOut
 from conceptlight.serving.familiarity import TrainingDistance
-from conceptlight.serving.model_folder import Concept, StoredModel, Term, read_model, write_model
+from conceptlight.serving.model_folder import StoredModel, Term, read_model, write_model
+from conceptlight.serving.wording import Concept
 from conceptlight_cli import main
 from conceptlight_pipelines.new_data import evaluating
 from conceptlight_pipelines.reporting import summary

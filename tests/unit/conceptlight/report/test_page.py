@@ -10,7 +10,6 @@ import pytest
 import yaml
 from playwright.sync_api import sync_playwright
 
-from conceptlight.qpm.concept_tags import concept_tags
 from conceptlight.report import drawing
 from tests.support.report_data import HOSTILE, dotcbm_findings, qpm_findings
 
@@ -63,6 +62,10 @@ def page(browser, reports, kind):
     assert complaints == []
 
 
+def pictured(page, within):
+    return [int(each.get_attribute("data-concept")) for each in page.locator(f"{within} .contrast").all()]
+
+
 def visible_classes(page):
     return page.locator("#class-table tbody tr:visible th bdi").all_text_contents()
 
@@ -84,8 +87,8 @@ def test_hostile_names_stay_text(page, findings):
 def test_the_pictures_are_inside_and_the_page_fits_a_phone(page, kind):
     page.set_viewport_size({"width": 360, "height": 700})
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
-    widths = page.evaluate("[...document.images].map(each => each.naturalWidth)")
-    assert (len(widths), min(widths) > 0) == ({"qpm": 8 + 6, "dotcbm": 6 + 8}[kind], True)
+    widths = page.evaluate("Promise.all([...document.images].map(each => each.decode().then(() => each.naturalWidth)))")
+    assert (page.locator(".plot img").count(), min(widths) > 0) == ({"qpm": 9 + 6, "dotcbm": 6}[kind], True)
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
@@ -103,7 +106,11 @@ def test_search_keeps_the_classs_features_and_a_concept_leads_to_its_own(page, f
     assert [each.get_attribute("id") for each in page.locator(".feature:visible").all()] == own
     assert page.locator("#classes-found").inner_text() == "1 of 12 classes"
     page.locator("#class-table tr:visible .chip").last.click()
-    assert page.locator(f"#{own[-1]} img").is_visible()
+    assert page.locator(f"#{own[-1]} .having img").first.is_visible()
+    assert not page.locator(f"#{own[-1]} .workings img").is_visible()
+    page.click(".card:visible summary")
+    page.wait_for_selector(".card .contrast")
+    assert pictured(page, ".card:visible") == np.flatnonzero(findings.split.concept_assignment[3]).tolist()
 
 
 def test_a_heading_sorts_and_a_mistake_leads_to_its_pair(page, findings):
@@ -116,13 +123,15 @@ def test_a_heading_sorts_and_a_mistake_leads_to_its_pair(page, findings):
 
 
 def test_two_classes_differ_by_the_concepts_that_they_own(page, findings):
-    owns, tags = findings.split.concept_assignment, np.array(concept_tags(findings.split))
+    owns = findings.split.concept_assignment
+    tags = np.array([each.name + "*" * (each.feature in (0, 1, 3, 5)) for each in findings.concepts])
     other = 1 + int((owns[1:] & owns[0]).sum(axis=1).argmax())
     page.select_option("#first", index=0)
     page.select_option("#second", index=other)
     shown = [each.locator(".chip").all_text_contents() for each in page.locator("#difference ul").all()]
     groups = owns[0] & ~owns[other], owns[0] & owns[other], owns[other] & ~owns[0]
     assert shown == [tags[group].tolist() for group in groups]
+    assert pictured(page, "#contrasts") == [*np.flatnonzero(groups[0]), *np.flatnonzero(groups[2])]
 
 
 @pytest.mark.parametrize("kind", ["dotcbm"])

@@ -45,6 +45,8 @@ def test_a_sound_run_gets_no_caution(sound):
         ({"monoqpm__thr_coverage": 1}, "caution", "over the 90% target by more than chance"),
         ({"monoqpm__accuracy": 0.1}, "caution", "not clearly better than always answering the commonest class"),
         ({"dense__accuracy": 0.98}, "caution", "costs 8.0 points"),
+        ({"dense__accuracy": 0.98, "probe__accuracy": 0.92}, "caution", "the dense model, gets 98.0%"),
+        ({"probe__accuracy": 0.92}, "note", "a linear probe on the encoder, gets 92.0%"),
         ({"monoqpm__balanced_accuracy": 0.6}, "caution", "Rare classes do worse"),
     ],
 )

@@ -99,6 +99,18 @@ def test_the_terms_of_every_class_sum_to_its_logit(case):
             assert len({term.feature for term in terms}) == len(terms)
 
 
+def assert_the_sentence_is_true(why, model):
+    seen, not_seen = why.sentence.split(". ")
+    listed = seen.removeprefix(f"{why.label}: ").split(", ") if ": " in seen else []
+    assert listed == [each.phrase for each in why.concepts if each.is_own and each.presence >= 0.5][:5]
+    assert not_seen.startswith("Less likely" if why.runner_up in why.prediction_set else f"Not {why.runner_up}")
+    if lacked := not_seen.removesuffix(".").partition("the image lacks its ")[2]:
+        (difference,) = (each for each in why.differences if each.statement == f"lacks {lacked}")
+        owners = {each.name: [model.class_names[label] for label in each.classes] for each in model.concept_list()}
+        for name in difference.concept.name.split(" / "):
+            assert (why.runner_up in owners[name], why.label in owners[name]) == (True, False)
+
+
 def test_an_explanation_adds_up_and_agrees_with_the_prediction(case):
     names, n_inactive = case.model.class_names, 0
     answers = case.predictor.predict(images(), 0.3)
@@ -111,6 +123,7 @@ def test_an_explanation_adds_up_and_agrees_with_the_prediction(case):
             lead = sum(each.label_share - each.runner_up_share for each in why.differences)
             assert lead + why.bias - why.runner_up_bias == pytest.approx(logits.max() - other, abs=1e-4)
             n_inactive += sum(", not " in each.name or "not seen" in each.name for each in why.differences)
+            assert_the_sentence_is_true(why, case.model)
     assert (n_inactive > 0) == (case.head == "monoqpm")
 
 

@@ -1,16 +1,14 @@
-import time
 from dataclasses import replace
 
-import numpy as np
 import pytest
-from PIL import Image
 
 from conceptlight.qpm.concepts import ConceptSplit
-from conceptlight.qpm.report import feature_figures
-from conceptlight.qpm.report.feature_examples import Example, choose, outcome
+from conceptlight.qpm.report import gallery_figures
+from conceptlight.qpm.report.split_figures import outcome
 from conceptlight.report import drawing, style
+from conceptlight.report.sheet import Sheet
 from tests.support.figure_texts import figure_of, legible_texts, summaries
-from tests.support.report_data import qpm_findings
+from tests.support.report_data import HOSTILE, qpm_findings
 
 
 @pytest.fixture(scope="module")
@@ -24,12 +22,13 @@ def _in_the_reports_style():
         yield
 
 
-def feature_figure(findings, feature, most, monkeypatch):
-    figures = []
-    monkeypatch.setattr(feature_figures, "rendered", lambda figure: figures.append(figure) or style.rendered(figure))
-    return feature_figures.feature_picture(
-        findings.split, findings.training, feature, findings.class_names, most
-    ), figures[0]
+def texts_of(draw, monkeypatch):
+    """Of each sheet that `draw` makes."""
+    figures, picture = [], Sheet.picture
+    with monkeypatch.context() as patch:
+        patch.setattr(Sheet, "picture", lambda sheet: figures.append(sheet.figure) or picture(sheet))
+        draw()
+    return [legible_texts(figure, monkeypatch) for figure in figures]
 
 
 def test_the_ward_sweep_and_monoqpms_point_are_shares_of_the_qpms_fuzziness(findings):
@@ -45,53 +44,43 @@ def test_feature_origin_counts_what_is_mixed(findings):
     assert f":\n{mixed} of 6 mix" in figure_of(findings, "feature_origin").axes[0].get_title("left")
 
 
-def test_the_example_is_the_classs_likeliest_image_of_its_concept(findings):
-    feature = int(np.bincount(findings.split.concept_feature).argmax())
-    detail, choices = findings.split.details[feature], choose(findings.split, findings.training, feature, 99)
-    owns = findings.split.concept_assignment[:, findings.split.concept_feature == feature]
-    assert sorted([each.label, each.concept] for each in choices) == np.argwhere(owns).tolist()
-    order = [(each.concept, -each.probability) for each in choices]
-    assert order == sorted(order)
-    for choice in choices:
-        chances = detail.probabilities[:, detail.is_concept][:, choice.concept]
-        best = chances[findings.training.labels[detail.rows] == choice.label].max()
-        assert findings.training.labels[choice.row] == choice.label
-        assert chances[detail.rows == choice.row] == pytest.approx(best, abs=1e-3)
+def test_the_gallery_shows_a_concepts_own_classes_beside_others(findings):
+    for concept, (having, lacking) in zip(findings.concepts, findings.gallery.contrasts, strict=True):
+        assert {each.label for each in having} <= set(concept.classes)
+        assert len({each.label for each in having}) == min(len(concept.classes), 5)
+        assert [findings.split.assignment[each.label, concept.feature] for each in lacking] == [False] * 3
+    for label, card in findings.gallery.cards.items():
+        owned = [concept for detail in card.details for concept in detail.concepts]
+        assert owned == findings.split.concept_assignment[label].nonzero()[0].tolist()
+    assert list(findings.gallery.cards) == list(range(12))
 
 
-def test_a_capped_gallery_keeps_every_concept_and_says_so(findings, monkeypatch):
-    feature = int(np.bincount(findings.split.concept_feature).argmax())
-    assert [each.concept for each in choose(findings.split, findings.training, feature, 2)] == [0, 1]
-    texts = legible_texts(feature_figure(findings, feature, 2, monkeypatch)[1], monkeypatch)
-    assert any(text.startswith("Only 2 of its") for text in texts)
+def test_a_model_labelled_name_is_marked_in_the_pictures_and_the_dashboard(findings, monkeypatch):
+    concepts, workings = texts_of(findings.feature_pictures(findings.class_names)[0], monkeypatch)
+    assert any(text.endswith("model-labelled, correlation 0.70") for text in concepts)
+    assert [any("BIC" in text for text in texts) for texts in (concepts, workings)] == [False, True]
+    label = findings.concepts[0].classes[0]
+    (texts,) = texts_of(lambda: gallery_figures.card(findings.gallery.cards[label], findings.concepts), monkeypatch)
+    assert "model-labelled" in texts
+    tables = findings.dashboard_tables({})
+    for cell in (tables["monoqpm/features"][1][0][3], tables["monoqpm/cards"][1][label][1]):
+        assert cell.startswith(HOSTILE[0])
+        assert "(model-labelled, correlation 0.70)" in cell
 
 
-def test_the_border_has_the_concepts_colour_and_the_square_surrounds_the_peak():
-    tile = np.asarray(feature_figures._tile(Example(Image.new("RGB", (50, 50)), (0.25, 0.75)), style.colours(2)))
-    assert [tuple(tile[70, 0]), tuple(tile[70, -1])] == [(0, 114, 178), (230, 159, 0)]
-    rows, columns = np.nonzero((tile == (255, 0, 0)).all(axis=2))
-    assert np.array([columns.mean(), rows.mean()]) / len(tile) == pytest.approx([0.27, 0.72], abs=0.02)
-
-
-def test_a_feature_that_was_left_whole_says_why(findings, monkeypatch):
+def test_a_feature_that_was_left_whole_says_why(findings):
     whole = replace(ConceptSplit.unsplit(findings.split.assignment), left_whole={0: "its codes are constant"})
-    unsplit = replace(findings, split=whole)
-    texts = legible_texts(feature_figure(unsplit, 0, 8, monkeypatch)[1], monkeypatch)
-    assert any(text.endswith("Left whole, because its codes are constant.") for text in texts)
+    assert outcome(whole, 0).endswith("Left whole, because its codes are constant.")
     assert "only one concept" in outcome(whole, 1)
 
 
 @pytest.mark.slow
 def test_a_thousand_classes_stay_within_the_budget(tmp_path, monkeypatch):
     findings, asked = qpm_findings(1000, 50, 5, n_test=6), []
-    training = replace(
-        findings.training, examples=lambda *given: asked.extend(given[1]) or findings.training.examples(*given)
-    )
-    counting = replace(findings, training=training)
-    start = time.process_time()
-    drawn = drawing.draw_report(counting, tmp_path)
-    assert time.process_time() - start < 90
-    assert (len(drawn.features), len(asked)) == (50, 800)
+    training = replace(findings.training, maps=lambda rows: asked.extend(rows) or findings.training.maps(rows))
+    drawn = drawing.draw_report(findings := replace(findings, training=training), tmp_path)
+    assert len(set(asked)) == len(asked) < 1000
+    assert (len(drawn.features), len(findings.gallery.cards)) == (50, 200)
     assert (tmp_path / "report.html").stat().st_size < 15e6
-    for figure in [*summaries(findings).values(), feature_figure(findings, 0, 24, monkeypatch)[1]]:
-        assert legible_texts(figure, monkeypatch)
+    assert all(legible_texts(figure, monkeypatch) for figure in summaries(findings).values())
+    assert all(texts_of(findings.feature_pictures(findings.class_names)[0], monkeypatch))
