@@ -39,6 +39,7 @@ from datamodules.loaders.loading import (
     leave_inherited_objects_alone,
     run_seed,
 )
+from datamodules.proportions import USUAL_PATCH, size_for, usual_ratio
 from datamodules.stored_split import StoredSplit
 from datamodules.synthetic.shortcut import with_shortcut
 
@@ -54,7 +55,8 @@ class ImageDataModule(LightningDataModule, ABC):
     Args:
         classes: The names of the classes to use, or how many of the first. By default, all that have images.
         class_step: Use every n-th class: 2 takes the 1st, 3rd, 5th and so on. It acts before a count of classes.
-        image_size: One side, or a height and a width. The whole image is resized to it.
+        image_size: One side, or a height and a width. The whole image is resized to it. "auto" has about the area of
+            168 x 168 pixels, in the training images' usual proportions.
         batch_size: Images a step, over all devices together.
         augmentation: Random changes to training images.
         validation_share: Take this share of each class's training images to choose the best epoch on.
@@ -74,7 +76,7 @@ class ImageDataModule(LightningDataModule, ABC):
 
     classes: int | list[str | int] | None = None
     class_step: int = 1
-    image_size: int | tuple[int, int] = 128
+    image_size: int | tuple[int, int] | Literal["auto"] = 128
     batch_size: int = 32
     augmentation: Augmentation = field(default_factory=Augmentation)
     validation_share: float = 0.0
@@ -95,7 +97,8 @@ class ImageDataModule(LightningDataModule, ABC):
         self._split: StoredSplit | None = None
         self._interpolation = "bilinear"
         self._pixel_keys: dict[Split, list[bytes]] = {}
-        require_at_least(8, {"data.image_size": min(self.height_and_width)})
+        if self.image_size != "auto":
+            require_at_least(8, {"data.image_size": min(self.height_and_width)})
         require_at_least(2, {"data.batch_size": self.batch_size})
         require_at_least(0, {"data.num_workers": self.num_workers, "data.seed": self.seed})
         if self.pixel_range is not None and not -math.inf < self.pixel_range[0] < self.pixel_range[1] < math.inf:
@@ -242,11 +245,12 @@ class ImageDataModule(LightningDataModule, ABC):
                 kept.append(sample)
         self._catalog = replace(self.catalog, samples=kept)
 
-    def resized_by(self, interpolation: str) -> Self:
-        """The same split, for an encoder that was trained with another filter than the bilinear one."""
+    def resized_by(self, interpolation: str, size: Sequence[int] | None = None) -> Self:
+        """The same split, for an encoder with a filter of its own, and perhaps a height and a width."""
         self.setup()
         other = copy.copy(self)
         other._interpolation, other._pixel_keys = interpolation, {}
+        other.image_size = self.image_size if size is None else (size[0], size[1])
         return other
 
     def train_dataloader(self) -> DataLoader[Any]:
@@ -311,8 +315,18 @@ class ImageDataModule(LightningDataModule, ABC):
 
     @property
     def height_and_width(self) -> tuple[int, int]:
+        return self.size_in_patches(USUAL_PATCH)
+
+    def size_in_patches(self, patch_size: int) -> tuple[int, int]:
+        """The height and the width in pixels. "auto" makes them multiples of `patch_size`."""
+        if isinstance(self.image_size, str):
+            return size_for(self._usual_ratio, patch_size)
         height, width = (self.image_size,) * 2 if isinstance(self.image_size, int) else self.image_size
         return height, width
+
+    @cached_property
+    def _usual_ratio(self) -> float:
+        return usual_ratio([sample.picture for sample in self.listing.catalog.of("train")])
 
     def _loader_options(
         self, n_images: int, trainer: Trainer | None, device: torch.device | None = None

@@ -129,15 +129,21 @@ class ImageEncoder(nn.Module, ABC):
         return digest.hexdigest()
 
 
+class PatchSizeError(InputError):
+    patch_size = 0
+
+
 def check_size(size: tuple[int, int], patch_size: int) -> None:
     """A rest would be cut off the image, and every heatmap would be stretched over it."""
     for side in size:
         if side % patch_size:
             lower = max(side // patch_size, 1) * patch_size
-            raise InputError(
+            error = PatchSizeError(
                 f"data.image_size must be a multiple of the encoder's patch size, {patch_size}, and {side} is not. "
                 f"Try {lower} or {lower + patch_size}."
             )
+            error.patch_size = patch_size
+            raise error
 
 
 @contextmanager
