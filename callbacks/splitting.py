@@ -11,7 +11,7 @@ from lightning import Trainer
 from callbacks.base import PeriodicEvaluation, Trainee, batches_of, datamodule, shows_progress
 from conceptlight import distributed
 from conceptlight.errors import InputError
-from conceptlight.models.adapter import Adapter
+from conceptlight.models.adapter import TokenReader
 from conceptlight.models.backbone import Backbone
 from conceptlight.models.codes import check_codes
 from conceptlight.qpm.concepts import ConceptSplit
@@ -67,7 +67,7 @@ class FeatureSplitting(PeriodicEvaluation):
         self.splits = {}  # Or the last split's details would keep their room.
         data = datamodule(trainer)
         truth = GroundTruth.of(data.catalog) if data else GroundTruth()
-        known = (data.codes(), data.code_widths) if isinstance(qpm.backbone, Adapter) else None
+        known = (data.codes(), data.code_widths) if isinstance(qpm.backbone, TokenReader) else None
         with ExitStack() as stack:
 
             def temporary() -> Path:

@@ -1,29 +1,23 @@
-"""What the methods on a frozen encoder share: the feature cache, and the linear probe that is their black box."""
+"""What the methods on a frozen encoder share: the encoder and its feature cache."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
-from callbacks.conformal import ConformalSettings
 from conceptlight import inference
-from conceptlight.encoders.base import ImageEncoder
+from conceptlight.encoders.base import ImageEncoder, PatchSizeError
 from conceptlight.encoders.choice import ImageEncoderSettings, image_encoder
 from conceptlight.io.files import default_cache
-from conceptlight.models.linear import LinearModel
 from conceptlight.settings import harmless
-from conceptlight_pipelines.runner import Context, Stage
-from conceptlight_pipelines.training import train_and_evaluate
+from conceptlight_pipelines.runner import Context
 from datamodules import ImageDataModule
 from datamodules.catalog import Split
 from datamodules.loaders.encoded import EncodedImages
-from datamodules.loaders.features import FeatureTables, Standardised, tables_on_disk
-from lightning_modules.linear import LinearModule
-from lightning_modules.settings import ProbeSettings
+from datamodules.loaders.features import tables_on_disk
 
 Compute = Callable[[inference.Batches, str | None], Iterator[Tensor]]
 
@@ -52,6 +46,7 @@ class Encoding:
         key: Where `source` stands in the config, for messages.
         find_codes: Gives the widths of the encoder's blocks of activation codes, if those are to be cached.
         mirror: Train on mirror images too.
+        by_patch: Cache each patch's own codes.
     """
 
     key: str
@@ -60,11 +55,17 @@ class Encoding:
     data: ImageDataModule
     find_codes: Callable[[ImageEncoder], list[int]] | None = None
     mirror: bool = False
+    by_patch: bool = False
     opened: EncodedImages | None = field(default=None, init=False)
 
     @cached_property
     def encoder(self) -> ImageEncoder:
-        return image_encoder(self.source, self.data.height_and_width, self.key)
+        try:
+            return image_encoder(self.source, self.data.height_and_width, self.key)
+        except PatchSizeError as error:  # Only the encoder's library can tell its patch size.
+            if self.data.image_size != "auto":
+                raise
+            return image_encoder(self.source, self.data.size_in_patches(error.patch_size), self.key)
 
     @cached_property
     def code_widths(self) -> list[int]:
@@ -76,13 +77,14 @@ class Encoding:
             trainers = context.trainers
             folder = context.run.path / "features" if trainers.is_trial else self.settings.folder()
             self.opened = EncodedImages(
-                self.data.resized_by(self.encoder.blueprint.interpolation),
+                self.data.resized_by(self.encoder.blueprint.interpolation, self.encoder.blueprint.size),
                 self.encoder,
                 folder if self.settings.cache else None,
                 trainers.device,
                 trainers.shows_progress,
                 self.code_widths,
                 self.mirror,
+                self.by_patch,
             )
         self.opened.fill_cache()
         return self.opened
@@ -95,25 +97,3 @@ class Encoding:
             return compute(data.evaluation_loader(split), context.progress_title(split))
 
         return tables_on_disk(self.data.catalog, batches, width, context.run.stage_folder(context.stage))
-
-    def probe_stage(self, settings: ProbeSettings, conformal: ConformalSettings) -> Stage:
-        def train(context: Context) -> dict[str, float]:
-            with ExitStack() as stack:
-                tokens = stack.enter_context(self.tables(context, self.encoder.width, inference.cls_tokens))
-                deviation, mean = torch.std_mean(tokens["train"], dim=0, correction=0)
-                standardised = partial(Standardised, mean=mean, deviation=deviation.clamp_min(1e-6))
-                features = {split: standardised(each) for split, each in tokens.items()}
-                mirrored = standardised(stack.enter_context(self._mirrored(context))["train"]) if self.mirror else None
-                model = LinearModel(len(mean), len(self.data.catalog.class_names), settings.temperature)
-                module, data = LinearModule("probe", model, settings), FeatureTables(self.data, features, mirrored)
-                return train_and_evaluate(context, module, data, settings.epochs, conformal).metrics
-
-        return Stage("probe", "Training a linear probe, as the baseline", train)
-
-    def _mirrored(self, context: Context) -> AbstractContextManager[dict[Split, Tensor]]:
-        """The mirror images' CLS tokens. Without them the probe would be an easier rival than it should."""
-        catalog = replace(self.data.catalog, samples=self.data.catalog.of("train"))
-        batches = inference.cls_tokens(self.tokens(context).mirrored_loader(), context.progress_title("train"))
-        return tables_on_disk(
-            catalog, lambda _: batches, self.encoder.width, context.run.stage_folder("probe"), "mirrored-"
-        )

@@ -14,6 +14,7 @@ from conceptlight import distributed
 from conceptlight.conformal.calibration import TooFewImagesWarning
 from conceptlight.errors import InputError, some_of
 from conceptlight.runs import run_files
+from conceptlight.runs.retired import retired_among
 from conceptlight.runs.run_state import differences, read_state
 from conceptlight.settings import neutral_values
 from conceptlight_pipelines.config.reading import Config
@@ -206,6 +207,8 @@ class Fit:
         )
         finished = all(stage.name in run.state.stages for stage in self.pipeline.stages)
         if not finished:
+            if retired := retired_among(run.state.settings):
+                log.warning("%s began with settings that are gone, and goes on without: %s.", path, ", ".join(retired))
             self.pipeline.check_disk(run, trainers.world_size)
             run.write_config(self._stored_for(run))
             run.record_precision(trainers.precision)

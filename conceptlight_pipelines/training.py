@@ -80,7 +80,12 @@ def train_and_evaluate(
     """For a model that is not split. Its logits are kept in the run's study."""
     curves = ConformalEvaluation(settings=settings, seed=context.seed, at_end=False)
     log_final = train(context, module, data, epochs, [curves, *callbacks])
-    found = evaluate(context, module, data, settings)
+    found = evaluate_and_keep(context, module, data, settings)
     log_final(found.metrics)
+    return found
+
+
+def evaluate_and_keep(context: Context, module: StageModule, data: StageData, settings: ConformalSettings) -> Evaluated:
+    found = evaluate(context, module, data, settings)
     distributed.on_first_rank(lambda: context.study.write_held_out(module.name, found.logits))
     return found

@@ -10,9 +10,10 @@ from torch.nn.functional import cross_entropy
 from conceptlight.encoders.base import Tokens
 from conceptlight.errors import InputError
 from conceptlight.io.loaders import as_pixels
-from conceptlight.models.adapter import Adapter
+from conceptlight.models.adapter import TokenReader
 from conceptlight.models.backbone import TIMMS_KEYS, Backbone, BackboneSettings
 from conceptlight.models.linear import Output
+from conceptlight.parts.features import PartFeatures
 from conceptlight.qpm.losses import diversity_loss, sparsity_loss
 from conceptlight.qpm.model import Classifier
 from lightning_modules.base import ClassWeights, Objective, StageModule, Term
@@ -40,8 +41,10 @@ class ClassifierModule(StageModule):
     def objective(self, inputs: Tensor | Tokens, labels: Tensor) -> Objective:
         settings, output = self.settings, self.model(inputs)
         logits = output.logits * settings.temperature  # The model has divided by it.
-        predicted = self.model.class_weights[logits.argmax(dim=1)]
-        terms = {"diversity": Term(settings.diversity, diversity_loss(output.maps, predicted))}
+        terms = {}
+        if not isinstance(self.model.backbone, PartFeatures):  # Where a part's map lies is not trained.
+            predicted = self.model.class_weights[logits.argmax(dim=1)]
+            terms["diversity"] = Term(settings.diversity, diversity_loss(output.maps, predicted))
         if settings.map_sparsity:
             terms["map_sparsity"] = Term(settings.map_sparsity, sparsity_loss(output.maps))
         if settings.feature_sparsity:
@@ -66,10 +69,10 @@ class ClassifierModule(StageModule):
         return found | {"backbone": {key: getattr(settings, key) for key in keys}, "image_size": backbone.image_size}
 
 
-def backbone_of(given: AnyBackbone, image_size: ImageSize | None) -> Backbone | Adapter:
+def backbone_of(given: AnyBackbone, image_size: ImageSize | None) -> Backbone | TokenReader:
     """A mapping comes from a checkpoint, so it must neither import a class nor open a file."""
     size = None if image_size is None else height_and_width(image_size)
-    if isinstance(given, Backbone | Adapter):
+    if isinstance(given, Backbone | TokenReader):
         return given
     if isinstance(given, nn.Module):
         return Backbone(BackboneSettings(class_path=f"{type(given).__module__}.{type(given).__name__}"), size, given)
@@ -85,7 +88,7 @@ def backbone_of(given: AnyBackbone, image_size: ImageSize | None) -> Backbone | 
     settings = BackboneSettings(given) if isinstance(given, str) else given
     if settings.is_frozen:
         raise InputError(
-            f"backbone: {settings.name!r} is a vision transformer, which stays frozen under an adapter. "
+            f"backbone: {settings.name!r} is a vision transformer, which stays frozen. "
             "Train on it with conceptlight.fit, or name a network that ends in a feature map, such as resnet18.a1_in1k."
         )
     return Backbone(settings, size)

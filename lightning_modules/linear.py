@@ -18,5 +18,5 @@ class LinearModule(StageModule):
 
     def objective(self, inputs: Tensor, labels: Tensor) -> Objective:
         logits = self.model(inputs).logits
-        losses = cross_entropy(logits * self.model.temperature, labels, reduction="none")
+        losses = cross_entropy(logits, labels, reduction="none")
         return Objective(logits, self.mean_loss(losses, labels))

@@ -26,6 +26,7 @@ from lightning_modules.settings import FinetuneSettings, ImageSize
 log = logging.getLogger("conceptlight")
 
 _HEAD = ("selected", "assignment", "feature_mean", "feature_std")
+_FEW_CLASSES, _MOST_SPARSITY_COST = 100, 0.75
 
 
 class QPMModule(ClassifierModule):
@@ -105,9 +106,9 @@ def _limited(settings: FinetuneSettings, head: Mapping[str, Tensor]) -> Finetune
 
     Its maps could then cost more than all that cross-entropy gains from it, and training would switch it off for good.
     """
-    cost, limit = settings.map_sparsity * head["feature_mean"].abs().mean().item(), settings.map_sparsity_limit
-    if limit is None or cost <= limit:
+    cost = settings.map_sparsity * head["feature_mean"].abs().mean().item()
+    if cost <= _MOST_SPARSITY_COST or len(head["assignment"]) > _FEW_CLASSES:
         return settings
-    weight = settings.map_sparsity * limit / cost
-    log.info("  finetune.map_sparsity_limit lowers the weight of the maps' sparsity to %.2g", weight)
+    weight = settings.map_sparsity * _MOST_SPARSITY_COST / cost
+    log.info("  with so few classes, finetune.map_sparsity is lowered to %.2g", weight)
     return replace(settings, map_sparsity=weight)

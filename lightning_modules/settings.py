@@ -75,7 +75,10 @@ class TrainingSettings(OptimizerSettings):
         super().__post_init__()
         require_at_least(0, self._named("diversity", "map_sparsity", "feature_sparsity"))
         require_share(self._named("dropout", "label_smoothing"), allow_zero=True)
-        _check_temperature(self.key, self.temperature)
+        if not 0.01 <= self.temperature <= 100:
+            raise InputError(
+                f"{self.key}.temperature must be from 0.01 to 100, not {self.temperature}. 1 changes nothing."
+            )
 
 
 @dataclass(frozen=True)
@@ -106,18 +109,12 @@ class FinetuneSettings(TrainingSettings):
     Args:
         lr: The backbone's learning rate; with one cycle, its peak.
         dropout: On the features, before they are standardised.
-        map_sparsity_limit: The most that the maps' sparsity may add to the loss at first. Its weight is lowered to fit.
     """
 
     key = "finetune"
 
     lr: float = 5e-4
     dropout: float = 0.1
-    map_sparsity_limit: float | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_at_least(0, self._named("map_sparsity_limit"))
 
 
 @dataclass(frozen=True)
@@ -164,28 +161,16 @@ class HeadSettings(OptimizerSettings):
 
 @dataclass(frozen=True)
 class ProbeSettings(HeadSettings):
-    """Training the baseline: a linear layer on the frozen encoder's standardised CLS token.
-
-    Args:
-        temperature: Divides the logits, except in the loss.
+    """The black box on the frozen encoder's CLS token. Folds choose it on up to 20,000 training images. If there are
+    more, it then trains on all of them, with these settings.
     """
 
     key = "probe"
 
     lr: float = 0.005
     min_steps: int = 200
-    temperature: float = neutral(1.0)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _check_temperature(self.key, self.temperature)
 
 
 def height_and_width(size: ImageSize) -> tuple[int, int]:
     height, width = (size, size) if isinstance(size, int) else size
     return height, width
-
-
-def _check_temperature(key: str, temperature: float) -> None:
-    if not 0.01 <= temperature <= 100:
-        raise InputError(f"{key}.temperature must be from 0.01 to 100, not {temperature}. 1 changes nothing.")

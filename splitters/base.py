@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from conceptlight.arrays import ArrayOrTensor
+import numpy as np
+
+from conceptlight.arrays import Array, ArrayOrTensor, to_numpy
 from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight.qpm.study import Images, Training
 
@@ -43,9 +45,37 @@ class Splitter(ABC):
             assignment: bool [C, K].
         """
 
+    def split_by_part(
+        self, codes: Array, layer_widths: Array, labels: Array, features: ArrayOrTensor, assignment: Array, parts: Array
+    ) -> ConceptSplit:
+        """For a QPM on parts. Each feature is split by the codes under its own part, so `split` runs for each part.
+
+        Args:
+            codes: [N, G x sum(layer_widths)], part after part.
+            parts: [K], each feature's.
+        """
+        splits = {
+            part: self.split(codes_of_part(codes, layer_widths, part), layer_widths, labels, features, assignment)
+            for part in np.unique(parts).tolist()
+        }
+        own = [splits[part] for part in parts.tolist()]
+        owners = [each.concept_assignment[:, each.concept_feature == feature] for feature, each in enumerate(own)]
+        left_whole = {
+            feature: each.left_whole[feature] for feature, each in enumerate(own) if feature in each.left_whole
+        }
+        return ConceptSplit.of_owners(owners, to_numpy(features), left_whole)
+
     def prefetch_weights(self) -> None:  # noqa: B027
         """Get any weights that it needs, so that their absence is told before long work."""
 
     def split_from_run(self, training: Training, images: Images) -> ConceptSplit:
         """What the commands call. A splitter that looks at something other than the codes takes it from here."""
-        return self.split(training.codes, training.layer_widths, *training.answers)
+        given = training.codes, training.layer_widths, *training.answers
+        return (
+            self.split(*given) if training.feature_parts is None else self.split_by_part(*given, training.feature_parts)
+        )
+
+
+def codes_of_part(codes: Array, layer_widths: Array, part: int) -> Array:
+    width = int(np.sum(layer_widths))
+    return codes[:, part * width : (part + 1) * width]

@@ -10,11 +10,11 @@ from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from conceptlight import distributed
-from conceptlight.arrays import Array, ArrayOrTensor, check_shape, checked, checked_labels, device_of
+from conceptlight.arrays import Array, ArrayOrTensor, check_shape, checked, checked_labels, device_of, to_numpy
 from conceptlight.errors import InputError, require_at_least
 from conceptlight.progress import is_showing, progress_bar
 from conceptlight.qpm.concepts import ConceptSplit, FeatureDetail
-from splitters.base import Splitter
+from splitters.base import Splitter, codes_of_part
 from splitters.clustering.breaks import jenks_partitions
 from splitters.clustering.feature_codes import FeatureCodes
 from splitters.clustering.mixture import Clusters, fit_mixture, of_least_bic
@@ -75,6 +75,16 @@ class MonoQPMSplitter(Splitter):
         check_shape("codes", matrix, (len(features), sum(widths)))
         whole = FeatureCodes.of(matrix, device)
         return self._split_all(lambda feature, rows: whole.some(rows), widths, labels, features, assignment)
+
+    def split_by_part(
+        self, codes: Array, layer_widths: Array, labels: Array, features: ArrayOrTensor, assignment: Array, parts: Array
+    ) -> ConceptSplit:
+        """Each feature is examined once."""
+
+        def codes_of(feature: int, rows: Array) -> FeatureCodes:
+            return FeatureCodes.of(codes_of_part(codes, layer_widths, parts[feature]), device_of(features)).some(rows)
+
+        return self._split_all(codes_of, layer_widths.tolist(), labels, to_numpy(features), assignment)
 
     def _split_all(
         self,

@@ -53,7 +53,7 @@ def split_features(
     Args:
         codes_file: Is written anew.
         truth: Only scores the result.
-        known_codes: For an adapter, the frozen encoder's codes of these images and the widths of their blocks.
+        known_codes: A frozen encoder's codes of these images and the widths of their blocks.
     """
     title = "train images" if progress else None
     if known_codes:
@@ -65,7 +65,10 @@ def split_features(
 
     def split() -> dict[str, ConceptSplit]:
         assert codes is not None
-        return {e.name: e.split(codes, seen.layer_widths, seen.labels, features, assignment) for e in splitters}
+        given = codes, seen.layer_widths, seen.labels, features, assignment
+        if (parts := qpm.feature_parts) is None:
+            return {each.name: each.split(*given) for each in splitters}
+        return {each.name: each.split_by_part(*given, parts.numpy(force=True)) for each in splitters}
 
     with showing(progress and distributed.rank() == 0):
         if all(distributed.gather(codes is not None)):

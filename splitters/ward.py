@@ -50,6 +50,11 @@ class WardSplitter(Splitter):
         owners = [_owners(own, trees[feature], 1 + undone.count(feature)) for feature, own in enumerate(assignment.T)]
         return ConceptSplit.of_owners(owners, features)
 
+    def split_by_part(
+        self, codes: Array, layer_widths: Array, labels: Array, features: ArrayOrTensor, assignment: Array, parts: Array
+    ) -> ConceptSplit:
+        return self.split(codes, layer_widths, labels, features, assignment)
+
     def split_from_run(self, training: Training, images: Images) -> ConceptSplit:
         given = WardSplitter(training.dense_weights, self.splits)
         return given.split(training.codes, training.layer_widths, *training.answers)

@@ -18,11 +18,10 @@ class Output(NamedTuple):
 class LinearModel(nn.Module):
     """A classifier of features [B, F] that were computed before. They have no place, so each map is one value."""
 
-    def __init__(self, n_features: int, n_classes: int, temperature: float = 1.0) -> None:
+    def __init__(self, n_features: int, n_classes: int) -> None:
         super().__init__()
         self.linear = nn.Linear(n_features, n_classes)
-        self.temperature = temperature
 
     def forward(self, features: Tensor) -> Output:
         with torch.autocast(features.device.type, enabled=False):
-            return Output(self.linear(features) / self.temperature, features, features[:, :, None])
+            return Output(self.linear(features), features, features[:, :, None])

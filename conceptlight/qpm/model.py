@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from conceptlight.encoders.base import Tokens
-from conceptlight.models.adapter import AdaptedEncoder, Adapter
+from conceptlight.models.adapter import AdaptedEncoder, TokenReader
 from conceptlight.models.backbone import Backbone
 from conceptlight.models.linear import Output
+from conceptlight.parts.features import PartFeatures
 from conceptlight.qpm.interpretability import spatial_diversity
 
 
@@ -23,7 +24,7 @@ class DenseModel(_WithMaps):
     """The black box: every class weighs every feature."""
 
     def __init__(
-        self, backbone: Backbone | Adapter, n_classes: int, dropout: float = 0.0, temperature: float = 1.0
+        self, backbone: Backbone | TokenReader, n_classes: int, dropout: float = 0.0, temperature: float = 1.0
     ) -> None:
         super().__init__()
         self.temperature = temperature
@@ -60,7 +61,7 @@ class QPM(_WithMaps):
 
     def __init__(
         self,
-        backbone: Backbone | Adapter | AdaptedEncoder,
+        backbone: Backbone | TokenReader | AdaptedEncoder,
         selected: Tensor,
         assignment: Tensor,
         feature_mean: Tensor,
@@ -79,6 +80,12 @@ class QPM(_WithMaps):
     def class_weights(self) -> Tensor:
         """[C, K]"""
         return self.assignment.float()
+
+    @property
+    def feature_parts(self) -> Tensor | None:
+        """[K]: the part that each feature reads, if the backbone has parts."""
+        reader = self.backbone.adapter if isinstance(self.backbone, AdaptedEncoder) else self.backbone
+        return reader.part_of[self.selected] if isinstance(reader, PartFeatures) else None
 
     def forward(self, images: Tensor | Tokens) -> Output:
         return self._read(self.backbone(images, self.selected))

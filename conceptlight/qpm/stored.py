@@ -15,10 +15,12 @@ from conceptlight.encoders.choice import untrained_image_encoder
 from conceptlight.models.adapter import AdaptedEncoder, Adapter, AdapterSettings
 from conceptlight.models.backbone import TIMMS_KEYS, Backbone, BackboneSettings
 from conceptlight.naming.born import BornNames
+from conceptlight.parts.features import PartFeatures, PartsShape
 from conceptlight.qpm import concept_names
 from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight.qpm.model import QPM
 from conceptlight.report import typical
+from conceptlight.runs.retired import without_retired
 from conceptlight.serving.model_folder import StoredModel, Term
 from conceptlight.serving.wording import Concept
 
@@ -152,7 +154,11 @@ class StoredQPM(StoredModel):
 
 def _describe_backbone(backbone: nn.Module) -> dict[str, Any]:
     if isinstance(backbone, AdaptedEncoder):
-        return {"encoder": asdict(backbone.encoder.blueprint), "adapter": asdict(backbone.adapter.settings)}
+        encoder, reader = {"encoder": asdict(backbone.encoder.blueprint)}, backbone.adapter
+        if isinstance(reader, PartFeatures):
+            return encoder | {"parts": asdict(reader.shape)}
+        assert isinstance(reader, Adapter)
+        return encoder | {"adapter": asdict(reader.settings)}
     assert isinstance(backbone, Backbone)
     settings = asdict(backbone.settings.untrained())
     keys = ("class_path", "init_args") if settings["class_path"] else TIMMS_KEYS
@@ -160,9 +166,11 @@ def _describe_backbone(backbone: nn.Module) -> dict[str, Any]:
 
 
 def _rebuild_backbone(description: dict[str, Any]) -> Backbone | AdaptedEncoder:
-    if "adapter" in description:
+    if "encoder" in description:
         encoder = untrained_image_encoder(Blueprint(**description["encoder"]))
-        adapter = Adapter(AdapterSettings(**description["adapter"]), encoder.width, encoder.blueprint.grid)
-        return AdaptedEncoder(encoder, adapter)
+        sizes = encoder.width, encoder.blueprint.grid
+        if "parts" in description:
+            return AdaptedEncoder(encoder, PartFeatures.blank(PartsShape(**description["parts"]), *sizes))
+        return AdaptedEncoder(encoder, Adapter(AdapterSettings(**without_retired(description)["adapter"]), *sizes))
     image_size = description["preprocessing"]["height"], description["preprocessing"]["width"]
     return Backbone(BackboneSettings(**description["backbone"]).untrained(), image_size)

@@ -29,6 +29,8 @@ class Training:
     features: Array
     assignment: Array
     dense_weights: Array
+    feature_parts: Array | None = None
+    """If there are any, the codes are as `Splitter.split_by_part` takes them."""
 
     @property
     def answers(self) -> tuple[Array, Array, Array]:

@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from conceptlight.errors import InputError, some_of
+from conceptlight.runs.retired import retired_among, without_idle
 
 FORMAT_VERSION = 2
 
@@ -63,7 +64,8 @@ class RunState:
     def changes(self, settings: Mapping[str, Any], neutral: Mapping[str, Any]) -> str:
         """What keeps a command with these settings from going on with the run, in words."""
         assumed = {key: settings[key] for key in settings if self.format_version == 1 and _UNRECORDED.fullmatch(key)}
-        return differences(assumed | self.settings | {DATASET: settings.get(DATASET)}, settings, neutral)
+        before = assumed | self.settings | {DATASET: settings.get(DATASET)}
+        return differences(before, {**settings, **retired_among(before)}, neutral)
 
 
 def read_state(path: Path) -> RunState:
@@ -79,6 +81,7 @@ def read_state(path: Path) -> RunState:
         raise InputError(f"{path} was written by a newer conceptlight. Upgrade, or name another run folder.")
     if not (isinstance(state.settings, dict) and isinstance(state.stages, dict)):
         raise damaged
+    state.settings = without_idle(state.settings)
     return state
 
 

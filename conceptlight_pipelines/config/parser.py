@@ -8,6 +8,7 @@ from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser
 
 from conceptlight.models.backbone import BackboneSettings
+from conceptlight.runs.retired import RETIRED
 from conceptlight_pipelines.config.mistakes import keys_of
 from conceptlight_pipelines.config.settings import Groups, Settings
 from conceptlight_pipelines.config.sources import as_yaml, shipped_configs
@@ -47,6 +48,7 @@ def remedies_for(method: str) -> dict[str, str]:
     own = {each.name for each in fields(PIPELINES[method].settings_class)}
     return {
         "ckpt_path": "A run continues from its folder: repeat the command, or pass --run_dir RUN.",
+        **{key: each.remedy for key, each in RETIRED.items()},
         **{f"trainer.{key}": remedy for key, remedy in TrainerSettings.decided_elsewhere.items()},
         **{
             each.name: f"It belongs to method {other}, and this config's is {method}. Start from folder_{other}.yaml."

@@ -15,6 +15,7 @@ from jsonargparse import ArgumentError, ArgumentParser, Namespace
 from conceptlight import __version__
 from conceptlight.encoders.choice import names_an_encoder
 from conceptlight.errors import InputError
+from conceptlight.runs.retired import without_idle
 from conceptlight.settings import flatten, that_matter
 from conceptlight_pipelines.config import safety
 from conceptlight_pipelines.config.mistakes import in_one_line, refuse_what_slips_through, retold
@@ -46,7 +47,7 @@ class Config:
     def identity(self, fingerprints: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """The flat settings that decide the result, with the inputs' fingerprints. `stored` may be another run's."""
         values = {key: value for key, value in (self.stored if stored is None else stored).items() if key != "versions"}
-        return that_matter(dict(flatten(values)), self.settings) | dict(fingerprints)
+        return that_matter(without_idle(dict(flatten(values))), self.settings) | dict(fingerprints)
 
 
 def read_config(

@@ -18,6 +18,7 @@ import yaml
 from jsonargparse import get_loader
 
 from conceptlight.errors import InputError, did_you_mean
+from conceptlight.runs.retired import without_retired
 
 _MOST_CHARACTERS = 1_000_000
 _MOST_VALUES = 50_000
@@ -50,7 +51,8 @@ def from_file(name: str | PathLike[str], within: Sequence[Path] = ()) -> list[So
     if is_in_a_run or values.get("versions") is not None:
         if is_in_a_run and (path.parent / "state.json").exists():
             values["run_dir"] = str(path.parent)  # The folder may have been copied or moved.
-        return [Source({key: each for key, each in values.items() if key != "config"}, path, is_from_a_run=True)]
+        values.pop("config", None)
+        return [Source(without_retired(values), path, is_from_a_run=True)]
     included = [each for _, each in leaves(values.pop("config", None)) if each is not None]
     beside = [path.parent / str(each) if (path.parent / str(each)).is_file() else str(each) for each in included]
     return [*(source for each in beside for source in from_file(each, [*within, path.resolve()])), Source(values, path)]

@@ -31,6 +31,7 @@ from conceptlight_pipelines.dotcbm.settings import DOTCBMSettings
 from conceptlight_pipelines.dotcbm.workspace import WORKSPACE
 from conceptlight_pipelines.encoding import Encoding
 from conceptlight_pipelines.pipeline import Pipeline
+from conceptlight_pipelines.probing import probe_stage
 from conceptlight_pipelines.reporting import publishing as reporting
 from conceptlight_pipelines.runner import Context, Stage, read_result, write_result
 from conceptlight_pipelines.runs.run_folder import RunFolder
@@ -59,7 +60,7 @@ class DOTCBMPipeline(Pipeline):
         self._inputs_of = lru_cache(maxsize=1)(partial(ConceptInputs.of, settings.concept_set))  # It is long work.
         self.stages = [
             Stage("encode", "Encoding the images and the concepts", self._encode),
-            self.encoding.probe_stage(settings.probe, self.conformal),
+            probe_stage(self.encoding, settings.probe, self.conformal),
             Stage("concepts", "Learning the concepts", self._train_concepts),
             Stage("head", "Training the head and calibrating", self._train_head),
             Stage("report", "Correcting concepts and drawing the report", self._report),

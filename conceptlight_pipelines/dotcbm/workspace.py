@@ -31,7 +31,6 @@ WORKSPACE = Workspace(
         Section(
             "Training",
             [
-                *panels.training("Probe", "probe", "probe"),
                 panels.curves("Concepts: training loss", "concepts", "train_loss", "concepts"),
                 panels.curves("Concepts: Sinkhorn's marginal error", "concepts", "train_marginal_error", "concepts"),
                 *panels.training("Head", "head", "dotcbm"),

@@ -1,10 +1,11 @@
-"""The two kinds of backbone that a QPM's stages train: a whole network on images, or an adapter on cached tokens."""
+"""The kinds of backbone that a QPM's stages train: a whole network on images, or a reader of cached tokens."""
 
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,41 +13,39 @@ import torch
 from torch import Tensor
 
 from conceptlight import distributed
-from conceptlight.encoders.base import Tokens
+from conceptlight.encoders.base import ImageEncoder, Tokens
 from conceptlight.encoders.choice import ImageEncoderSettings
 from conceptlight.errors import InputError
-from conceptlight.models.adapter import AdaptedEncoder, Adapter, AdapterSettings, whitening_of
+from conceptlight.models.adapter import AdaptedEncoder, Adapter, TokenReader, mean_token
 from conceptlight.models.backbone import Backbone, BackboneSettings
 from conceptlight.models.codes import check_codes
 from conceptlight.models.weights import weights_digest
 from conceptlight.qpm.model import QPM
-from conceptlight_pipelines.encoding import EncodeSettings, Encoding
+from conceptlight_pipelines.encoding import Encoding
+from conceptlight_pipelines.probing import probe_stage
 from conceptlight_pipelines.qpm.settings import QPMSettings
 from conceptlight_pipelines.runner import Context, Stage
+from conceptlight_pipelines.training import StageData
 from datamodules import ImageDataModule
 from datamodules.loaders.augmentation import Augmentation
 from datamodules.loaders.encoded import EncodedImages
-from lightning_modules.settings import ProbeSettings
 
 log = logging.getLogger("conceptlight")
 
-FROZEN_GROUPS: dict[str, Any] = {"adapter": AdapterSettings, "encode": EncodeSettings, "probe": ProbeSettings}
-
-_WHITENING_IMAGES = 1024
+_CENTRING_IMAGES = 1024
 _IMAGES_AT_ONCE = 64
 
 
 class BackboneKind(ABC):
-    """All that the stages do differently for the two."""
+    """All that the stages do differently for them."""
+
+    unused_groups: tuple[str, ...]
+    """Of the settings."""
 
     def __init__(self, settings: QPMSettings) -> None:
         self.settings = settings
         self.backbone: BackboneSettings = settings.backbone
         self.data: ImageDataModule = settings.data
-
-    @staticmethod
-    def of(settings: QPMSettings) -> "BackboneKind":
-        return Frozen(settings) if settings.backbone.is_frozen else FineTuned(settings)
 
     def first_stages(self) -> list[Stage]:
         """Those before the dense model's."""
@@ -61,26 +60,42 @@ class BackboneKind(ABC):
     def code_widths(self) -> list[int]:
         """Asking refuses a network that has no activation codes."""
 
+    @property
+    def n_code_values(self) -> int:
+        """Of an image, at most."""
+        return sum(self.code_widths)
+
     @abstractmethod
     def check(self) -> None:
         """Refuse what can be refused without the weights."""
 
-    @abstractmethod
-    def fingerprints(self) -> dict[str, Any]: ...
+    def fingerprints(self) -> dict[str, Any]:
+        """Settings that have no effect do not make another run."""
+        groups = {key: getattr(self.settings, key) for key in self.unused_groups}
+        return {f"{key}.{field.name}": None for key, group in groups.items() for field in fields(group)}
+
+    def _warn_of_unused_groups(self, reason: str, remedy: str) -> None:
+        groups = {key: getattr(self.settings, key) for key in self.unused_groups}
+        if changed := [f"{key}.*" for key, group in groups.items() if group != type(group)()]:
+            log.warning("The QPM %s, so these have no effect: %s. %s", reason, ", ".join(changed), remedy)
 
     @abstractmethod
-    def new(self) -> Backbone | Adapter:
-        """What the dense stage starts from. It may download."""
+    def check_new(self) -> None:
+        """Download what `new` needs, and refuse what it would fail on."""
 
     @abstractmethod
-    def untrained(self) -> Backbone | Adapter:
+    def new(self, context: Context) -> Backbone | TokenReader:
+        """What the dense stage starts from. Every rank calls this, and `untrained`."""
+
+    @abstractmethod
+    def untrained(self, context: Context) -> Backbone | TokenReader:
         """To load a stage's weights into."""
-
-    def initialise(self, backbone: Any, context: Context) -> None:  # noqa: B027
-        """Give a `new` one what it takes from the training images."""
 
     @abstractmethod
     def batches(self, context: Context) -> ImageDataModule | EncodedImages: ...
+
+    def training_data(self, context: Context) -> AbstractContextManager[StageData]:
+        return nullcontext(self.batches(context))
 
     @abstractmethod
     def inputs(self, context: Context, rows: Sequence[int]) -> Tensor | Tokens:
@@ -100,6 +115,8 @@ class BackboneKind(ABC):
 
 
 class FineTuned(BackboneKind):
+    unused_groups = ("parts", "adapter", "encode", "probe")
+
     @property
     def n_features(self) -> int:
         return self._tried[0]
@@ -110,7 +127,7 @@ class FineTuned(BackboneKind):
 
     @cached_property
     def _tried(self) -> tuple[int, list[int]]:
-        backbone = self.untrained()
+        backbone = self.untrained(None)
         return backbone.n_features, check_codes(backbone, backbone.image_size, self.backbone)
 
     def check(self) -> None:
@@ -119,26 +136,25 @@ class FineTuned(BackboneKind):
                 "dense.epochs is 0, which takes the pretrained classifier, but backbone.pretrained is false. "
                 "Set that to true, name a file in backbone.weights, or set dense.epochs to 1 or more."
             )
-        if unused := [f"{key}.*" for key, group in FROZEN_GROUPS.items() if getattr(self.settings, key) != group()]:
-            log.warning(
-                "%s is fine-tuned whole, so these have no effect: %s. If this config is for a frozen encoder, its "
-                "rates are too high for that: start from folder_resnet_qpm.yaml.",
-                self.backbone.name,
-                ", ".join(unused),
-            )
+        self._warn_of_unused_groups(
+            f"fine-tunes {self.backbone.name} whole",
+            "If this config is for a frozen encoder, its rates are too high: start from folder_resnet_qpm.yaml.",
+        )
 
     def fingerprints(self) -> dict[str, Any]:
         """Two settings count by what they stand for: a default by its value, and a path by the file's contents."""
-        unused = [f"{key}.{field.name}" for key, group in FROZEN_GROUPS.items() for field in fields(group)]
-        return dict.fromkeys(unused) | {
+        return super().fingerprints() | {
             "backbone.unstrided_stages": self.backbone.n_unstrided,
             "backbone.weights": self.backbone.weights and weights_digest(self.backbone.weights),
         }
 
-    def new(self) -> Backbone:
+    def check_new(self) -> None:
+        self.new(None)
+
+    def new(self, context: Context | None) -> Backbone:
         return Backbone(self.backbone, self.data.height_and_width)
 
-    def untrained(self) -> Backbone:
+    def untrained(self, context: Context | None) -> Backbone:
         return Backbone(self.backbone.untrained(), self.data.height_and_width)
 
     def batches(self, context: Context) -> ImageDataModule:
@@ -153,26 +169,24 @@ class FineTuned(BackboneKind):
 
 
 class Frozen(BackboneKind):
+    """On a vision transformer that sees each image once."""
+
     def __init__(self, settings: QPMSettings) -> None:
         super().__init__(settings)
-        self.adapter: AdapterSettings = settings.adapter
         source = ImageEncoderSettings(self.backbone.name, self.backbone.pretrained, self.backbone.options)
-        find_codes = partial(check_codes, image_size=self.data.height_and_width, settings=self.backbone)
-        self.encoding = Encoding(
-            "backbone", source, settings.encode, self.data, find_codes, self.data.augmentation.flip
-        )
+        mirror = self.data.augmentation.flip
+        self.encoding = Encoding("backbone", source, settings.encode, self.data, self._code_widths_of, mirror)
+
+    def _code_widths_of(self, encoder: ImageEncoder) -> list[int]:
+        return check_codes(encoder, encoder.blueprint.size, self.backbone)
 
     def first_stages(self) -> list[Stage]:
         def encode(context: Context) -> dict[str, float]:
             self.batches(context)
             return {}
 
-        probe = self.encoding.probe_stage(self.settings.probe, self.settings.conformal)
+        probe = probe_stage(self.encoding, self.settings.probe, self.settings.conformal)
         return [Stage("encode", "Encoding the images", encode), probe]
-
-    @property
-    def n_features(self) -> int:
-        return self.adapter.width
 
     @property
     def code_widths(self) -> list[int]:
@@ -181,30 +195,20 @@ class Frozen(BackboneKind):
     def check(self) -> None:
         if not self.settings.dense.epochs:
             raise InputError(
-                f"dense.epochs is 0, but the adapter on {self.backbone.name!r} has no pretrained classifier. "
+                f"dense.epochs is 0, but {self.backbone.name!r} stays frozen, and has no pretrained classifier. "
                 "Set it to 1 or more."
             )
-        beyond_flips = replace(self.data.augmentation, flip=True)
-        if self.settings.encode.cache and beyond_flips not in (Augmentation(), Augmentation(shift=0)):
-            log.warning(
-                "Of data.augmentation only flip acts on cached tokens. For the rest, pass --encode.cache false."
-            )
+
+    @property
+    def _augments_beyond_flips(self) -> bool:
+        return replace(self.data.augmentation, flip=True) not in (Augmentation(), Augmentation(shift=0))
 
     def fingerprints(self) -> dict[str, Any]:
-        return {"backbone.unstrided_stages": None, "encoder": self.encoding.encoder.weights_digest}
+        own = {"backbone.unstrided_stages": None, "encoder": self.encoding.encoder.weights_digest}
+        return super().fingerprints() | own
 
-    def new(self) -> Adapter:
-        return Adapter(self.adapter, self.encoding.encoder.width, self.encoding.encoder.blueprint.grid)
-
-    def untrained(self) -> Adapter:
-        return self.new()
-
-    def initialise(self, backbone: Adapter, context: Context) -> None:
-        tokens, n_images = self.batches(context), len(self.data.catalog.of("train"))
-        rows = torch.from_numpy(np.unique(np.linspace(0, n_images - 1, _WHITENING_IMAGES).astype(int)))
-        patches = (tokens.tokens_of("train", some.tolist()).patches for some in rows.split(_IMAGES_AT_ONCE))
-        found = distributed.on_first_rank(lambda: whitening_of(patches, self.adapter.whitening))
-        backbone.token_mean, backbone.whitening = found
+    def check_new(self) -> None:
+        _ = self.encoding.encoder
 
     def batches(self, context: Context) -> EncodedImages:
         return self.encoding.tokens(context)
@@ -216,10 +220,36 @@ class Frozen(BackboneKind):
         return self.batches(context).codes(), self.code_widths
 
     def whole(self, qpm: QPM) -> QPM:
-        assert isinstance(qpm.backbone, Adapter)
+        assert isinstance(qpm.backbone, TokenReader)
         backbone = AdaptedEncoder(self.encoding.encoder, qpm.backbone)
         return QPM(backbone, qpm.selected, qpm.assignment, qpm.feature_mean, qpm.feature_std)
 
     @property
     def has_tokens_at_hand(self) -> bool:
         return self.encoding.opened is not None
+
+
+class Adapted(Frozen):
+    unused_groups = ("parts",)
+
+    @property
+    def n_features(self) -> int:
+        return self.settings.adapter.width
+
+    def check(self) -> None:
+        super().check()
+        self._warn_of_unused_groups("trains an adapter", "To read parts, set parts.count.")
+        if self.settings.encode.cache and self._augments_beyond_flips:
+            log.warning(
+                "Of data.augmentation only flip acts on cached tokens. For the rest, pass --encode.cache false."
+            )
+
+    def new(self, context: Context) -> Adapter:
+        adapter, tokens, n_images = self.untrained(context), self.batches(context), len(self.data.catalog.of("train"))
+        rows = torch.from_numpy(np.unique(np.linspace(0, n_images - 1, _CENTRING_IMAGES).astype(int)))
+        patches = (tokens.tokens_of("train", some.tolist()).patches for some in rows.split(_IMAGES_AT_ONCE))
+        adapter.token_mean = distributed.on_first_rank(lambda: mean_token(patches))
+        return adapter
+
+    def untrained(self, context: Context) -> Adapter:
+        return Adapter(self.settings.adapter, self.encoding.encoder.width, self.encoding.encoder.blueprint.grid)

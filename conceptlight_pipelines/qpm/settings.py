@@ -6,6 +6,7 @@ from pathlib import Path
 from conceptlight.errors import require_at_least
 from conceptlight.models.adapter import AdapterSettings
 from conceptlight.models.backbone import BackboneSettings
+from conceptlight.parts.settings import PartsSettings
 from conceptlight.qpm.assigning import AssignSettings
 from conceptlight.qpm.feature_views import ViewSettings
 from conceptlight.settings import harmless
@@ -36,6 +37,7 @@ class SplitSettings(Groups):
 @dataclass(frozen=True, kw_only=True)
 class QPMSettings(Settings):
     backbone: BackboneSettings
+    parts: PartsSettings
     adapter: AdapterSettings
     encode: EncodeSettings
     probe: ProbeSettings

@@ -19,6 +19,8 @@ from conceptlight.errors import InputError
 from conceptlight.io.files import require_disk
 from conceptlight.io.pixel_ranges import WHOLE_RANGES, PixelRanges
 from conceptlight.io.row_file import open_rows
+from conceptlight.models.adapter import TokenReader
+from conceptlight.models.backbone import Backbone
 from conceptlight.qpm.assigning import assign_features
 from conceptlight.qpm.model import DenseModel
 from conceptlight.qpm.pretrained import adopt_classifier
@@ -30,7 +32,8 @@ from conceptlight.settings import neutral_values
 from conceptlight_pipelines import storing, training
 from conceptlight_pipelines.pipeline import Pipeline
 from conceptlight_pipelines.qpm import summary, trying
-from conceptlight_pipelines.qpm.backbones import BackboneKind
+from conceptlight_pipelines.qpm.backbones import Adapted, BackboneKind, FineTuned
+from conceptlight_pipelines.qpm.parts import Parts
 from conceptlight_pipelines.qpm.report import qpm_findings
 from conceptlight_pipelines.qpm.run_images import RunImages
 from conceptlight_pipelines.qpm.settings import QPMSettings
@@ -50,14 +53,14 @@ _DENSE_FILE = "checkpoints/dense/weights.safetensors"
 _HEAD_FILE = "checkpoints/assign/head.safetensors"
 _OF_THE_DENSE_MODEL = re.compile(
     r"training_(images|contents)|data\.(image_size|pixel_range|batch_size|augmentation|class_weights).*"
-    r"|(backbone|adapter)\..*|encoder|encode\.cache|dense\.(?!from_run).*|trainer\..*|callbacks"
+    r"|(backbone|parts|adapter)\..*|encoder|encode\.cache|dense\.(?!from_run).*|trainer\..*|callbacks"
 )
 
 
 class QPMPipeline(Pipeline):
     """dense -> assign -> finetune, which also splits and calibrates -> split, for other splitters -> report.
 
-    On a frozen encoder, encode -> probe come first.
+    On a frozen encoder, encode -> probe come first, and then the stage that discovers any parts.
     """
 
     settings_class = QPMSettings
@@ -65,7 +68,7 @@ class QPMPipeline(Pipeline):
 
     def __init__(self, settings: QPMSettings) -> None:
         super().__init__(settings)
-        self.settings, self.dense, self.kind = settings, settings.dense, BackboneKind.of(settings)
+        self.settings, self.dense, self.kind = settings, settings.dense, _kind_of(settings)
         self.others = settings.split.others or []
         dense_title = "Training the dense model" if self.dense.epochs else "Evaluating the pretrained classifier"
         self.stages = [
@@ -96,7 +99,10 @@ class QPMPipeline(Pipeline):
     def check_new_run(self, settings: Mapping[str, Any]) -> None:
         self._fetch_encoders()
         if self.dense.from_run is None:
-            self._new_dense_module()
+            if self.dense.epochs:
+                self.kind.check_new()
+            else:
+                self._new_dense_module(Backbone(self.settings.backbone, self.data.height_and_width))
             return
         source = self.dense.from_run.expanduser()
         if not (source / "state.json").is_file() or "dense" not in (state := read_state(source)).stages:
@@ -121,7 +127,7 @@ class QPMPipeline(Pipeline):
 
     def check_disk(self, run: RunFolder, n_ranks: int) -> None:
         if "finetune" not in run.state.stages:
-            needed = len(self.data.catalog.of("train")) * sum(self.kind.code_widths) * BYTES_PER_CODE_VALUE
+            needed = len(self.data.catalog.of("train")) * self.kind.n_code_values * BYTES_PER_CODE_VALUE
             needed += needed // n_ranks if n_ranks > 1 else 0  # While a rank's rows are appended to the others'.
             earlier = QPMStudy(run.path / "study").codes
             needed -= earlier.stat().st_size if earlier.exists() else 0
@@ -136,22 +142,21 @@ class QPMPipeline(Pipeline):
     def fetch_weights(self) -> None:
         self._fetch_encoders()
         if self.dense.from_run is None or self.settings.backbone.is_frozen:
-            self.kind.new()
+            self.kind.check_new()
 
     def summary(self, metrics: Mapping[str, float]) -> str:
         return summary.of_qpm(metrics, self.conformal.alpha)
 
     def _train_dense(self, context: Context) -> dict[str, float]:
-        source, data = self.dense.from_run, self.kind.batches(context)
-        if source:
+        if source := self.dense.from_run:
             log.info("  taken from %s", source)
-            module = DenseModule(self.kind.untrained(), self._n_classes, replace(self.dense, from_run=None))
+            module = DenseModule(self.kind.untrained(context), self._n_classes, replace(self.dense, from_run=None))
             module.model.load_state_dict(read_result(source.expanduser() / _DENSE_FILE))
         else:
-            module = self._new_dense_module()
-            self.kind.initialise(module.model.backbone, context)
+            module = self._new_dense_module(self.kind.new(context))
         estimate = [self._time_estimate(context)] if self._dense_epochs else []
-        found = training.train_and_evaluate(context, module, data, self._dense_epochs, self.conformal, estimate)
+        with self.kind.training_data(context) as data:
+            found = training.train_and_evaluate(context, module, data, self._dense_epochs, self.conformal, estimate)
         write_result(context.run.path / _DENSE_FILE, module.model.state_dict())
         return found.metrics
 
@@ -181,7 +186,8 @@ class QPMPipeline(Pipeline):
         ]
         if "dense" in context.done_before or not self._dense_epochs:
             callbacks.append(self._time_estimate(context))
-        log_final = training.train(context, module, data, self.settings.finetune.epochs, callbacks)
+        with self.kind.training_data(context) as learnt:
+            log_final = training.train(context, module, learnt, self.settings.finetune.epochs, callbacks)
 
         qpm, batches = module.model.eval(), data.evaluation_loader("train", context.device)
         known, shows = self.kind.known_codes(context), context.trainers.shows_progress
@@ -195,6 +201,8 @@ class QPMPipeline(Pipeline):
         def write_study() -> None:
             study.write_held_out("qpm", found.features)
             answers = Training(open_rows(study.codes), *seen, qpm.assignment.numpy(force=True), dense_weights)
+            parts = None if qpm.feature_parts is None else qpm.feature_parts.numpy(force=True)
+            answers = replace(answers, feature_parts=parts)
             study.write_qpm(answers, concepts, truth)
 
         def maps_of(rows: list[int]) -> Tensor:
@@ -244,8 +252,8 @@ class QPMPipeline(Pipeline):
     def _dense_epochs(self) -> int:
         return 0 if self.dense.from_run else self.dense.epochs
 
-    def _new_dense_module(self) -> DenseModule:
-        module = DenseModule(self.kind.new(), self._n_classes, self.dense)
+    def _new_dense_module(self, backbone: Backbone | TokenReader) -> DenseModule:
+        module = DenseModule(backbone, self._n_classes, self.dense)
         if not self.dense.epochs:
             catalog = self.data.catalog
             rows = [catalog.listed_names.index(name) for name in catalog.class_names]
@@ -253,7 +261,7 @@ class QPMPipeline(Pipeline):
         return module
 
     def _trained_dense_model(self, context: Context) -> DenseModel:
-        model = DenseModel(self.kind.untrained(), self._n_classes)
+        model = DenseModel(self.kind.untrained(context), self._n_classes)
         model.load_state_dict(read_result(context.run.path / _DENSE_FILE))
         return model
 
@@ -272,6 +280,12 @@ class QPMPipeline(Pipeline):
             + len(of("validation")) * (dense + finetune)
         )
         return TimeEstimate(later_epochs=finetune if dense else 0, evaluation_batches=images / self.data.batch_size)
+
+
+def _kind_of(settings: QPMSettings) -> BackboneKind:
+    if not settings.backbone.is_frozen:
+        return FineTuned(settings)
+    return Parts(settings) if settings.parts.count else Adapted(settings)
 
 
 def _is_on_scale_of(run: Path, ranges: PixelRanges) -> bool:

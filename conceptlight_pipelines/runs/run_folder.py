@@ -21,6 +21,7 @@ from conceptlight.io.files import write_json, write_text
 from conceptlight.io.text import tidy_name
 from conceptlight.runs import run_files, run_state
 from conceptlight.runs.data_folders import refuse_inside_data
+from conceptlight.runs.retired import retired_among
 from conceptlight.runs.run_state import DATASET, RunState, canonical, read_state
 from conceptlight_pipelines.config.sources import as_yaml
 
@@ -74,7 +75,7 @@ class RunFolder:
                     f"{path} holds a run with other settings: {changes}. "
                     "Restore them to continue it, or pass another --run_dir."
                 )
-            run.state.settings = settings
+            run.state.settings = settings | retired_among(run.state.settings)
             run.state.wandb_id = id_from_sweep_agent() or run.state.wandb_id
             run_files.remove_leftovers(path)
             run_files.adopt_unrecorded(own := run_files.own_files(path))

@@ -223,7 +223,9 @@ class EncodedImages(LightningDataModule):
     def _tokens_and_codes(self, images: Tensor, with_codes: bool) -> tuple[Tokens, Tensor]:
         """A kernel's rounding can follow the batch's size, and an entry should not depend on what else was missing."""
         filler = images.new_zeros(IMAGES_AT_ONCE - len(images), *images.shape[1:])
-        recording = recording_patch_codes(self.encoder, self._n_patches) if self.by_patch else recording_codes(self.encoder)
+        recording = (
+            recording_patch_codes(self.encoder, self._n_patches) if self.by_patch else recording_codes(self.encoder)
+        )
         with recording if with_codes else nullcontext([torch.empty(0)]) as blocks:
             tokens = self.encode(torch.cat([images, filler]))
         codes = torch.cat(blocks, dim=-1)[: len(images)].cpu()

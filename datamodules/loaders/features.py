@@ -69,7 +69,7 @@ class FeatureTables(LightningDataModule):
         self,
         images: ImageDataModule,
         features: Mapping[Split, Tensor | Standardised],
-        mirrored: Standardised | None = None,
+        mirrored: Tensor | Standardised | None = None,
     ) -> None:
         super().__init__()
         self.mirrored = mirrored

@@ -6,7 +6,6 @@ backbone:
   name: vit_tiny_patch16_224
   pretrained: false
   options: {patch_size: 8, embed_dim: 24, depth: 2}
-adapter: {hidden: [16], width: 24}
 probe: {epochs: 2, min_steps: 1}
 dense: {epochs: 2, min_steps: 1}
 assign: {n_features: null, n_per_class: null, restarts: 1}

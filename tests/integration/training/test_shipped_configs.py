@@ -81,6 +81,7 @@ def test_it_runs_on_its_datasets_layout(config, tmp_path, monkeypatch, capsys):
         write(Path("images"))
     is_frozen = dataset.endswith("_dino") or config == "folder_qpm.yaml"
     tiny = TINY_FROZEN if is_frozen else {"qpm": TINY, "dotcbm": TINY_DOTCBM}[method]
+    tiny = [*tiny, "--adapter.hidden=[16]", "--adapter.width=24"] if dataset.endswith("_dino") else tiny
     assert (
         fit("--config", config, *tiny, *options, "--run_dir=run", "--trainer.max_epochs=1", "--wandb.mode=disabled")
         == 0
@@ -91,7 +92,7 @@ def test_it_runs_on_its_datasets_layout(config, tmp_path, monkeypatch, capsys):
     assert 0 <= metrics[f"{method}/accuracy"] <= 1
     assert model.preprocessing.box_crops == (dataset in ("cub", "cubcars", "pascal"))
     if method == "qpm":
-        assert capsys.readouterr().out.count("epoch 1/1") == (1 if dataset == "imagenet" else 2) + is_frozen
+        assert capsys.readouterr().out.count("epoch 1/1") == (1 if dataset == "imagenet" else 2)
         assert ("probe/accuracy" in metrics) == is_frozen
         assert ("qpm/gt_concept_similarity" in metrics) == (dataset in ("demo", "cub", "cub_dino", "cubcars"))
         if dataset not in ("demo", "folder", "folder_resnet"):

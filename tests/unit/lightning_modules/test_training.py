@@ -77,10 +77,10 @@ def test_the_sparsity_losses_and_smoothing_and_a_temperature_that_the_loss_does_
     torch.testing.assert_close(module(images).logits, logits / 0.4)
 
 
-@pytest.mark.parametrize(("limit", "weight"), [(None, 2), (7, 2), (1.5, 0.5)])
-def test_the_maps_sparsity_starts_at_no_more_than_its_limit(limit, weight):
-    head = {"selected": torch.arange(2), "assignment": torch.eye(2), "feature_std": torch.ones(2)}
-    settings = FinetuneSettings(map_sparsity=2, map_sparsity_limit=limit)
+@pytest.mark.parametrize(("n_classes", "given", "weight"), [(2, 0.2, 0.2), (2, 2, 0.25), (196, 2, 2)])
+def test_with_few_classes_the_maps_sparsity_starts_at_no_more_than_its_limit(n_classes, given, weight):
+    head = {"selected": torch.arange(2), "assignment": torch.ones(n_classes, 2), "feature_std": torch.ones(2)}
+    settings = FinetuneSettings(map_sparsity=given)
     module = QPMModule(torch.nn.Conv2d(3, 2, 1), head | {"feature_mean": torch.tensor([2.0, -4.0])}, settings)
     assert module.settings.map_sparsity == weight
 

@@ -1,14 +1,13 @@
-"""The adapter, its whitening, and a frozen encoder's codes and mirror images in the cache."""
+"""The adapter, and a frozen encoder's codes and mirror images in the cache."""
 
 import numpy as np
 import pytest
 import torch
-from scipy.linalg import fractional_matrix_power
 
 from conceptlight import InputError
 from conceptlight.encoders.base import Tokens
 from conceptlight.encoders.choice import ImageEncoderSettings, image_encoder
-from conceptlight.models.adapter import Adapter, AdapterSettings, whitening_of
+from conceptlight.models.adapter import Adapter, AdapterSettings, mean_token
 from conceptlight.models.backbone import BackboneSettings
 from conceptlight.models.codes import check_codes
 from datamodules import ImageFolderDataModule
@@ -24,26 +23,15 @@ def tokens(seed=0):
     return Tokens(torch.randn(5, 6), torch.randn(5, 12, 6), torch.rand(5, 12), torch.rand(5, 12))
 
 
-@pytest.mark.parametrize("strength", [0, 0.75, 1])
-def test_whitening_is_a_power_of_the_covariance(strength):
-    patches = 3 + tokens().patches @ torch.randn(6, 6)
-    mean, matrix = whitening_of(patches.split(2), strength)
-    rows = patches.flatten(0, 1).double().numpy()
-    covariance = np.cov(rows.T, bias=True)
-    expected = fractional_matrix_power(covariance + 0.01 * covariance.diagonal().mean() * np.eye(6), -strength / 2)
-    expected /= (rows @ expected).var(axis=0).mean() ** 0.5
-    np.testing.assert_allclose(mean, rows.mean(axis=0), rtol=1e-5)
-    np.testing.assert_allclose(matrix, expected, atol=1e-5)
-
-
-def test_tokens_that_never_vary_are_whitened_to_finite_values():
-    assert whitening_of([torch.ones(2, 3, 4)], 1)[1].isfinite().all()
+def test_tokens_are_centred_on_their_mean():
+    patches = 3 + tokens().patches
+    np.testing.assert_allclose(mean_token(patches.split(2)), patches.numpy().mean(axis=(0, 1)), rtol=1e-5)
 
 
 @pytest.mark.parametrize("norm_maps", [False, True])
 def test_each_place_of_a_map_depends_on_its_own_patch_alone(norm_maps):
     given, other = tokens(), tokens(1)
-    adapter = Adapter(AdapterSettings([8], 20, norm_maps, token_share=0.5), 6, GRID).eval()
+    adapter = Adapter(AdapterSettings([8], 20, norm_maps), 6, GRID).eval()
     patches = given.patches.clone()
     patches[2, 7] = other.patches[2, 7]
     differs = (adapter(other._replace(patches=patches)) != adapter(given)).any(dim=1)
@@ -58,16 +46,6 @@ def test_normalised_maps_fire_however_far_the_last_layer_has_sunk():
     assert (adapter(tokens()).amax(dim=(0, 2, 3)) > 0).all()
 
 
-@pytest.mark.parametrize(("share", "count"), [(0.25, 3), (0.01, 2)])
-def test_a_training_step_sees_distinct_random_patches_of_each_image(share, count):
-    given, adapter = tokens(), Adapter(AdapterSettings([], 40, norm_maps=False, token_share=share), 6, GRID)
-    some, every = adapter.train()(given).flatten(2).mT, adapter.eval()(given).flatten(2).mT
-    distances, places = (some[:, :, None] - every[:, None]).norm(dim=3).min(dim=2)
-    assert distances.max() < 1e-5
-    assert [len(set(row)) for row in places.tolist()] == [count] * 5
-    assert len({tuple(row) for row in places.tolist()}) > 1
-
-
 @pytest.mark.parametrize(
     ("name", "is_frozen"),
     [("facebook/dinov2-small", True), ("timm/vit_base_patch16_224.mae", True), ("ViT-B-32.openai", True)]
@@ -77,9 +55,7 @@ def test_the_name_tells_whether_a_backbone_stays_frozen(name, is_frozen):
     assert BackboneSettings(name).is_frozen == is_frozen
 
 
-@pytest.mark.parametrize(
-    ("key", "value"), [("hidden", [8, 0]), ("width", 0), ("whitening", 1.5), ("token_share", 0), ("token_share", 2)]
-)
+@pytest.mark.parametrize(("key", "value"), [("hidden", [8, 0]), ("width", 0)])
 def test_a_bad_setting_is_named(key, value):
     with pytest.raises(InputError, match=f"adapter.{key} must"):
         AdapterSettings(**{key: value})

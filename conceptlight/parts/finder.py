@@ -1,0 +1,105 @@
+"""Where the parts are: a soft mask of the object, divided among centres that were found without any label."""
+
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_MASK_SHARPNESS, _PART_SHARPNESS = 6, 20
+_MOST_ATTENDED, _LEAST_ATTENDED = 0.25, 0.35
+_RIDGE = 0.01
+_LEAST_AREA = 0.01  # In patches.
+_PATCHES_CLUSTERED = 12_000
+_CLUSTERING_STEPS = 15
+
+
+class PartFinder(nn.Module):
+    """From patch tokens [B, P, D] to each part's gate [B, n_parts, P], from 0 to 1.
+
+    Args:
+        mask: [D + 1], the weights and the bias of the object's score.
+        centres: [G, D], of length 1. Those past `n_parts` are dropped parts, which keep their patches from the others.
+    """
+
+    mask: Tensor
+    centres: Tensor
+
+    def __init__(self, mask: Tensor, centres: Tensor, n_parts: int, grid: tuple[int, int]) -> None:
+        super().__init__()
+        self.n_parts, self.grid = n_parts, grid
+        self.register_buffer("mask", mask)
+        self.register_buffer("centres", centres)
+
+    @classmethod
+    def discovered(cls, patches: Tensor, mask: Tensor, count: int, grid: tuple[int, int], seed: int) -> Self:
+        """By k-means on the object's patches in some training images [N, P, D]."""
+        generator, on_object = torch.Generator().manual_seed(seed), _on_object(patches, mask)
+        chosen = on_object.flatten().multinomial(min(_PATCHES_CLUSTERED, on_object.numel()), True, generator=generator)
+        images = chosen // patches.shape[1]
+        points = patches.flatten(0, 1)[chosen] - _object_means(patches, on_object)[images, 0]
+        return cls(mask, _spherical_k_means(functional.normalize(points, dim=1), count, generator), count, grid)
+
+    def keeping(self, parts: list[int]) -> Self:
+        """With only those parts, numbered in that order."""
+        order = parts + [part for part in range(len(self.centres)) if part not in parts]
+        return type(self)(self.mask, self.centres[order], len(parts), self.grid)
+
+    def forward(self, patches: Tensor) -> Tensor:
+        on_object = _on_object(patches, self.mask)
+        # Less its own image's mean, a token tells parts apart, and no longer classes.
+        centred = patches - _object_means(patches, on_object)
+        cosines = centred @ self.centres.T / centred.norm(dim=2, keepdim=True).clamp_min(1e-6)
+        return ((_PART_SHARPNESS * cosines).softmax(dim=2)[:, :, : self.n_parts] * on_object[:, :, None]).mT
+
+
+def shares_of(gates: Tensor) -> Tensor:
+    """Gates [B, G, P], scaled to sum to 1 over the patches. A part that is nowhere is spread evenly."""
+    areas = gates + _LEAST_AREA / gates.shape[2]
+    return areas / areas.sum(dim=2, keepdim=True)
+
+
+def object_mask(patches: Tensor, attention: Tensor) -> Tensor:
+    """[D + 1]: a ridge regression that tells each image's most attended patches from its least attended ones.
+
+    Attention [N, P] itself is spotty, but the tokens [N, P, D] that draw it have much in common.
+    """
+    ranks = attention.argsort(dim=1, stable=True).argsort(dim=1) / max(attention.shape[1] - 1, 1)
+    is_used = (ranks >= 1 - _MOST_ATTENDED) | (ranks < _LEAST_ATTENDED)
+    return mask_of_patches(patches[is_used], ranks[is_used] > 0.5)
+
+
+def mask_of_patches(patches: Tensor, is_object: Tensor) -> Tensor:
+    """[D + 1]: the ridge regression whose score is 1 for those of the tokens [..., D], and -1 for the others."""
+    tokens, targets = patches.flatten(0, -2), torch.where(is_object.flatten(), 1.0, -1.0)
+    tokens = tokens - (mean := tokens.mean(dim=0))
+    covariance = tokens.T @ tokens / len(tokens)
+    covariance.diagonal().add_(_RIDGE * covariance.diagonal().mean() + 1e-6)
+    weights = torch.linalg.solve(covariance, tokens.T @ targets / len(tokens))
+    return torch.cat([weights, (targets.mean() - mean @ weights)[None]])
+
+
+def no_mask(width: int) -> Tensor:
+    """Every patch counts, as it must in a texture or a scene."""
+    return torch.cat([torch.zeros(width), torch.tensor([3.0])])
+
+
+def _on_object(patches: Tensor, mask: Tensor) -> Tensor:
+    return torch.sigmoid(_MASK_SHARPNESS * (patches @ mask[:-1] + mask[-1]))
+
+
+def _object_means(patches: Tensor, on_object: Tensor) -> Tensor:
+    """[B, 1, D]"""
+    return (on_object / on_object.sum(dim=1, keepdim=True).clamp_min(1e-6))[:, None] @ patches
+
+
+def _spherical_k_means(points: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """It starts as k-means++ does. A centre that loses all its points stays where it is."""
+    centres = points[:1]
+    for _ in range(count - 1):
+        distances = (1 - (points @ centres.T).amax(dim=1)).clamp_min(1e-6)
+        centres = torch.cat([centres, points[distances.multinomial(1, generator=generator)]])
+    for _ in range(_CLUSTERING_STEPS):
+        nearest = functional.one_hot((points @ centres.T).argmax(dim=1), count).float()
+        centres = functional.normalize(nearest.T @ points + 1e-3 * centres, dim=1)
+    return centres

@@ -1,0 +1,38 @@
+"""The settings of a QPM on discovered parts."""
+
+from dataclasses import dataclass
+
+from conceptlight.errors import InputError, require_at_least
+from conceptlight.settings import neutral
+
+MOST_PARTS = 32
+
+
+@dataclass(frozen=True)
+class PartsSettings:
+    """Parts that are discovered in a frozen vision transformer's tokens. Each feature then reads one of them.
+
+    Args:
+        count: How many to look for. Those that say nothing of the class are dropped. By default there are no parts, and
+            an adapter makes the features.
+        features: How many the dense model has, over all parts.
+        hidden: The width of the hidden layer that each part has. With 0 there is none.
+        noise: The deviation of the noise on the whitened part vectors in training.
+        mask: True looks for parts on the object alone, and false in the whole image. By default, folds decide.
+        shrinkage: Of the whitening, from 0 to 1. By default, folds decide.
+    """
+
+    count: int | None = None
+    features: int = neutral(256)
+    hidden: int = neutral(128)
+    noise: float = neutral(2.5)
+    mask: bool | None = None
+    shrinkage: float | None = None
+
+    def __post_init__(self) -> None:
+        require_at_least(1, {"parts.count": self.count, "parts.features": self.features})
+        require_at_least(0, {"parts.hidden": self.hidden, "parts.noise": self.noise})
+        if (self.count or 0) > MOST_PARTS:
+            raise InputError(f"parts.count must be at most {MOST_PARTS}, not {self.count}. Try 8.")
+        if not 0 <= (self.shrinkage or 0) <= 1:
+            raise InputError(f"parts.shrinkage must be from 0 to 1, not {self.shrinkage}.")
