@@ -44,13 +44,13 @@ def draw(run: Path, n_images: int, folder: Path) -> int:
     concepts = dict[str, tuple[Image.Image, Reason]]()
     for row in np.unique(np.linspace(0, len(samples) - 1, n_images).astype(int)).tolist():
         why = model.explain(samples[row].picture.open())
-        why.save(folder / f"test-{row}.jpg")
+        why.save(folder / f"test-{row}.png")
         print(f"  {row}: {why.sentence}")
         concepts = {each.name: (why.image, each) for each in why.concepts if each.is_own} | concepts
     shown, size = list(concepts.values()), _ROWS * _COLUMNS
     with styled(fonts_for(concepts)[0]):
         for start in range(0, len(shown), size):
-            contact_sheet(shown[start : start + size]).save(folder / f"concepts-{start // size}.jpg", quality=90)
+            contact_sheet(shown[start : start + size]).save(folder / f"concepts-{start // size}.png", compress_level=3)
     return len(shown)
 
 

@@ -10,6 +10,7 @@ from conceptlight import distributed, inference
 from conceptlight.arrays import Array
 from conceptlight.copies.seen import Seen
 from conceptlight.io.images import marks_of
+from conceptlight.report.typical import ByRows
 from conceptlight.runs.study import HeldOut
 from conceptlight.serving.examples import write_examples
 from conceptlight.serving.familiarity import TrainingDistance
@@ -46,6 +47,7 @@ def store_model(
     data: ImageDataModule | EncodedImages,
     features: Array,
     maps_of: Callable[[list[int]], Tensor],
+    areas_of: ByRows | None = None,
 ) -> None:
     """With examples from the training images, whose `features` are [N, K]. `maps_of` takes some of their rows."""
     images, catalog = _images(data), data.catalog
@@ -60,7 +62,7 @@ def store_model(
         samples, labels = catalog.of("train"), np.array(catalog.labels("train"))
         folder, stored = context.run.path / "examples", model.with_typical_values(features, labels)
         with inference.exactly(context.device):
-            write_examples(folder, stored, features, labels, lambda row: samples[row].picture.open(), maps_of)
+            write_examples(folder, stored, features, labels, lambda row: samples[row].picture.open(), maps_of, areas_of)
         trained = Seen(marks_of(train + validation), images.prints(learnt))
         calibrated = Seen(marks_of(calibration), images.prints(catalog.of("calibration")))
         write_model(context.run.model, stored, trained, calibrated)

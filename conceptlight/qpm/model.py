@@ -84,8 +84,17 @@ class QPM(_WithMaps):
     @property
     def feature_parts(self) -> Tensor | None:
         """[K]: the part that each feature reads, if the backbone has parts."""
-        reader = self.backbone.adapter if isinstance(self.backbone, AdaptedEncoder) else self.backbone
-        return reader.part_of[self.selected] if isinstance(reader, PartFeatures) else None
+        return self._reader.part_of[self.selected] if isinstance(self._reader, PartFeatures) else None
+
+    def gates(self, tokens: Tensor | Tokens) -> Tensor:
+        """[B, G, rows, columns] from 0 to 1: where each part is, for a backbone that has parts."""
+        assert isinstance(self._reader, PartFeatures)
+        assert isinstance(tokens, Tokens)
+        return self._reader.finder(tokens.patches.float()).unflatten(2, self._reader.finder.grid)
+
+    @property
+    def _reader(self) -> nn.Module:
+        return self.backbone.adapter if isinstance(self.backbone, AdaptedEncoder) else self.backbone
 
     def forward(self, images: Tensor | Tokens) -> Output:
         return self._read(self.backbone(images, self.selected))

@@ -148,7 +148,7 @@ class StoredQPM(StoredModel):
 
     @property
     def _feature_parts(self) -> list[int] | None:
-        parts = getattr(self.qpm, "feature_parts", None)
+        parts = self.qpm.feature_parts
         return None if parts is None else parts.tolist()
 
 

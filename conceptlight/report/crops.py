@@ -6,10 +6,11 @@ A map gives only the place. How strongly a concept shows is its presence, from 0
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw
+from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from conceptlight.arrays import Array
+from conceptlight.report.typical import PRESENT
 
 GLOW = (255, 224, 0)
 
@@ -42,20 +43,18 @@ def window(heatmap: Array, size: tuple[int, int]) -> tuple[float, float, float, 
 
 
 def crop(image: Image.Image, heatmap: Array, side: int) -> Image.Image:
-    """The `window`, enlarged. The place keeps its own colours, and what lies around it is paled."""
-    box, shape = window(heatmap, image.size), _shape(heatmap)
-    picture = image.resize((side, side), Image.Resampling.LANCZOS, box)
-    if not shape.any():
-        return picture
-    own = _enlarged(shape, (side, side), np.array(box) / np.tile(image.size, 2))
-    return _laid(picture, "white", 0.45 * np.clip(1 - own / (0.6 * _EDGE), 0, 1))
+    """The `window`, enlarged, with a thin line around the place. Any tint would change what a concept seems to be."""
+    box = window(heatmap, image.size)
+    picture = image.resize((side, side), Image.Resampling.BICUBIC, box)
+    own = _enlarged(_shape(heatmap), (side, side), np.array(box) / np.tile(image.size, 2))
+    return _outlined(picture, own, 0.6 * _EDGE, (255, 255, 255), strength=0.45)
 
 
 def heated(image: Image.Image, heatmap: Array, presence: float) -> Image.Image:
-    """The image in its own colours, under a glow whose strength is the `presence`. At 0 it is the image itself."""
-    heat = presence * _enlarged(_shape(heatmap), image.size)
-    picture = _laid(image, GLOW, 0.45 * heat)
-    return _outlined(picture, heat, _EDGE, GLOW)
+    """The image in its own colours, under a glow as strong as the `presence`. Only a present concept is outlined."""
+    shape = _enlarged(_shape(heatmap), image.size)
+    picture = _laid(image, GLOW, 0.45 * presence * shape)
+    return _outlined(picture, shape, _EDGE, GLOW) if presence >= PRESENT else picture
 
 
 def framed(picture: Image.Image, heatmap: Array) -> Image.Image:
@@ -69,13 +68,13 @@ def framed(picture: Image.Image, heatmap: Array) -> Image.Image:
     return marked
 
 
-def with_places(image: Image.Image, heatmaps: Array, colours: Sequence[str]) -> Image.Image:
-    """Each map's place, outlined in its colour."""
+def with_windows(image: Image.Image, heatmaps: Array, colours: Sequence[str]) -> Image.Image:
+    """Each map's `window`, framed in its colour."""
+    canvas = ImageDraw.Draw(marked := image.copy())
     for heatmap, colour in zip(heatmaps, colours, strict=True):
-        shape = _enlarged(_shape(heatmap), image.size)
-        tinted = _laid(image, colour, 0.25 * (shape >= _EDGE))
-        image = _outlined(tinted, shape, _EDGE, ImageColor.getrgb(colour)[:3])
-    return image
+        left, top, right, bottom = window(heatmap, image.size)
+        canvas.rectangle((left, top, max(right - 1, left), max(bottom - 1, top)), outline=colour, width=2)
+    return marked
 
 
 def parted(image: Image.Image, gates: Array, colours: Sequence[str]) -> Image.Image:
@@ -113,10 +112,12 @@ def _laid(picture: Image.Image, colour: str | tuple[int, ...], opacity: Array) -
     return Image.composite(Image.new("RGB", picture.size, colour), picture, mask)
 
 
-def _outlined(picture: Image.Image, field: Array, level: float, colour: tuple[int, ...]) -> Image.Image:
+def _outlined(
+    picture: Image.Image, field: Array, level: float, colour: tuple[int, ...], strength: float = 1
+) -> Image.Image:
     """With a line where `field` crosses `level`. Its dark rim keeps it visible on the same colour."""
     if min(field.shape) < 2 or field.max() < level:
         return picture
     pixels_away = np.abs(field - level) / np.maximum(np.hypot(*np.gradient(field)), 1e-4)
-    rimmed = _laid(picture, "black", 0.55 * np.clip(2.2 - pixels_away, 0, 1))
-    return _laid(rimmed, colour, np.clip(1.3 - pixels_away, 0, 1))
+    rimmed = _laid(picture, "black", 0.55 * strength * np.clip(1.4 + 0.8 * strength - pixels_away, 0, 1))
+    return _laid(rimmed, colour, np.clip(0.7 + 0.6 * strength - pixels_away, 0, 1))

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 from PIL import Image
 
 from conceptlight.io.files import write_text
@@ -56,11 +57,12 @@ def draw_report(findings: Findings, run_folder: Path, show_progress: bool = Fals
     ):
         for name, make in summaries.items():
             if figure := make():
-                pictures[name] = rendered(figure)
+                pictures[name] = rendered(figure) if isinstance(figure, Figure) else figure
                 if name in filed:
                     drawn.figures[name] = folder / f"{name}.png"
-                    write_png(pictures[name], drawn.figures[name], figure.dpi)
-                    write_pdf(figure, folder / f"{name}.pdf")
+                    write_png(pictures[name], drawn.figures[name], getattr(figure, "dpi", FEATURE_DPI))
+                    if isinstance(figure, Figure):
+                        write_pdf(figure, folder / f"{name}.pdf")
             bar.update()
         for feature, draw in enumerate(of_features):
             concepts, workings = both = draw()
@@ -86,7 +88,7 @@ def figure_makers(findings: Findings, names: Sequence[str], concept_names: Seque
 
 
 def _stacked(pictures: Sequence[Image.Image]) -> Image.Image:
-    return Image.fromarray(np.vstack(pictures))
+    return Image.fromarray(np.vstack([np.asarray(each) for each in pictures]))
 
 
 def _drawable(names: Sequence[str], missing: set[str]) -> list[str]:

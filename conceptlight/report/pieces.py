@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 from matplotlib.figure import Figure
 from PIL import Image
 
-FigureMakers = dict[str, Callable[[], Figure | None]]
-"""By the figure's name. A maker returns None if the run has nothing for it to show."""
+FigureMakers = dict[str, Callable[[], Figure | Image.Image | None]]
+"""By the figure's name. A maker returns None if the run has nothing for it to show. An image gets no PDF."""
 
 Rows = tuple[list[str], list[list[Any]]]
 """The headings and the rows of a table for the dashboard."""

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from conceptlight.arrays import Array
 from conceptlight.io.files import replacing, write_tensors
-from conceptlight.report.typical import Typical
+from conceptlight.report.typical import ByRows, Typical, batches
 from conceptlight.serving.model_folder import StoredModel, run_around
 
 log = logging.getLogger("conceptlight")
@@ -25,7 +25,6 @@ HAVING, LACKING = 4, 3
 """How many images a concept is shown with."""
 LARGEST_SIDE = 448
 
-_AT_ONCE = 16
 _INDEX = "index.safetensors"
 _NONE = -1
 
@@ -46,17 +45,18 @@ def write_examples(
     labels: Array,
     open_image: Callable[[int], Image.Image],
     maps_of: Callable[[list[int]], Tensor],
+    areas_of: ByRows | None = None,
 ) -> None:
     """From the training images' `features` [N, K]. `maps_of` gives [n, K, rows, columns] for some of those rows."""
-    typical, chosen = Typical(features, labels, model.typical_values(), model.assignment()), set[tuple[int, ...]]()
+    typical = Typical(features, labels, model.typical_values(), model.assignment(), areas_of)
+    chosen = set[tuple[int, ...]]()
     for _, feature, classes, _ in model.concept_list():
         chosen.update((row, feature, _NONE) for row in typical.having(feature, classes, HAVING))
         chosen.update((row, feature, classes[0]) for row in typical.lacking(feature, classes, LACKING))
     entries = sorted(chosen)
     wanted = {row: [entry[1] for entry in own] for row, own in groupby(entries, key=lambda entry: entry[0])}
-    rows, maps = list(wanted), []
-    for start in range(0, len(rows), _AT_ONCE):
-        some = rows[start : start + _AT_ONCE]
+    maps = []
+    for some in batches(list(wanted)):
         for row, own in zip(some, maps_of(some).cpu(), strict=True):
             maps.append(own[wanted[row]].half())
             with replacing(folder / f"{row}.jpg") as temporary:

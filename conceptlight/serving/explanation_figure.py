@@ -47,7 +47,9 @@ def drawing(explanation: Reasoning) -> Iterator[Sheet]:
 def _sheet(explanation: Reasoning) -> Sheet:
     corrected = [each for each in explanation.concepts if each.is_corrected]
     wanted = [*corrected, *(each for each in explanation.concepts if each.is_own and not each.is_corrected)]
-    shown = sorted(wanted[:_MOST_REASONS] or explanation.concepts[:_ALONE], key=lambda each: -each.share)
+    shown = sorted(
+        wanted[:_MOST_REASONS] or explanation.concepts[:_ALONE], key=lambda each: (not each.is_present, -each.share)
+    )
     unshared_first = sorted(explanation.differences, key=lambda each: bool(each.label_share))
     rivals = [each.concept for each in unshared_first if each.of_runner_up and not each.of_label]
     has_examples, bars = any(each.examples for each in (*shown, *rivals)), _bars(explanation)
@@ -79,11 +81,13 @@ def _sheet(explanation: Reasoning) -> Sheet:
 def _answer(sheet: Sheet, explanation: Reasoning, shown: Sequence[Reason]) -> None:
     sheet.paste(crops.fitted_into(explanation.image, _PHOTO), _MARGIN, _MARGIN, _PHOTO)
     left, baseline = _PHOTO + 2 * _MARGIN, _MARGIN - 4
-    for line in wrapped(explanation.sentence, (_RIGHT - left) / em_of(13, is_bold=True), 5):
+    for line in wrapped(explanation.sentence, (_RIGHT - left) / em_of(13, is_bold=True), 4):
         sheet.text(left, baseline := baseline + 28, line, 13, weight="bold")
     baseline += 10
     for line in _numbers(explanation, shown, explanation.display_names):
         sheet.text(left, baseline := baseline + 22, line, 9.5, color=SOFT)
+    legend = "A glow shows where a concept is read, and how strongly. In a crop, a thin line marks that place."
+    sheet.text(left, _MARGIN + _PHOTO, legend, 8.5, color=SOFT)
     top = _PHOTO + 2 * _MARGIN - 8
     if explanation.unfamiliar:
         sheet.pen.rectangle((_MARGIN, top, _RIGHT, top + _BANNER - 6), "#f7d58a")
@@ -98,12 +102,13 @@ def _numbers(explanation: Reasoning, shown: Sequence[Reason], names: Mapping[str
     chosen = explanation.prediction_set[:_MOST_IN_SET]
     members = ", ".join(f"{names[name]} {explanation.probabilities[name]:.0%}" for name in chosen)
     more = len(explanation.prediction_set) - len(chosen)
-    total = f"Score (logit): {explanation.logit:.2f} = {sum(each.share for each in shown):.2f} from the concepts below"
-    if others := [each for each in explanation.concepts if each not in shown]:
-        total += f", {sum(each.share for each in others):+.2f} from {len(others):,} others"
+    others = [each for each in explanation.concepts if each not in shown]
+    rest = f", {sum(each.share for each in others):+.2f} from {len(others):,} others" * bool(others)
+    rest += f", {explanation.bias:+.2f} of bias" * bool(explanation.bias)
+    summed = f": {sum(each.share for each in shown):.2f} from" if rest else ", the sum of"
     lines = [
         f"Prediction set: {members}" + f" and {more:,} more" * (more > 0),
-        total + f", {explanation.bias:+.2f} of bias" * bool(explanation.bias),
+        f"The label's score (logit) is {explanation.logit:.2f}{summed} the concepts below{rest}",
         f"{names[explanation.runner_up]} scores {explanation.runner_up_logit:.2f}",
     ]
     if explanation.label_before is not None:
@@ -183,7 +188,7 @@ def _chart(sheet: Sheet, top: int, bars: Sequence[_Bar], label: str, other: str)
     """A concept that the image lacks gets a hollow bar, so that it does not look like something seen."""
     reach, longest = 180, max(abs(each.lead) for each in bars) or 1
     middle, total = _RIGHT - reach - 50, sum(each.lead for each in bars)
-    sheet.text(_MARGIN, top + 20, f"All that differs, {total:.2f} in the label's favour. This image", 9, color=SOFT)
+    sheet.text(_MARGIN, top + 20, f"All that differs between the two: {total:.2f} in the label's favour", 9, color=SOFT)
     sheet.text(middle + 8, top + 20, f"for {label}", 9, reach + 42, color=BLUE)
     sheet.text(middle - 8, top + 20, f"for {other}", 9, reach + 42, color="#a34700", ha="right")
     sheet.pen.line([(middle, top + 6), (middle, top + _BAR * (len(bars) + 1) + 4)], GREY)

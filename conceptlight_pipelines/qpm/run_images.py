@@ -6,13 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
 from conceptlight import inference, progress
 from conceptlight.arrays import Array
-from conceptlight.encoders.base import Tokens
 from conceptlight.models.adapter import AdaptedEncoder
 from conceptlight.qpm.model import QPM
 from conceptlight.qpm.stored import StoredQPM
@@ -60,21 +60,32 @@ class RunImages:
         return self._training[row].picture.open()
 
     def maps(self, rows: Sequence[int]) -> Array:
-        with inference.exactly(self.device):
-            if isinstance(backbone := self.qpm.backbone, AdaptedEncoder):
-                return backbone.adapter(self._tokens(backbone, rows), self.qpm.selected).numpy(force=True)
-            return self.qpm(self._pixels(rows)).maps.numpy(force=True)
+        return np.stack([maps for maps, _ in self._looked_at(rows)])
 
     def gates(self, rows: Sequence[int]) -> Array:
         """For a backbone with parts."""
-        backbone = self.qpm.backbone
-        assert isinstance(backbone, AdaptedEncoder)
-        with inference.exactly(self.device):
-            gates = backbone.adapter.get_submodule("finder")(self._tokens(backbone, rows).patches)
-        return gates.unflatten(2, backbone.encoder.blueprint.grid).numpy(force=True)
+        return np.stack([gates for _, gates in self._looked_at(rows)])
 
-    def _tokens(self, backbone: AdaptedEncoder, rows: Sequence[int]) -> Tokens:
-        return self.tokens_of(rows).to(self.device) if self.tokens_of else backbone.encoder(self._pixels(rows))
+    def _looked_at(self, rows: Sequence[int]) -> list[tuple[Array, Array]]:
+        """Each image's maps and gates. With parts, an image is asked for twice, and so they are kept."""
+        backbone, has_parts = self.qpm.backbone, self.qpm.feature_parts is not None
+        found = self._kept if has_parts else {}
+        if new := [row for row in rows if row not in found]:
+            with inference.exactly(self.device):
+                if isinstance(backbone, AdaptedEncoder):
+                    tokens = (
+                        self.tokens_of(new).to(self.device) if self.tokens_of else backbone.encoder(self._pixels(new))
+                    )
+                    maps = backbone.adapter(tokens, self.qpm.selected)
+                else:
+                    maps = self.qpm(self._pixels(new)).maps
+                gates = self.qpm.gates(tokens) if has_parts else maps[:, :0]
+            found.update(zip(new, zip(maps.numpy(force=True), gates.numpy(force=True), strict=True), strict=True))
+        return [found[row] for row in rows]
+
+    @cached_property
+    def _kept(self) -> dict[int, tuple[Array, Array]]:
+        return {}
 
     def _pixels(self, rows: Sequence[int]) -> Tensor:
         return torch.stack([self.model.preprocessing(self.open(row)) for row in rows]).to(self.device)

@@ -15,6 +15,7 @@ from callbacks.conformal import ConformalEvaluation
 from callbacks.progress import TimeEstimate
 from callbacks.splitting import FeatureSplitting
 from conceptlight import distributed, progress
+from conceptlight.arrays import Array
 from conceptlight.errors import InputError
 from conceptlight.io.files import require_disk
 from conceptlight.io.pixel_ranges import WHOLE_RANGES, PixelRanges
@@ -208,10 +209,16 @@ class QPMPipeline(Pipeline):
         def maps_of(rows: list[int]) -> Tensor:
             return qpm(self.kind.inputs(context, rows).to(context.device)).maps
 
+        def areas_of(rows: list[int]) -> Array:
+            gates = qpm.gates(self.kind.inputs(context, rows).to(context.device))
+            return gates.sum(dim=(2, 3))[:, qpm.feature_parts].numpy(force=True)
+
         shared = storing.shared_fields(context, qpm, data, found.features)
         distributed.on_first_rank(write_study)
         model = StoredQPM(qpm=self.kind.whole(qpm), concepts=concepts, **shared)
-        storing.store_model(context, model, data, seen.features, maps_of)
+        storing.store_model(
+            context, model, data, seen.features, maps_of, None if qpm.feature_parts is None else areas_of
+        )
         return splitting.metrics | found.metrics
 
     def _try_others(self, context: Context) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import itertools
 
+from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from conceptlight.report import drawing, style
@@ -36,4 +37,4 @@ def figure_of(findings, name):
 
 def summaries(findings):
     makers = drawing.figure_makers(findings, findings.class_names, findings.concept_names)
-    return {name: figure for name, make in makers.items() if (figure := make())}
+    return {name: figure for name, make in makers.items() if isinstance(figure := make(), Figure)}

@@ -5,21 +5,19 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from matplotlib.colors import to_hex
 from PIL import Image
 
 from conceptlight.arrays import Array
 from conceptlight.report import crops
 from conceptlight.report.sheet import TILE
-from conceptlight.report.style import colours
-from conceptlight.report.typical import PRESENT, Typical, presence_of, typical_values
+from conceptlight.report.style import PALETTE
+from conceptlight.report.typical import PRESENT, ByRows, Typical, batches, is_in_view, presence_of, typical_values
 from conceptlight.serving.examples import small
 from conceptlight.serving.wording import Concept, Part
 
 HAVING, LACKING, OF_A_PART = 5, 3, 8
 
-_AT_ONCE = 16
-_PART_CANDIDATES = 64
+_COLOURS = (*PALETTE, "#332288", "#999933", "#882255", "#bbbbbb", "#117733")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +33,8 @@ class TrainingImages:
     labels: Array
     features: Array
     open: Callable[[int], Image.Image]
-    maps: Callable[[Sequence[int]], Array]
-    gates: Callable[[Sequence[int]], Array]
+    maps: ByRows
+    gates: ByRows
 
 
 class Crop(NamedTuple):
@@ -61,7 +59,7 @@ class Detail(NamedTuple):
 
 
 class Card(NamedTuple):
-    """A class's typical image with the places of its features outlined, and each of those enlarged."""
+    """A class's typical image with the places of its features framed, and each of those enlarged."""
 
     photo: Image.Image
     details: list[Detail]
@@ -93,71 +91,72 @@ class Gallery:
         cls, concepts: Sequence[Concept], assignment: Array, training: TrainingImages, carded: Sequence[int]
     ) -> Self:
         levels = typical_values(training.features, training.labels, assignment)
-        typical = Typical(training.features, training.labels, levels, assignment)
+        parts = dict(sorted({each.feature: each.wording.part for each in concepts if each.wording.part}.items()))
+
+        def areas_of(rows: list[int]) -> Array:
+            return training.gates(rows).sum(axis=(2, 3))[:, [part.number for part in parts.values()]]
+
+        typical = Typical(training.features, training.labels, levels, assignment, areas_of if parts else None)
         sides = [
             (typical.having(feature, classes, HAVING), typical.lacking(feature, classes, LACKING))
             for _, feature, classes, _ in concepts
         ]
-        firsts = {label: int(typical.ranked[label][0]) for label in sorted(carded) if label in typical.ranked}
+        firsts = {label: typical.ranked[label][0] for label in sorted(carded) if label in typical.ranked}
         wanted = {row: set(np.flatnonzero(assignment[label]).tolist()) for label, row in firsts.items()}
         for concept, (having, lacking) in zip(concepts, sides, strict=True):
             for row in (*having, *lacking):
                 wanted.setdefault(row, set()).add(concept.feature)
 
-        rows, cut, cards = sorted(wanted), dict[tuple[int, int], Crop](), dict[int, Card]()
-        for start in range(0, len(rows), _AT_ONCE):
-            for row, maps in zip(some := rows[start : start + _AT_ONCE], training.maps(some), strict=True):
+        cut, cards = dict[tuple[int, int], Crop](), dict[int, Card]()
+        for some in batches(sorted(wanted)):
+            for row, maps in zip(some, training.maps(some), strict=True):
                 image, label = small(training.open(row)), int(training.labels[row])
                 cut |= {(row, each): Crop(crops.crop(image, maps[each], TILE), label) for each in wanted[row]}
                 if firsts.get(label) == row:
                     own, presence = np.flatnonzero(assignment[label]), presence_of(training.features[row], levels)
+                    colours = [_colour(parts[each].number if parts else place) for place, each in enumerate(own)]
                     details = [
                         Detail(_owned(concepts, label, each), colour, cut[row, each].picture, presence[each] >= PRESENT)
-                        for each, colour in zip(own.tolist(), _palette(len(own)), strict=True)
+                        for each, colour in zip(own.tolist(), colours, strict=True)
                     ]
-                    photo = crops.with_places(crops.fitted_into(image, TILE), maps[own], _palette(len(own)))
+                    photo = crops.with_windows(crops.fitted_into(image, TILE), maps[own], colours)
                     cards[label] = Card(photo, details)
         contrasts = [
             Contrast(*([cut[row, concept.feature] for row in side] for side in own))
             for concept, own in zip(concepts, sides, strict=True)
         ]
-        return cls(contrasts, dict(sorted(cards.items())), *_parts(concepts, training, typical))
+        return cls(contrasts, dict(sorted(cards.items())), *_parts([*parts.values()], training, typical))
 
 
 def _owned(concepts: Sequence[Concept], label: int, feature: int) -> list[int]:
     return [index for index, each in enumerate(concepts) if each.feature == feature and label in each.classes]
 
 
-def _palette(count: int) -> list[str]:
-    return [to_hex(each) for each in colours(count)]
+def _colour(number: int) -> str:
+    return _COLOURS[number % len(_COLOURS)]
 
 
-def _parts(concepts: Sequence[Concept], training: TrainingImages, typical: Typical) -> tuple[list[PartRow], list[Crop]]:
+def _parts(of_features: list[Part], training: TrainingImages, typical: Typical) -> tuple[list[PartRow], list[Crop]]:
     """Those that a concept reads, in typical images of classes from all over the list."""
-    features = {each.feature: each.wording.part for each in concepts if each.wording.part}
-    if not (parts := sorted(set(features.values()))):
+    if not (parts := sorted(set(of_features))):
         return [], []
-    turns = -(-2 * OF_A_PART // len(typical.ranked))
-    rows = _spread([int(row) for own in typical.ranked.values() for row in own[:turns]], _PART_CANDIDATES)
-    batches = (training.gates(rows[start : start + _AT_ONCE]) for start in range(0, len(rows), _AT_ONCE))
-    gates = np.concatenate([*batches])[:, [part.number for part in parts]]
-    palette, areas, places = _palette(len(parts)), gates.sum(axis=(2, 3)), range(len(rows))
+    rows = [row for own in typical.ranked.values() for row in own[: -(-4 * OF_A_PART // len(typical.ranked))]]
+    gates = np.concatenate([*map(training.gates, batches(rows))])[:, [part.number for part in parts]]
+    palette, in_view = [_colour(part.number) for part in parts], is_in_view(gates.sum(axis=(2, 3)))
 
     def made(place: int, draw: Callable[[Image.Image, Array], Image.Image], of: Array) -> Crop:
         return Crop(draw(small(training.open(rows[place])), of), int(training.labels[rows[place]]))
 
     shown = []
     for column, (part, colour) in enumerate(zip(parts, palette, strict=True)):
-        # A part may be hidden, or belong to only some kinds of object.
-        visible = [place for place in places if areas[place, column] >= 0.5 * np.quantile(areas[:, column], 0.8)]
         own = [
             made(place, lambda image, gate: crops.crop(image, gate, TILE), gates[place, column])
-            for place in _spread(visible, OF_A_PART)
+            for place in _spread(np.flatnonzero(in_view[:, column]).tolist(), OF_A_PART)
         ]
-        shown.append(PartRow(part, colour, list(features.values()).count(part), own))
+        shown.append(PartRow(part, colour, of_features.count(part), own))
     parted = [
         made(place, lambda image, own: crops.parted(crops.fitted_into(image, TILE), own, palette), gates[place])
-        for place in _spread(places, OF_A_PART)
+        for place in _spread(range(len(rows)), OF_A_PART)
     ]
     return shown, parted
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from matplotlib.figure import Figure
 from PIL import Image
 
 from conceptlight.qpm.report.gallery import HAVING, LACKING, OF_A_PART, Card, Contrast, Crop, Gallery
@@ -21,7 +20,7 @@ _LACKING_LEFT = WIDTH - MARGIN - LACKING * _STEP + GAP
 _PART_NAMES = 170
 
 
-def parts(gallery: Gallery, names: Sequence[str]) -> Figure | None:
+def parts(gallery: Gallery, names: Sequence[str]) -> Image.Image | None:
     if not gallery.parts:
         return None
     band, left = TILE + CAPTION + 4, MARGIN + _PART_NAMES
@@ -37,7 +36,7 @@ def parts(gallery: Gallery, names: Sequence[str]) -> Figure | None:
         for note in filter(None, [*notes, counted(n_features, "feature")]):
             sheet.text(MARGIN, baseline := baseline + 18, note, 8.5, color=SOFT)
         sheet.tiles(left, top, _captioned(crops, names))
-    return sheet.as_figure()
+    return sheet.picture()
 
 
 def feature(title: str, outcome: str, own: Sequence[tuple[Concept, Contrast]], names: Sequence[str]) -> Image.Image:

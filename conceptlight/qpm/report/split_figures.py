@@ -13,8 +13,7 @@ from conceptlight.arrays import Array
 from conceptlight.qpm.concept_tags import letter
 from conceptlight.qpm.concepts import ConceptSplit, FeatureDetail
 from conceptlight.qpm.report.gallery_figures import MARGIN, WIDTH
-from conceptlight.report.lettering import fitted
-from conceptlight.report.sheet import SMALL, Sheet, em_of
+from conceptlight.report.sheet import SMALL, Sheet
 from conceptlight.report.style import GREY, INK, RED, colours
 from conceptlight.report.words import counted
 
@@ -50,7 +49,10 @@ def split_picture(split: ConceptSplit, labels: Array, feature: int, names: Seque
     tints = np.full((len(detail.means), 3), 0.6)
     tints[detail.is_concept] = colours(owns.shape[1])
     _density(density, detail, tints)
-    _classes(by_class, detail, tints, labels[detail.rows], shown, names)
+    _classes(by_class, detail, tints, labels[detail.rows], shown)
+    for row, label in enumerate(shown):  # Plain text costs far less than a tick.
+        baseline = top + _DENSITY_HEIGHT + 12 + rows_height * (row + 0.6) / (len(shown) + 0.2)
+        sheet.text(_PLOT_LEFT - 6, baseline, names[label], SMALL, _PLOT_LEFT - MARGIN - 6, ha="right")
     by_class.set_xlim(density.get_xlim())
     if len(shown) < total:
         sheet.text(MARGIN, top + _DENSITY_HEIGHT, f"{len(shown)} of its {total:,} classes", 8)
@@ -99,9 +101,7 @@ def _density(axes: Axes, detail: FeatureDetail, tints: Array) -> None:
     axes.spines["left"].set_visible(False)
 
 
-def _classes(
-    axes: Axes, detail: FeatureDetail, tints: Array, clustered: Array, labels: Sequence[int], names: Sequence[str]
-) -> None:
+def _classes(axes: Axes, detail: FeatureDetail, tints: Array, clustered: Array, labels: Sequence[int]) -> None:
     """A row a class: its images as dots, and a box from the first to the third quartile with the median."""
     dots, boxes, random = [], [], np.random.default_rng(0)
     for row, label in enumerate(labels):
@@ -126,9 +126,6 @@ def _classes(
     table = np.reshape(dots, (-1, 5))
     axes.scatter(table[:, 0], table[:, 1], s=7, c=table[:, 2:], lw=0, alpha=0.8)
     axes.add_collection(PolyCollection(boxes, facecolors="none", edgecolors=INK, linewidths=0.7))
-    for row, label in enumerate(labels):  # Plain text costs far less than a tick.
-        name = fitted(names[label], (_PLOT_LEFT - MARGIN - 6) / em_of(SMALL))
-        axes.text(-0.01, row, name, size=SMALL, ha="right", va="center", transform=axes.get_yaxis_transform())
     axes.hlines(range(len(labels)), 0, 1, color="0.92", lw=0.6, zorder=0, transform=axes.get_yaxis_transform())
     axes.set(ylim=(len(labels) - 0.4, -0.6), yticks=[], xlabel="Projection of the activation codes")
     axes.xaxis.set_major_locator(MaxNLocator(6))

@@ -103,7 +103,7 @@ def test_the_table_the_csv_and_the_picture_say_it(runs, capsys, tmp_path):
     assert json.loads((tmp_path / "explanations/stripes.json").read_text())["unfamiliar"] is True
     for file, count in zip(files, (1, 0), strict=True):
         with drawing(load(runs / "frozen").explain(file)) as sheet:
-            assert sum("unlike the training images" in each.get_text() for each in sheet.figure.texts) == count
+            assert sum("unlike the training images" in each.get_text() for each in sheet.as_figure().texts) == count
 
 
 def test_it_is_null_with_the_reason(runs, capsys, tmp_path):

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
-from conceptlight.report import crops
+from conceptlight.report import crops, style
+from conceptlight.report.sheet import Sheet
 from conceptlight.report.typical import Typical, presence_of, typical_values
 
 
@@ -62,4 +63,16 @@ def test_examples_are_typical_and_those_that_lack_a_concept_are_of_similar_class
     assert (len(set(having)), outlier in having, np.bincount(labels[having]).tolist()) == (6, False, [3, 3])
     assert np.abs(features[having, 0] - 3).max() < 0.3
     assert labels[typical.lacking(0, [0, 1], 3)].tolist() == [2, 3, 2]
+    # Class 2 hides the feature's part, so its images come last.
+    hiding = Typical(features, labels, levels, assignment, lambda rows: np.tile(labels[rows, None] != 2, 5) * 1.0)
+    assert labels[hiding.lacking(0, [0, 1], 3)].tolist() == [3, 3, 3]
     assert typical.having(0, [2], 3) == []  # None of its images has the feature, so none is said to.
+
+
+@pytest.mark.parametrize("side", ["left", "center", "right"])
+def test_a_sheets_pasted_text_lies_where_matplotlib_draws_it(side):
+    with style.styled(["sans-serif"]):
+        (sheet := Sheet(330, 55)).text(165, 30, "$Ägy_$ Чайка", 11, weight="bold", ha=side)
+        pictures = sheet.picture(), style.rendered(sheet.as_figure())
+    ours, theirs = (ImageOps.invert(each).getbbox() for each in pictures)
+    assert ours == pytest.approx(theirs, abs=2)

@@ -24,9 +24,9 @@ def _in_the_reports_style():
 
 def texts_of(draw, monkeypatch):
     """Of each sheet that `draw` makes."""
-    figures, picture = [], Sheet.picture
+    figures = []
     with monkeypatch.context() as patch:
-        patch.setattr(Sheet, "picture", lambda sheet: figures.append(sheet.figure) or picture(sheet))
+        patch.setattr(Sheet, "picture", lambda sheet: figures.append(sheet.as_figure()))
         draw()
     return [legible_texts(figure, monkeypatch) for figure in figures]
 
