@@ -24,12 +24,12 @@ _IMAGES_AT_ONCE = 32
 
 
 def clip_scorer(name: str = DEFAULT_SCORER) -> Scorer:
-    """The cosine of an open_clip model's embeddings. Its weights load now, or this fails."""
-    from conceptlight.encoders.clip import Similarity
+    """The cosine of the embeddings of an open_clip model or a SigLIP. Its weights load now, or this fails."""
+    from conceptlight.encoders.choice import similarity
 
     try:
-        return Similarity(name)
-    except Exception as error:  # open_clip, the hub client and its HTTP library share no base class.
+        return similarity(name)
+    except Exception as error:  # Two libraries, the hub client and its HTTP library share no base class.
         raise InputError(
             f"Cannot load the scorer {name!r}: {first_line(error)}\n{remedy_for(error, '--scorer')} "
             "To rank the concepts without images, pass --scorer none."

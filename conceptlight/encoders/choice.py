@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from conceptlight.encoders.base import Blueprint, ImageEncoder
+from conceptlight.encoders.similarity import Similarity
 from conceptlight.encoders.text import TextEncoder, cannot_tell_apart
 from conceptlight.errors import InputError, did_you_mean, first_line
 from conceptlight.models.loading_errors import remedy_for
@@ -25,6 +26,10 @@ _TEXT_ENCODERS = {
     "words": "conceptlight.encoders.words:HashedWords",
     "open_clip": "conceptlight.encoders.clip:OpenClipTextEncoder",
     "transformers": "conceptlight.encoders.hugging_face:HuggingFaceTextEncoder",
+}
+_TOWERS = {
+    "open_clip": "conceptlight.encoders.clip:towers",
+    "transformers": "conceptlight.encoders.hugging_face:towers",
 }
 
 
@@ -110,6 +115,12 @@ def check_text_encoder(settings: TextEncoderSettings, concepts: Sequence[str]) -
             "" if settings.name == "words" else ', or set text_encoder.name to one that reads them, such as "words"'
         )
         raise InputError(f"The text encoder {settings.name!r} {cannot_tell_apart(groups)}\nReword them{others}.")
+
+
+def similarity(name: str) -> Similarity:
+    """By an open_clip model, or by a SigLIP from Hugging Face."""
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return Similarity(name, resolve_name(_TOWERS[_library_of(name)])(name, device))
 
 
 @contextmanager

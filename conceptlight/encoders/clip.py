@@ -8,12 +8,11 @@ import open_clip
 import torch
 from open_clip.transform import PreprocessCfg, image_transform_v2
 from open_clip.transformer import VisionTransformer
-from PIL import Image
 from torch import Tensor
 
 from conceptlight.encoders.base import Blueprint, ImageEncoder, check_size, recording_attention
-from conceptlight.encoders.text import TextEncoder, cannot_tell_apart
-from conceptlight.errors import InputError
+from conceptlight.encoders.similarity import Towers
+from conceptlight.encoders.text import TextEncoder
 
 _NO_TEXT_TOWER = {"vocab_size": 1, "context_length": 1, "width": 1, "heads": 1, "layers": 1}
 
@@ -72,27 +71,11 @@ class OpenClipTextEncoder(TextEncoder):
         return self.model.encode_text(self._tokenizer(texts).to(next(self.model.parameters()).device))
 
 
-class Similarity:
-    """The cosines, [B, M], of B images and M texts under both towers. It exists only with trained weights."""
-
-    def __init__(self, name: str) -> None:
-        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self._name, self._text_encoder = name, OpenClipTextEncoder(name, pretrained=True, options={})
-        self._model = self._text_encoder.model.to(self._device)
-        self._transform = image_transform_v2(PreprocessCfg(**self._model.visual.preprocess_cfg), is_train=False)
-        self._texts, self._embeddings = list[str](), torch.empty(0)
-
-    @torch.no_grad()
-    def __call__(self, images: Sequence[Image.Image], texts: Sequence[str]) -> Tensor:
-        if list(texts) != self._texts:  # They stay the same from batch to batch.
-            if groups := self._text_encoder.confused(texts):
-                raise InputError(
-                    f"The scorer {self._name!r} {cannot_tell_apart(groups)}\n"
-                    "Choose a --scorer that reads them, or pass --scorer none to rank the concepts without images."
-                )
-            self._texts, self._embeddings = list(texts), self._text_encoder.embed(texts)
-        pixels = torch.stack([self._transform(image) for image in images]).to(self._device)
-        return (self._model.encode_image(pixels, normalize=True) @ self._embeddings.T).cpu()
+def towers(name: str, device: torch.device) -> Towers:
+    text_encoder = OpenClipTextEncoder(name, pretrained=True, options={})
+    model = text_encoder.model.to(device)
+    transform = image_transform_v2(PreprocessCfg(**model.visual.preprocess_cfg), is_train=False)
+    return Towers(text_encoder, lambda images: model.encode_image(torch.stack([*map(transform, images)]).to(device)))
 
 
 def _model_and_tag(name: str) -> tuple[str, str | None]:

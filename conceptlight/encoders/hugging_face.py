@@ -1,4 +1,4 @@
-"""Models of the transformers library: ViT, DINOv2, MAE and CLIP for images, and sentence encoders for concepts."""
+"""Models of the transformers library: ViT, DINOv2, MAE, CLIP and SigLIP for images, and text encoders."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -15,8 +15,11 @@ from transformers import AutoConfig, AutoImageProcessor, AutoModel, AutoTokenize
 from transformers.utils import cached_file
 
 from conceptlight.encoders.base import Blueprint, ImageEncoder, check_size
+from conceptlight.encoders.siglip import through_the_head
+from conceptlight.encoders.similarity import Towers
 from conceptlight.encoders.text import TextEncoder
 from conceptlight.errors import InputError
+from conceptlight.io.images import Preprocessing
 
 _WITH_CLS_TOKEN = (
     "vit",
@@ -28,7 +31,10 @@ _WITH_CLS_TOKEN = (
     "dinov3_vit",
     "clip_vision_model",
 )
-_NEED_TELLING_OF_THE_SIZE = ("vit", "deit", "vit_mae", "vit_msn", "clip_vision_model")
+_SIGLIP = "siglip_vision_model"  # Also SigLIP 2, except its NaFlex models.
+_SIGLIP_TEXT = "siglip_text_model"
+_KINDS = (*_WITH_CLS_TOKEN, _SIGLIP)
+_NEED_TELLING_OF_THE_SIZE = ("vit", "deit", "vit_mae", "vit_msn", "clip_vision_model", _SIGLIP)
 _NOT_ARCHITECTURE = ("_name_or_path", "transformers_version", "id2label", "label2id", "architectures", "dtype")
 
 
@@ -38,8 +44,8 @@ class HuggingFaceEncoder(ImageEncoder):
         with quietly():
             config = AutoConfig.from_pretrained(name, trust_remote_code=False, **options)
             config = getattr(config, "vision_config", config)
-            if config.model_type not in _WITH_CLS_TOKEN:
-                raise ValueError(f"its type is {config.model_type}, and not one of {', '.join(_WITH_CLS_TOKEN)}")
+            if config.model_type not in _KINDS:
+                raise ValueError(f"its type is {config.model_type}, and not one of {', '.join(_KINDS)}")
             check_size(size, config.patch_size)
             if config.model_type == "vit_mae":
                 config.mask_ratio = 0.0
@@ -87,7 +93,10 @@ class HuggingFaceEncoder(ImageEncoder):
         tokens = output.last_hidden_state
         if kind == "clip_vision_model":  # It gives its final norm to CLS alone.
             tokens = getattr(self.network, "vision_model", self.network).post_layernorm(tokens)
-        return tokens, [attention.mean(dim=1) for attention in output.attentions]
+        attentions = [attention.mean(dim=1) for attention in output.attentions]
+        if kind == _SIGLIP:
+            return through_the_head(getattr(self.network, "vision_model", self.network).head, tokens, attentions)
+        return tokens, attentions
 
 
 class HuggingFaceTextEncoder(TextEncoder):
@@ -97,22 +106,46 @@ class HuggingFaceTextEncoder(TextEncoder):
             self._tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **_where(options))
             self._network = _load(name, config, pretrained, **_where(options)).eval()
         self._by_cls = _pools_by_cls(name, **_where(options))
+        self._is_siglip = config.model_type == _SIGLIP_TEXT
         limit = self._tokenizer.model_max_length
-        if 0 < getattr(config, "max_position_embeddings", 0) < limit:  # The tokenizer need not know the limit.
+        if self._is_siglip:
+            limit = config.max_position_embeddings
+        elif 0 < getattr(config, "max_position_embeddings", 0) < limit:  # The tokenizer need not know the limit.
             limit = config.max_position_embeddings - 2  # RoBERTa and MPNet count positions from 2.
         self.room = limit - self._tokenizer.num_special_tokens_to_add()
         self.unknown = self._tokenizer.unk_token_id
 
     def tokens(self, text: str) -> list[int]:
+        text = text.lower() if self._is_siglip else text
         return self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
 
     def _run(self, texts: list[str]) -> Tensor:
+        if self._is_siglip:  # It was trained on lower case, and reads its answer off the last of its unmasked padding.
+            length = self._network.config.max_position_embeddings
+            padded = self._tokenizer([*map(str.lower, texts)], padding="max_length", max_length=length)
+            return self._network(torch.tensor(padded["input_ids"])).pooler_output
         inputs = self._tokenizer(texts, padding=True, return_tensors="pt")
         output, is_word = self._network(**inputs), inputs["attention_mask"][:, :, None]
         if self._network.config.model_type == "clip_text_model":
             return output.pooler_output
         tokens = output.last_hidden_state
         return tokens[:, 0] if self._by_cls else (tokens * is_word).sum(dim=1) / is_word.sum(dim=1)
+
+
+def size_of_siglip(name: str) -> tuple[int, int]:
+    """The height and width of the images that it was trained on. Any other kind of model is refused."""
+    with quietly():
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if config.model_type != "siglip":
+        raise ValueError(f"its type is {config.model_type}, and not siglip, as that of google/siglip2-base-patch16-224")
+    return (config.vision_config.image_size,) * 2
+
+
+def towers(name: str, device: torch.device) -> Towers:
+    encoder = HuggingFaceEncoder.named(name, True, {}, size := size_of_siglip(name)).to(device)
+    resize = Preprocessing(*size, interpolation=encoder.blueprint.interpolation)
+    text_encoder = HuggingFaceTextEncoder(name, True, {})
+    return Towers(text_encoder, lambda images: encoder(torch.stack([*map(resize, images)]).to(device)).cls)
 
 
 def _where(options: dict[str, Any]) -> dict[str, Any]:
@@ -133,9 +166,11 @@ def _pools_by_cls(name: str, **where: Any) -> bool:
 def _load(name: str, config: Any, pretrained: bool, **where: Any) -> Any:
     # Fused attention returns no weights.
     options: dict[str, Any] = {"attn_implementation": "eager", "dtype": torch.float32, "trust_remote_code": False}
+    is_auto = config.model_type != _SIGLIP_TEXT  # AutoModel does not know that tower alone.
     if not pretrained:
-        return AutoModel.from_config(config, **options)
-    network, report = AutoModel.from_pretrained(name, config=config, output_loading_info=True, **options, **where)
+        return AutoModel.from_config(config, **options) if is_auto else transformers.SiglipTextModel(config)
+    kind: Any = AutoModel if is_auto else transformers.SiglipTextModel
+    network, report = kind.from_pretrained(name, config=config, output_loading_info=True, **options, **where)
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise ValueError(f"its weights lack {missing[0]}")
     if getattr(network, "pooler", None) is not None:  # Unused, and random where a checkpoint has none.

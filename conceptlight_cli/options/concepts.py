@@ -99,7 +99,7 @@ def _make_parser() -> ArgumentParser:
         "--scorer",
         type=str,
         default=DEFAULT_SCORER,
-        help="The open_clip model that compares images and concepts, or none.",
+        help="The open_clip or SigLIP model that compares images and concepts, or none.",
     )
     parser.add_argument(
         "--text_encoder.name",

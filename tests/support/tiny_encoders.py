@@ -32,6 +32,21 @@ def write_hugging_face_vit(folder, kind, seed=0):
     return str(folder)
 
 
+def write_siglip(folder):
+    import transformers
+
+    text = SMALL | {"vocab_size": _write_tokenizer(folder), "bos_token_id": None, "eos_token_id": None}
+    config = transformers.SiglipConfig(vision_config=SMALL | {"image_size": 32, "patch_size": 8}, text_config=text)
+    torch.manual_seed(0)
+    transformers.SiglipModel(config).save_pretrained(folder)
+    own = {"image_processor_type": "SiglipImageProcessor", "image_mean": MEAN, "image_std": STD, "resample": 2}
+    (folder / "preprocessor_config.json").write_text(json.dumps(own | {"size": {"height": 32, "width": 32}}))
+    (folder / "tokenizer_config.json").write_text(
+        json.dumps(json.loads((folder / "tokenizer_config.json").read_text()) | {"do_lower_case": False})
+    )
+    return str(folder)
+
+
 def write_sentence_encoder(folder, pooling):
     import transformers
 

@@ -26,6 +26,7 @@ from tests.support.tiny_encoders import (
     write_hugging_face_vit,
     write_open_clip,
     write_sentence_encoder,
+    write_siglip,
 )
 
 SIZE = (24, 32)
@@ -47,11 +48,13 @@ def assert_priors_follow_from(attentions, tokens):
     torch.testing.assert_close(tokens.attention, normalize(attentions[-1].mean(dim=1)[:, 0, -12:], p=1))
 
 
-@pytest.fixture(scope="module", params=[*HUGGING_FACE, *TIMM_NAMES, "open_clip", "ViT-L-14-quickgelu.openai"])
+@pytest.fixture(scope="module", params=[*HUGGING_FACE, *TIMM_NAMES, "siglip", "open_clip", "ViT-L-14-quickgelu.openai"])
 def settings(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("encoder")
     if request.param in HUGGING_FACE:
         return ImageEncoderSettings(write_hugging_face_vit(folder, request.param))
+    if request.param == "siglip":
+        return ImageEncoderSettings(write_siglip(folder))
     if request.param == "open_clip":
         return ImageEncoderSettings(write_open_clip(folder))
     return ImageEncoderSettings(request.param, False, TIMM if request.param in TIMM_NAMES else OPEN_CLIP)
