@@ -16,6 +16,10 @@ TEMPLATES = {
     "caption": 'Reply "yes" or "no". A photo has the caption "{subject}". Is "{concept}" likely to be seen in it?',
     "caption_batch": 'A photo has the caption "{subject}". Is each of these likely to be seen in it?\n{concepts}\n'
     'Give one line for each, with its number and then just "yes" or "no".',
+    "kind": 'What kind of thing are all of these: "{subject}"? Give one noun in the singular, on a line that starts '
+    'with "- ".',
+    "parts": 'Which parts of "{subject}" can be seen in most photos of one? List up to {count} that do not overlap, the '
+    'largest first, each one noun in the singular on a line that starts with "- ".',
     "list_again": '\nWrite the list alone, and start each line with "- ".',
     "yes_or_no_again": "\nReply with a single word: yes or no.",
     "batch_again": '\nWrite the numbered lines alone, in the form "1. yes" or "1. no".',
@@ -30,6 +34,16 @@ CONCEPT_EXAMPLES = {
     "red fox": ["rust-coloured fur", "pointed ears", "bushy tail", "white throat", "black legs", "narrow muzzle"],
     "tractor": ["large rear wheels", "deep tyre tread", "upright exhaust pipe", "glass cabin", "narrow bonnet"],
     "sunflower": ["yellow petals", "dark round centre", "thick green stem", "heart-shaped leaves"],
+}
+
+KIND_EXAMPLES = {
+    "Labrador, Beagle, Dalmatian, Pug": ["dog"],
+    "Fender Stratocaster, Gibson Les Paul, Martin D-28": ["guitar"],
+}
+
+PART_EXAMPLES = {
+    "dog": ["back", "chest", "leg", "tail", "forehead", "ear", "muzzle", "paw"],
+    "teapot": ["body", "lid", "handle", "spout", "base", "knob"],
 }
 
 

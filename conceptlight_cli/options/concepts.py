@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from conceptlight_pipelines.dotcbm.concepts_data import TrainingData
 
 _OF_FIT = ("--data", "--config", "-c", "--seed_everything", "--trust_config")
+_OF_NAMING = ("naming", "classes", "out", "kind", "size", "llm")
 _REMEDIES = {
     "llm.api_key": "Put the key in $OPENAI_API_KEY, so that it stays out of the shell's history.",
     "run_dir": "Use --out.",
@@ -36,7 +37,9 @@ def parse_request(args: Sequence[str]) -> Request:
         keys |= keys_of(ModelSettings, "llm.") | keys_of(CaptionSettings, "captions.")
         raise retold(error, [], own, keys, _REMEDIES, "concepts") from None
     refuse_what_slips_through(values, parser.get_defaults())
-    if values.classes is None and not of_fit:
+    if values.naming:
+        _refuse_keys_of_the_table(values, parser.get_defaults())
+    if values.classes is None and not of_fit and not (values.naming and values.kind):
         raise InputError("No classes were given. Pass --classes FILE, with a name on each line, or --data.root DIR.")
     if values.out is None:
         raise InputError("Name the folder for the table: --out DIR.")
@@ -55,7 +58,14 @@ def parse_request(args: Sequence[str]) -> Request:
         TextEncoderSettings(values.text_encoder.name),
         of_fit,
         partial(_training_data, of_fit) if of_fit else None,
+        values.naming,
     )
+
+
+def _refuse_keys_of_the_table(values: Namespace, defaults: Namespace) -> None:
+    for key, value in values.items():
+        if key.partition(".")[0] not in _OF_NAMING and value != defaults.get(key):
+            raise InputError(f"--{key} is for DOT-CBM's table, and has no effect with --naming. Leave it out.")
 
 
 def _training_data(of_fit: Sequence[str], classes: list[str] | None) -> "TrainingData":
@@ -91,6 +101,11 @@ def _make_parser() -> ArgumentParser:
     )
     parser.add_argument("--classes", type=Path | None, help="A text file with a class's name on each line.")
     parser.add_argument("--out", type=Path | None, help="The folder for the table, its record and the answers.")
+    parser.add_argument(
+        "--naming",
+        action="store_true",
+        help="Write DIR/naming.yaml instead: the object (--kind) and its parts (--size), for folder_named_qpm.yaml.",
+    )
     parser.add_argument("--dry_run", action="store_true", help="Count the requests, and send none.")
     parser.add_argument(
         "--examples", type=Path | None, help="A concept set, JSON or CSV, to show the model in place of our examples."

@@ -56,6 +56,7 @@ class Request:
     Attributes:
         of_fit: Those that name the data, for the record.
         read_data: Reads the training images of some classes, or of all.
+        naming: The words for naming a QPM's features are asked for, and no table.
     """
 
     out: Path
@@ -69,6 +70,11 @@ class Request:
     text_encoder: TextEncoderSettings
     of_fit: list[str]
     read_data: "Callable[[list[str] | None], TrainingData] | None"
+    naming: bool = False
+
+    def class_names(self) -> list[str]:
+        listed = read_classes(self.classes) if self.classes else None
+        return self.read_data(listed).classes if self.read_data else listed or []
 
 
 def write_concepts(options: Request) -> None:

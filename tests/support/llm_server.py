@@ -50,6 +50,10 @@ def right_answer(question, world):
     if found := re.search(r'\nCaption: "(.*)"', question):
         things = [name for name in (*world, "fence") if name.lower() in found[1].lower()]
         return "\n".join(f"- {name}" for name in things or ["none"])
+    if question.startswith("What kind of thing"):
+        return "- Bird"
+    if question.startswith('Which parts of "bird"'):
+        return "1. **Wing**\n2. bird tail\n3. beak\n4. leg"
     subject = re.search(r'Does the (.*) usually|the caption "(.*?)"', question)
     numbered = re.findall(r'^(\d+)\. "(.*)"$', question, re.MULTILINE)
 
