@@ -71,15 +71,18 @@ class Encoding:
     def code_widths(self) -> list[int]:
         return self.find_codes(self.encoder) if self.find_codes else []
 
+    def cache_folder(self, context: Context) -> Path | None:
+        folder = context.run.path / "features" if context.trainers.is_trial else self.settings.folder()
+        return folder if self.settings.cache else None
+
     def tokens(self, context: Context) -> EncodedImages:
         """Each stage asks for them, since a run that goes on may find the cache gone."""
         if self.opened is None:
             trainers = context.trainers
-            folder = context.run.path / "features" if trainers.is_trial else self.settings.folder()
             self.opened = EncodedImages(
                 self.data.resized_by(self.encoder.blueprint.interpolation, self.encoder.blueprint.size),
                 self.encoder,
-                folder if self.settings.cache else None,
+                self.cache_folder(context),
                 trainers.device,
                 trainers.shows_progress,
                 self.code_widths,

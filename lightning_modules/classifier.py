@@ -41,7 +41,7 @@ class ClassifierModule(StageModule):
     def objective(self, inputs: Tensor | Tokens, labels: Tensor) -> Objective:
         settings, output = self.settings, self.model(inputs)
         logits = output.logits * settings.temperature  # The model has divided by it.
-        terms = {}
+        terms = self.further_terms(inputs, output)
         if not isinstance(self.model.backbone, PartFeatures):  # Where a part's map lies is not trained.
             predicted = self.model.class_weights[logits.argmax(dim=1)]
             terms["diversity"] = Term(settings.diversity, diversity_loss(output.maps, predicted))
@@ -51,6 +51,9 @@ class ClassifierModule(StageModule):
             terms["feature_sparsity"] = Term(settings.feature_sparsity, sparsity_loss(self.plain_features(output)))
         losses = cross_entropy(logits, labels, reduction="none", label_smoothing=settings.label_smoothing)
         return Objective(output.logits, self.mean_loss(losses, labels), terms)
+
+    def further_terms(self, inputs: Any, output: Output) -> dict[str, Term]:
+        return {}
 
     def plain_features(self, output: Output) -> Tensor:
         """As they would be at temperature 1."""

@@ -18,8 +18,8 @@ TEMPLATES = {
     'Give one line for each, with its number and then just "yes" or "no".',
     "kind": 'What kind of thing are all of these: "{subject}"? Give one noun in the singular, on a line that starts '
     'with "- ".',
-    "parts": 'Which parts of "{subject}" can be seen in most photos of one? List up to {count} that do not overlap, the '
-    'largest first, each one noun in the singular on a line that starts with "- ".',
+    "parts": 'Which parts of "{subject}" can be seen in most photos of one? List up to {count} that do not overlap, '
+    'the largest first, each one noun in the singular on a line that starts with "- ".',
     "list_again": '\nWrite the list alone, and start each line with "- ".',
     "yes_or_no_again": "\nReply with a single word: yes or no.",
     "batch_again": '\nWrite the numbered lines alone, in the form "1. yes" or "1. no".',

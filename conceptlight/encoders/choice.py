@@ -82,7 +82,7 @@ def names_an_encoder(name: str) -> bool:
 def image_encoder(settings: ImageEncoderSettings, size: tuple[int, int], key: str = "image_encoder") -> ImageEncoder:
     """`key` is where the settings stand in the config."""
     name = settings.name.removeprefix("timm/")
-    with _building(key, name):
+    with _building(f"{key}.name, {key}.options", name):
         kind = resolve_name(_IMAGE_ENCODERS["timm" if timm.is_model(name) else _library_of(name)])
         return kind.named(name, settings.pretrained, settings.options, size)
 
@@ -124,9 +124,18 @@ def similarity(name: str) -> Similarity:
 
 
 @contextmanager
+def siglip(name: str, key: str) -> Iterator[tuple[ImageEncoder, TextEncoder]]:
+    """Both its towers, for images of its own size. `key` is where the name stands in the config."""
+    from conceptlight.encoders.hugging_face import siglip_encoders
+
+    with _building(key, name):
+        yield siglip_encoders(name)
+
+
+@contextmanager
 def _text_encoder(settings: TextEncoderSettings) -> Iterator[TextEncoder]:
     """A model of the wrong kind loads, and fails only in use."""
-    with _building("text_encoder", settings.name):
+    with _building("text_encoder.name, text_encoder.options", settings.name):
         kind = resolve_name(_TEXT_ENCODERS["words" if settings.name == "words" else _library_of(settings.name)])
         yield kind(settings.name, settings.pretrained, settings.options)
 
@@ -145,7 +154,7 @@ def _library_of(name: str) -> str:
 
 
 @contextmanager
-def _building(key: str, name: str) -> Iterator[None]:
+def _building(keys: str, name: str) -> Iterator[None]:
     """Random weights do not follow the run's seed, so that runs can share a cache."""
     try:
         with torch.random.fork_rng(devices=[]):
@@ -155,5 +164,5 @@ def _building(key: str, name: str) -> Iterator[None]:
         raise
     except Exception as error:  # Three libraries, the hub client and its HTTP library share no base class.
         prepare = "For a node with no network, first run `prepare` with this config on one that has."
-        remedy = remedy_for(error, f"{key}.name, {key}.options", prepare)
+        remedy = remedy_for(error, keys, prepare)
         raise EncoderUnavailableError(f"Cannot build {name!r}: {first_line(error)}\n{remedy}") from error

@@ -132,19 +132,20 @@ class HuggingFaceTextEncoder(TextEncoder):
         return tokens[:, 0] if self._by_cls else (tokens * is_word).sum(dim=1) / is_word.sum(dim=1)
 
 
-def size_of_siglip(name: str) -> tuple[int, int]:
-    """The height and width of the images that it was trained on. Any other kind of model is refused."""
+def siglip_encoders(name: str) -> tuple[ImageEncoder, TextEncoder]:
+    """For images of the size that it was trained on. Any other kind of model is refused."""
     with quietly():
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
     if config.model_type != "siglip":
         raise ValueError(f"its type is {config.model_type}, and not siglip, as that of google/siglip2-base-patch16-224")
-    return (config.vision_config.image_size,) * 2
+    size = (config.vision_config.image_size,) * 2
+    return HuggingFaceEncoder.named(name, True, {}, size), HuggingFaceTextEncoder(name, True, {})
 
 
 def towers(name: str, device: torch.device) -> Towers:
-    encoder = HuggingFaceEncoder.named(name, True, {}, size := size_of_siglip(name)).to(device)
-    resize = Preprocessing(*size, interpolation=encoder.blueprint.interpolation)
-    text_encoder = HuggingFaceTextEncoder(name, True, {})
+    encoder, text_encoder = siglip_encoders(name)
+    height, width = encoder.to(device).blueprint.size
+    resize = Preprocessing(height, width, interpolation=encoder.blueprint.interpolation)
     return Towers(text_encoder, lambda images: encoder(torch.stack([*map(resize, images)]).to(device)).cls)
 
 

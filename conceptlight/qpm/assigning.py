@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from conceptlight import distributed, inference, qp
+from conceptlight.arrays import Array
 from conceptlight.errors import require_at_least
 from conceptlight.qp.problem import check_feasible
 from conceptlight.qp.search import check_effort
@@ -59,21 +60,28 @@ def assign_features(
     settings.sizes(n_dense, n_classes)  # A size that cannot be is refused before the pass.
     statistics = _feature_statistics(dense, batches, "train images" if progress else None)
     solution = _solve(statistics, settings, seed, progress)
-    return _head(statistics, solution), solution
+    return head_of(statistics.mean(), statistics.std(), solution), solution
 
 
 def _solve(statistics: qp.FeatureStatistics, settings: AssignSettings, seed: int, progress: bool) -> qp.Solution:
-    """Every rank takes its share of the restarts, and receives the best solution."""
     affinity, bias = distributed.on_first_rank(lambda: (statistics.affinity(), statistics.bias()))
-    n_features, n_per_class = settings.sizes(*affinity.shape)
-    log.info("  solving for %d of %d features", n_features, len(affinity))
+    n_features, _ = settings.sizes(*affinity.shape)
     # From rank 0, as the two above, so that nodes whose arithmetic differs still solve one problem.
     redundancy = distributed.on_first_rank(lambda: qp.redundancy(affinity, n_features))
+    return solved(affinity, redundancy, bias * settings.bias, settings, seed, progress)
+
+
+def solved(
+    affinity: Array, redundancy: Array, bias: Array, settings: AssignSettings, seed: int, progress: bool
+) -> qp.Solution:
+    """Every rank takes its share of the restarts, and receives the best solution."""
+    n_features, n_per_class = settings.sizes(*affinity.shape)
+    log.info("  solving for %d of %d features", n_features, len(affinity))
     with distributed.dealing():
         return qp.solve(
             affinity,
             redundancy,
-            bias * settings.bias,
+            bias,
             n_features,
             n_per_class,
             settings.time_limit,
@@ -83,11 +91,10 @@ def _solve(statistics: qp.FeatureStatistics, settings: AssignSettings, seed: int
         )
 
 
-def _head(statistics: qp.FeatureStatistics, solution: qp.Solution) -> dict[str, torch.Tensor]:
+def head_of(mean: Array, std: Array, solution: qp.Solution) -> dict[str, torch.Tensor]:
     """A selected feature that no class takes would explain nothing, and is dropped."""
     taken = solution.assignment.any(axis=0)
     selected = solution.selected[taken]
-    std = statistics.std()[selected]
     log.info(
         "  each class has %d of %d features%s, objective %.2f",
         solution.assignment[0].sum(),
@@ -98,8 +105,8 @@ def _head(statistics: qp.FeatureStatistics, solution: qp.Solution) -> dict[str, 
     head = {
         "selected": selected,
         "assignment": solution.assignment[:, taken],
-        "feature_mean": statistics.mean()[selected],
-        "feature_std": np.where(std > 0, std, 1),
+        "feature_mean": mean[selected],
+        "feature_std": np.where(std > 0, std, 1)[selected],
     }
     return {name: torch.from_numpy(values) for name, values in head.items()}
 

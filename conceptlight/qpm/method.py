@@ -4,7 +4,7 @@ from conceptlight.methods import Method
 
 METHOD = Method(
     stored_class="conceptlight.qpm.stored:StoredQPM",
-    models={"qpm": "QPM", "ward1": "Ward1", "ward2": "Ward2", "monoqpm": "MonoQPM"},
+    models={"unnamed": "Unnamed", "qpm": "QPM", "ward1": "Ward1", "ward2": "Ward2", "monoqpm": "MonoQPM"},
     baseline="qpm",
     storing_stage="finetune",
     files={

@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields, replace
 from functools import cached_property
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conceptlight import distributed
+from conceptlight import distributed, qp
 from conceptlight.encoders.base import ImageEncoder, Tokens
 from conceptlight.encoders.choice import ImageEncoderSettings
 from conceptlight.errors import InputError
@@ -20,7 +20,9 @@ from conceptlight.models.adapter import AdaptedEncoder, Adapter, TokenReader, me
 from conceptlight.models.backbone import Backbone, BackboneSettings
 from conceptlight.models.codes import check_codes
 from conceptlight.models.weights import weights_digest
-from conceptlight.qpm.model import QPM
+from conceptlight.naming.born import BornNames
+from conceptlight.qpm.assigning import AssignSettings, assign_features
+from conceptlight.qpm.model import QPM, DenseModel
 from conceptlight_pipelines.encoding import Encoding
 from conceptlight_pipelines.probing import probe_stage
 from conceptlight_pipelines.qpm.settings import QPMSettings
@@ -29,6 +31,7 @@ from conceptlight_pipelines.training import StageData
 from datamodules import ImageDataModule
 from datamodules.loaders.augmentation import Augmentation
 from datamodules.loaders.encoded import EncodedImages
+from lightning_modules.qpm import QPMModule
 
 log = logging.getLogger("conceptlight")
 
@@ -49,6 +52,9 @@ class BackboneKind(ABC):
 
     def first_stages(self) -> list[Stage]:
         """Those before the dense model's."""
+        return []
+
+    def stages_after_dense(self, dense_of: Callable[[Context], DenseModel]) -> list[Stage]:
         return []
 
     @property
@@ -104,6 +110,26 @@ class BackboneKind(ABC):
     def known_codes(self, context: Context) -> tuple[Iterable[Tensor], Sequence[int]] | None:
         """As `split_features` takes them."""
         return None
+
+    def assign(self, context: Context, dense: DenseModel) -> tuple[dict[str, Tensor], qp.Solution]:
+        """The QPM's head, and the solution behind it."""
+        loader, settings = (
+            self.batches(context).evaluation_loader("train", context.device),
+            self._assign_settings(context),
+        )
+        return assign_features(
+            dense.to(context.device), loader, settings, context.seed, context.trainers.shows_progress
+        )
+
+    def _assign_settings(self, context: Context) -> AssignSettings:
+        return replace(self.settings.assign, time_limit=0) if context.trainers.is_trial else self.settings.assign
+
+    def qpm_module(self, context: Context, dense: DenseModel, head: Mapping[str, Tensor]) -> QPMModule:
+        return QPMModule(dense.backbone, head, self.settings.finetune)
+
+    def born_names(self, context: Context, qpm: QPM) -> tuple[BornNames | None, dict[str, float]]:
+        """Of the trained model's features, with the metrics that count them."""
+        return None, {}
 
     def whole(self, qpm: QPM) -> QPM:
         """The trained model as one that takes images."""

@@ -25,8 +25,7 @@ _TEMPERATURES = (0.25, 0.35, 0.5, 0.7, 1, 1.4, 2, 2.8, 4)
 def qpm_findings(context: Context, analysis: Analysis, images: RunImages) -> QPMFindings:
     run, study = context.run, QPMStudy(context.study.folder)
     features, training, splits = study.held_out("qpm"), study.training(), trying.own_splits(study)
-    black_boxes = [name for name in BLACK_BOXES if name in run.state.stages]
-    logits = {name: study.held_out(name) for name in black_boxes}
+    logits = {name: study.held_out(name) for name in (*BLACK_BOXES, "unnamed") if name in run.state.stages}
     logits |= {name: features.through(split.logits) for name, split in splits.items()}
     trials = [*read_trials(study.others), *read_trials(run.path / "splits")]
     shared = shared_findings(run, images.data.catalog, analysis, logits, _with_trials(run.metrics, trials))

@@ -6,6 +6,7 @@ from pathlib import Path
 from conceptlight.errors import require_at_least
 from conceptlight.models.adapter import AdapterSettings
 from conceptlight.models.backbone import BackboneSettings
+from conceptlight.naming.settings import NamingSettings
 from conceptlight.parts.settings import PartsSettings
 from conceptlight.qpm.assigning import AssignSettings
 from conceptlight.qpm.feature_views import ViewSettings
@@ -38,6 +39,7 @@ class SplitSettings(Groups):
 class QPMSettings(Settings):
     backbone: BackboneSettings
     parts: PartsSettings
+    naming: NamingSettings
     adapter: AdapterSettings
     encode: EncodeSettings
     probe: ProbeSettings

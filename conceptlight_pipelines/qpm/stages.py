@@ -22,7 +22,6 @@ from conceptlight.io.pixel_ranges import WHOLE_RANGES, PixelRanges
 from conceptlight.io.row_file import open_rows
 from conceptlight.models.adapter import TokenReader
 from conceptlight.models.backbone import Backbone
-from conceptlight.qpm.assigning import assign_features
 from conceptlight.qpm.model import DenseModel
 from conceptlight.qpm.pretrained import adopt_classifier
 from conceptlight.qpm.recording import BYTES_PER_CODE_VALUE
@@ -34,6 +33,7 @@ from conceptlight_pipelines import storing, training
 from conceptlight_pipelines.pipeline import Pipeline
 from conceptlight_pipelines.qpm import summary, trying
 from conceptlight_pipelines.qpm.backbones import Adapted, BackboneKind, FineTuned
+from conceptlight_pipelines.qpm.named import Named
 from conceptlight_pipelines.qpm.parts import Parts
 from conceptlight_pipelines.qpm.report import qpm_findings
 from conceptlight_pipelines.qpm.run_images import RunImages
@@ -44,7 +44,6 @@ from conceptlight_pipelines.runner import Context, Stage, read_result, write_res
 from conceptlight_pipelines.runs.run_folder import RunFolder
 from datamodules.stored_split import SPLIT_FILE, StoredSplit
 from lightning_modules.dense import DenseModule
-from lightning_modules.qpm import QPMModule
 from splitters import WardSplitter
 from splitters.trained import split_features
 
@@ -75,6 +74,7 @@ class QPMPipeline(Pipeline):
         self.stages = [
             *self.kind.first_stages(),
             Stage("dense", dense_title, self._train_dense),
+            *self.kind.stages_after_dense(self._trained_dense_model),
             Stage("assign", "Choosing each class's features", self._assign),
             Stage("finetune", "Fine-tuning the QPM and splitting its features", self._finetune),
             Stage("report", "Drawing the report" if self.report.draw else "Leaving the report out", self._report),
@@ -98,13 +98,14 @@ class QPMPipeline(Pipeline):
         return super().fingerprints() | self.kind.fingerprints()
 
     def check_new_run(self, settings: Mapping[str, Any]) -> None:
-        self._fetch_encoders()
         if self.dense.from_run is None:
+            self._fetch_encoders()
             if self.dense.epochs:
                 self.kind.check_new()
             else:
                 self._new_dense_module(Backbone(self.settings.backbone, self.data.height_and_width))
             return
+        self.fetch_weights()
         source = self.dense.from_run.expanduser()
         if not (source / "state.json").is_file() or "dense" not in (state := read_state(source)).stages:
             raise InputError(f"dense.from_run: {source} has no finished dense stage. Name a QPM's run folder.")
@@ -162,10 +163,7 @@ class QPMPipeline(Pipeline):
         return found.metrics
 
     def _assign(self, context: Context) -> dict[str, float]:
-        model, trainers = self._trained_dense_model(context).to(context.device), context.trainers
-        loader = self.kind.batches(context).evaluation_loader("train", context.device)
-        settings = replace(self.settings.assign, time_limit=0) if trainers.is_trial else self.settings.assign
-        head, solution = assign_features(model, loader, settings, context.seed, trainers.shows_progress)
+        head, solution = self.kind.assign(context, self._trained_dense_model(context))
         write_result(context.run.path / _HEAD_FILE, head)
         for restart, objective in enumerate(solution.history, start=1):
             context.log({"assign/objective": objective, "assign/restart": restart}, restart)
@@ -179,7 +177,7 @@ class QPMPipeline(Pipeline):
         )
         dense_weights, truth = dense.class_weights.detach().numpy(), GroundTruth.of(data.catalog)
         splitters = [self.settings.split.monoqpm, *(WardSplitter(dense_weights, splits) for splits in (1, 2))]
-        module = QPMModule(dense.backbone, read_result(context.run.path / _HEAD_FILE), self.settings.finetune)
+        module = self.kind.qpm_module(context, dense, read_result(context.run.path / _HEAD_FILE))
         every = self.settings.split.every_n_epochs
         callbacks: list[Callback] = [
             FeatureSplitting(None, splitters, every_n_epochs=every, at_end=False, codes_file=study.codes),
@@ -213,13 +211,14 @@ class QPMPipeline(Pipeline):
             gates = qpm.gates(self.kind.inputs(context, rows).to(context.device))
             return gates.sum(dim=(2, 3))[:, qpm.feature_parts].numpy(force=True)
 
+        born, of_names = self.kind.born_names(context, qpm)
         shared = storing.shared_fields(context, qpm, data, found.features)
         distributed.on_first_rank(write_study)
-        model = StoredQPM(qpm=self.kind.whole(qpm), concepts=concepts, **shared)
+        model = StoredQPM(qpm=self.kind.whole(qpm), concepts=concepts, born=born, **shared)
         storing.store_model(
             context, model, data, seen.features, maps_of, None if qpm.feature_parts is None else areas_of
         )
-        return splitting.metrics | found.metrics
+        return splitting.metrics | found.metrics | of_names
 
     def _try_others(self, context: Context) -> dict[str, float]:
         def work() -> dict[str, float]:
@@ -290,6 +289,13 @@ class QPMPipeline(Pipeline):
 
 
 def _kind_of(settings: QPMSettings) -> BackboneKind:
+    if settings.naming.model:
+        if not (settings.backbone.is_frozen and settings.parts.count):
+            raise InputError(
+                "Features are named by their parts, which takes parts.count and a vision transformer as backbone. "
+                "Start from folder_named_qpm.yaml, or set naming to its defaults."
+            )
+        return Named(settings)
     if not settings.backbone.is_frozen:
         return FineTuned(settings)
     return Parts(settings) if settings.parts.count else Adapted(settings)

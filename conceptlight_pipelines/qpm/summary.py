@@ -21,6 +21,8 @@ def of_qpm(metrics: Mapping[str, float], alpha: float) -> str:
     if rival := best_black_box(metrics):
         gap = 100 * (metrics["qpm/accuracy"] - metrics[f"{rival}/accuracy"])
         lines.append(f"Against the best black box, {BLACK_BOX_WORDS[rival]}, the QPM has {gap:+.1f} points.")
+    if "naming/features" in metrics:
+        lines += _of_names(metrics)
     found, effective = metrics["monoqpm/concepts_per_feature"], metrics["monoqpm/effective_concepts_per_feature"]
     distinct = f", {effective:.2f} of them with distinct classes" if effective < found else ""
     lines.append(f"MonoQPM found {found:.2f} concepts a feature{distinct}.")
@@ -36,6 +38,17 @@ def of_qpm(metrics: Mapping[str, float], alpha: float) -> str:
             "Similarity of classes that share a concept: {:.3f} in QPM, {:.3f} in MonoQPM.".format(*similarities)
         )
     return "\n".join(lines)
+
+
+def _of_names(metrics: Mapping[str, float]) -> list[str]:
+    counts = ("named_features", "features_with_a_look", "features")
+    named, looks, total = (int(metrics[f"naming/{key}"]) for key in counts)
+    half = f", and {looks - named} more only for their look" * (looks > named)
+    gap = 100 * (metrics["qpm/accuracy"] - metrics["unnamed/accuracy"])
+    return [
+        f"{named} of {total} features have a model-labelled name{half}.",
+        f"Against Unnamed, the same QPM trained without names, it has {gap:+.1f} points.",
+    ]
 
 
 def of_splitters(models: Sequence[str], metrics: Mapping[str, float], spread: Mapping[str, float]) -> str:

@@ -22,7 +22,7 @@ from splitters import Splitter, WardSplitter
 log = logging.getLogger("conceptlight")
 
 SIMILARITY = "dino_concept_similarity"
-TAKEN_NAMES = (*model_titles(), "data", "assign", "finetune", "report", "trainer")
+TAKEN_NAMES = (*model_titles(), "data", "naming", "assign", "finetune", "report", "trainer")
 
 
 def checked_name(name: object, key: str) -> str:

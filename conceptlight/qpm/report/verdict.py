@@ -63,7 +63,7 @@ def rivals(findings: Findings, temperatures: ByScore) -> Iterator[Statement]:
     """Other splitters and the temperature control, where they beat MonoQPM."""
     sentences = []
     for score in SCORES:
-        others = [model for model in findings.models if model not in (*BLACK_BOXES, "qpm", "monoqpm")]
+        others = [model for model in findings.models if model not in (*BLACK_BOXES, "unnamed", "qpm", "monoqpm")]
         pairs = {model_title(model): _fuzziness(findings, score, "monoqpm", model) for model in others}
         own = _fuzziness(findings, score, "monoqpm", "qpm")
         if own and score in temperatures:

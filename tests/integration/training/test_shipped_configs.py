@@ -11,6 +11,7 @@ from conceptlight.serving.model_folder import read_model
 from conceptlight_pipelines.config.sources import shipped_configs
 from tests.support import paper_data, part_data
 from tests.support.helpers import TINY, TINY_DOTCBM, TINY_FROZEN, fit, read_metrics, write_class_folders, write_cub
+from tests.support.tiny_encoders import write_siglip
 
 ROOT = "--data.root=images"
 DEMO = ["--data.n_classes=3", "--data.train_per_class=4", "--data.held_out_per_class=7"]
@@ -39,6 +40,10 @@ def write_imagenet_and_classifier(root):
 RUNS = {
     "demo_qpm.yaml": (None, DEMO),
     "folder_qpm.yaml": (write_own_images, [ROOT]),
+    "folder_named_qpm.yaml": (
+        lambda root: (write_own_images(root), write_siglip(Path("siglip"))),
+        [ROOT, "--naming.model=./siglip", "--naming.object=square", "--naming.parts=edge, middle"],
+    ),
     "folder_resnet_qpm.yaml": (write_own_images, [ROOT]),
     "cub_dino_qpm.yaml": (
         lambda root: write_cub(root, n_test=11),
@@ -79,7 +84,7 @@ def test_it_runs_on_its_datasets_layout(config, tmp_path, monkeypatch, capsys):
     (write, options), (dataset, method) = RUNS[config], Path(config).stem.rsplit("_", 1)
     if write:
         write(Path("images"))
-    is_frozen = dataset.endswith("_dino") or config == "folder_qpm.yaml"
+    is_frozen = dataset.endswith("_dino") or config in ("folder_qpm.yaml", "folder_named_qpm.yaml")
     tiny = TINY_FROZEN if is_frozen else {"qpm": TINY, "dotcbm": TINY_DOTCBM}[method]
     tiny = [*tiny, "--adapter.hidden=[16]", "--adapter.width=24"] if dataset.endswith("_dino") else tiny
     assert (
@@ -92,10 +97,10 @@ def test_it_runs_on_its_datasets_layout(config, tmp_path, monkeypatch, capsys):
     assert 0 <= metrics[f"{method}/accuracy"] <= 1
     assert model.preprocessing.box_crops == (dataset in ("cub", "cubcars", "pascal"))
     if method == "qpm":
-        assert capsys.readouterr().out.count("epoch 1/1") == (1 if dataset == "imagenet" else 2)
+        assert capsys.readouterr().out.count("epoch 1/1") == {"imagenet": 1, "folder_named": 3}.get(dataset, 2)
         assert ("probe/accuracy" in metrics) == is_frozen
         assert ("qpm/gt_concept_similarity" in metrics) == (dataset in ("demo", "cub", "cub_dino", "cubcars"))
-        if dataset not in ("demo", "folder", "folder_resnet"):
+        if dataset not in ("demo", "folder", "folder_named", "folder_resnet"):
             assert model.calibration_labels.bincount().tolist() == [10] * len(model.class_names)
     if KEYPOINTS in options:
         parts = {concept["part"] for concept in json.loads(Path("run/model/model.json").read_text())["concepts"]}
