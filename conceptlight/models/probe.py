@@ -12,7 +12,7 @@ from conceptlight.folds import scored
 from conceptlight.models.discriminant import ClassScatter
 from conceptlight.models.linear import LinearModel
 
-_SHRINKAGES = (0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
+_SHRINKAGES = (0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9, 0.97)
 _RIDGES = (3.0, 0.3, 0.03)  # Falling, since each fit starts from the one before.
 _LBFGS_STEPS = 25
 

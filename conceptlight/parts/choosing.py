@@ -3,25 +3,28 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import linear, normalize
 
 from conceptlight.encoders.base import Tokens
-from conceptlight.folds import even_sample, scored
+from conceptlight.folds import even_sample
 from conceptlight.models.discriminant import ClassScatter
-from conceptlight.parts.features import PartFeatures, part_vectors
-from conceptlight.parts.finder import PartFinder, mask_of_patches, no_mask, object_mask
+from conceptlight.parts.features import PartFeatures
+from conceptlight.parts.finder import PartFinder, Pooling, coherence, mask_of_patches, no_mask, object_mask
 from conceptlight.parts.settings import PartsSettings
 
 log = logging.getLogger("conceptlight")
 
-_PATCHES_SEARCHED = 60_000
-_IMAGES_AT_ONCE = 64
-_SHRINKAGES = (0.05, 0.2, 0.5, 0.8)
-_LEAST_SAY = 0.2  # Of the best part's.
-_GAIN_WITHOUT_MASK = 0.1  # Of the Brier score. Tokens of the background know the class too, but explain nothing.
+_PATCHES_SEARCHED = 50_000
+_IMAGES_AT_ONCE = 32
+_IMAGES_JUDGED = 800  # Once the folds so far hold so many, the others are spared.
+_SHRINKAGES = (0.8, 0.5, 0.2, 0.05)
+_ON_THE_OBJECT, _SAYS_ANYTHING = 0.45, 0.2  # Of what the best part says of the class.
+_COHERENT = 0.4
+_CLEARLY = 0.85  # Times the other's mistakes.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +35,19 @@ class ChosenParts:
     centres: Tensor
     centre: Tensor
     projection: Tensor
+    pooling: Tensor
 
     def backbone(self, settings: PartsSettings, grid: tuple[int, int]) -> PartFeatures:
-        finder = PartFinder(self.mask, self.centres, len(self.centre), grid)
+        finder = PartFinder(self.mask, self.centres, len(self.centre), grid, Pooling(*self.pooling.tolist()))
         each = -(-settings.features // finder.n_parts)
         return PartFeatures(finder, self.centre, self.projection, settings.hidden, each, settings.noise)
+
+
+class _Trial(NamedTuple):
+    mistakes: float
+    shrinkage: float
+    finder: PartFinder
+    vectors: Tensor
 
 
 def choose_parts(
@@ -55,49 +66,61 @@ def choose_parts(
         folds_by: Their folds, given their CLS tokens.
     """
     rows = even_sample(labels, _PATCHES_SEARCHED // (grid[0] * grid[1]))
-    sample = tokens_of(rows)
+    sample, count = tokens_of(rows), settings.count or 1
     masks = {True: object_mask(sample.patches, sample.attention), False: no_mask(sample.patches.shape[2])}
-    wanted = [True, False] if settings.mask is None else [settings.mask]
-    finders = [_telling_parts(sample.patches, labels[rows], masks[each], settings, grid, seed) for each in wanted]
-    cls, vectors = _pooled(tokens_of, len(labels), finders)
-    folds = folds_by(cls)
-    shrinkages = _SHRINKAGES if settings.shrinkage is None else [settings.shrinkage]
-    results = [_by_folds(each, labels, n_classes, folds, shrinkages) for each in vectors]
-    best = int(results[-1][0] < (1 - _GAIN_WITHOUT_MASK) * results[0][0]) if len(results) > 1 else 0
-    finder, shrinkage = finders[best], results[best][1]
-    where = "on the object" if wanted[best] else "in the whole image"
-    log.info("  %d parts %s, whitened at shrinkage %g", finder.n_parts, where, shrinkage)
+    finders = {
+        has_mask: _discovered(sample.patches, labels[rows], masks[has_mask], count, grid, seed, refines=has_mask)
+        for has_mask in ([True, False] if settings.mask is None else [settings.mask])
+    }
+    cls, vectors = _pooled(tokens_of, len(labels), [*finders.values()])
+    folds, shrinkages = folds_by(cls), _SHRINKAGES if settings.shrinkage is None else [settings.shrinkage]
+
+    def trial(finder: PartFinder, own: Tensor) -> _Trial:
+        return _Trial(*_by_folds(own, labels, n_classes, folds, shrinkages), finder, own)
+
+    best, *others = map(trial, finders.values(), vectors)
+    for unmasked in others:
+        # The background's tokens know the class too, but explain nothing. A speckled mask, though, is no object's.
+        is_object = coherence(sample.patches, best.finder.mask, grid) >= _COHERENT
+        if unmasked.mistakes < _CLEARLY * best.mistakes if is_object else best.mistakes >= _CLEARLY * unmasked.mistakes:
+            best = unmasked
+    of_length_1 = best.finder.changed(pooling=best.finder.pooling._replace(keeps_area=False))
+    best = min(trial(of_length_1, normalize(best.vectors, dim=2)), best, key=lambda each: each.mistakes)
+
+    finder = best.finder
+    where = "on the object" if finder.mask[:-1].any() else "in the whole image"
+    log.info("  %d parts %s, whitened at shrinkage %g", finder.n_parts, where, best.shrinkage)
     if n_dropped := len(finder.centres) - finder.n_parts:
         log.info("  dropped %d more, which say next to nothing of the class", n_dropped)
-    return ChosenParts(finder.mask, finder.centres, *_whitening(vectors[best], labels, n_classes, shrinkage))
+    whitening = _whitening(best.vectors, labels, n_classes, best.shrinkage)
+    return ChosenParts(finder.mask, finder.centres, *whitening, torch.tensor(finder.pooling))
 
 
-def _telling_parts(
-    patches: Tensor, labels: Tensor, mask: Tensor, settings: PartsSettings, grid: tuple[int, int], seed: int
+def _discovered(
+    patches: Tensor, labels: Tensor, mask: Tensor, count: int, grid: tuple[int, int], seed: int, refines: bool
 ) -> PartFinder:
-    """Attention also marks what lies around the object, such as the red cells around a white one.
+    """Attention also marks what lies around the object, such as a bird's branch or the red cells around a white one.
 
-    If most parts go there, the others become the object, and are divided anew.
+    The parts that go there say little of the class. With `refines`, the others then are the object, and are divided anew.
     """
-    count = settings.count or 1
     finder = PartFinder.discovered(patches, mask, count, grid, seed)
-    telling = _that_tell(part_vectors(patches, gates := finder(patches)), labels)
-    if len(telling) <= count // 2:
-        mask = mask_of_patches(patches, gates[:, telling].sum(dim=1) > 0.5)
-        finder = PartFinder.discovered(patches, mask, count, grid, seed)
-        telling = _that_tell(part_vectors(patches, finder(patches)), labels)
-    return finder.keeping(telling)
+    say = _say(finder.pooled(patches)[0], labels)
+    if refines and not (is_object := say >= _ON_THE_OBJECT * say.max()).all():
+        mask = mask_of_patches(patches, finder(patches)[:, is_object].sum(dim=1) > 0.5)
+        finder = PartFinder.discovered(patches, mask, count, grid, seed).changed(pooling=Pooling(avoids_rim=True))
+        say = _say(finder.pooled(patches)[0], labels)
+    best_first = say.argsort(descending=True, stable=True).tolist()
+    return finder.changed([part for part in best_first if say[part] >= _SAYS_ANYTHING * say.max()])
 
 
-def _that_tell(vectors: Tensor, labels: Tensor) -> list[int]:
-    """The parts whose vectors [N, G, D] owe enough of their variance to the class, those that owe most first."""
+def _say(vectors: Tensor, labels: Tensor) -> Tensor:
+    """[G]: the share of the variance of each part's vectors [N, G, D] that is due to the class."""
     _, classes, counts = labels.unique(return_inverse=True, return_counts=True)
     if len(labels) == len(counts):
-        return list(range(vectors.shape[1]))
+        return torch.ones(vectors.shape[1])
     means = vectors.new_zeros(len(counts), *vectors.shape[1:]).index_add_(0, classes, vectors) / counts[:, None, None]
     within = (vectors - means[classes]).square().sum(dim=(0, 2)) / (len(labels) - len(counts))
-    say = (1 - (within + 1e-12) / (vectors.var(dim=0).sum(dim=1) + 1e-12)).clamp_min(0)
-    return [part for part in say.argsort(descending=True, stable=True).tolist() if say[part] >= _LEAST_SAY * say.max()]
+    return (1 - (within + 1e-12) / (vectors.var(dim=0).sum(dim=1) + 1e-12)).clamp_min(0)
 
 
 def _pooled(
@@ -105,7 +128,7 @@ def _pooled(
 ) -> tuple[Tensor, list[Tensor]]:
     """The CLS tokens [N, D], and each finder's part vectors [N, G, D]."""
     batches = [
-        (tokens.cls, *(part_vectors(tokens.patches, finder(tokens.patches)) for finder in finders))
+        (tokens.cls, *(finder.pooled(tokens.patches)[0] for finder in finders))
         for tokens in map(tokens_of, torch.arange(n_images).split(_IMAGES_AT_ONCE))
     ]
     cls, *vectors = map(torch.cat, zip(*batches, strict=True))
@@ -115,15 +138,22 @@ def _pooled(
 def _by_folds(
     vectors: Tensor, labels: Tensor, n_classes: int, folds: Tensor, shrinkages: Sequence[float]
 ) -> tuple[float, float]:
-    """The best Brier score of a vote among one LDA for each part, and the shrinkage that gives it."""
-    logits = torch.zeros(len(shrinkages), len(labels), n_classes)
+    """The lowest share of mistakes under any shrinkage, and that shrinkage.
+
+    Each part has an LDA. Their vote counts for one half and the parts alone for the other, as in a QPM a few of them decide.
+    """
+    mistakes, n_judged = torch.zeros(len(shrinkages)), 0
     for fold in folds.unique():
         held = folds == fold
-        for own in vectors.unbind(dim=1):
-            scatter = ClassScatter.of(own[~held], labels[~held], n_classes)
-            for votes, shrinkage in zip(logits, shrinkages, strict=True):
-                votes[held] += linear(own[held], *scatter.classifier(shrinkage))
-    return min((scored(votes, labels)[0], shrinkage) for votes, shrinkage in zip(logits, shrinkages, strict=True))
+        scatters = [ClassScatter.of(own, labels[~held], n_classes) for own in vectors[~held].unbind(dim=1)]
+        for place, shrinkage in enumerate(shrinkages):
+            pairs = zip(vectors[held].unbind(dim=1), scatters, strict=True)
+            logits = torch.stack([linear(own, *scatter.classifier(shrinkage)) for own, scatter in pairs])
+            for deciding in (logits, logits.sum(dim=0, keepdim=True)):
+                mistakes[place] += (deciding.argmax(dim=2) != labels[held]).sum() / len(deciding) / 2
+        if (n_judged := n_judged + int(held.sum())) >= _IMAGES_JUDGED:
+            break
+    return mistakes.min().item() / n_judged, shrinkages[int(mistakes.argmin())]
 
 
 def _whitening(vectors: Tensor, labels: Tensor, n_classes: int, shrinkage: float) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""A QPM's backbone on discovered parts: every feature reads one part, and its map is that part's gate."""
+"""A QPM's backbone on discovered parts: every feature reads one part, and its map shows where."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from conceptlight.encoders.base import Tokens
 from conceptlight.models.adapter import TokenReader
-from conceptlight.parts.finder import PartFinder, shares_of
+from conceptlight.parts.finder import PartFinder, Pooling
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class PartsShape:
     n_directions: int
     hidden: int
     features_per_part: int
+    avoids_rim: bool
+    keeps_area: bool
 
 
 class PartLayer(nn.Module):
@@ -60,7 +62,7 @@ class PartFeatures(TokenReader):
         super().__init__()
         n_parts, _, n_directions = projection.shape
         self.finder, self.noise, self.n_features = finder, noise, n_parts * features_per_part
-        self.shape = PartsShape(len(finder.centres), n_parts, n_directions, hidden, features_per_part)
+        self.shape = PartsShape(len(finder.centres), n_parts, n_directions, hidden, features_per_part, *finder.pooling)
         self.register_buffer("centre", centre)
         self.register_buffer("projection", projection)
         self.register_buffer("part_of", torch.arange(self.n_features) // features_per_part, persistent=False)
@@ -69,9 +71,8 @@ class PartFeatures(TokenReader):
 
     @classmethod
     def blank(cls, shape: PartsShape, token_width: int, grid: tuple[int, int], noise: float = 0.0) -> Self:
-        finder = PartFinder(
-            torch.zeros(token_width + 1), torch.zeros(shape.n_centres, token_width), shape.n_parts, grid
-        )
+        mask, centres = torch.zeros(token_width + 1), torch.zeros(shape.n_centres, token_width)
+        finder = PartFinder(mask, centres, shape.n_parts, grid, Pooling(shape.avoids_rim, shape.keeps_area))
         projection = torch.zeros(shape.n_parts, token_width, shape.n_directions)
         return cls(
             finder, torch.zeros(shape.n_parts, token_width), projection, shape.hidden, shape.features_per_part, noise
@@ -86,22 +87,17 @@ class PartFeatures(TokenReader):
         if isinstance(inputs, Tensor):
             noisy = inputs + self.noise * torch.randn_like(inputs) if self.training and self.noise else inputs
             return self._activations(noisy)[:, wanted, None, None]
-        gates = self.finder(patches := inputs.patches.float())
-        shapes = (gates.shape[2] * shares_of(gates)).unflatten(2, self.finder.grid)
-        activations = self._activations(self._whitened(part_vectors(patches, gates)))
+        vectors, shares = self.finder.pooled(inputs.patches.float())
+        shapes = (shares.shape[2] * shares).unflatten(2, self.finder.grid)
+        activations = self._activations(self._whitened(vectors))
         return activations[:, wanted, None, None] * shapes[:, self.part_of[wanted]]
 
     def vectors(self, tokens: Tokens) -> Tensor:
         """Whitened, [B, G, d]."""
-        return self._whitened(part_vectors(patches := tokens.patches.float(), self.finder(patches)))
+        return self._whitened(self.finder.pooled(tokens.patches.float())[0])
 
     def _whitened(self, vectors: Tensor) -> Tensor:
         return torch.einsum("bgd,gde->bge", vectors - self.centre, self.projection)
 
     def _activations(self, vectors: Tensor) -> Tensor:
         return functional.softplus(self.last(self.hidden(vectors.transpose(0, 1)))).transpose(0, 1).flatten(1)
-
-
-def part_vectors(patches: Tensor, gates: Tensor) -> Tensor:
-    """[B, G, D], from patch tokens [B, P, D] and gates [B, G, P]. A part that is hardly there gives a short vector."""
-    return gates @ patches / (gates.sum(dim=2, keepdim=True) + 1)

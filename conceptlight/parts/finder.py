@@ -1,6 +1,6 @@
 """Where the parts are: a soft mask of the object, divided among centres that were found without any label."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +10,21 @@ _MASK_SHARPNESS, _PART_SHARPNESS = 6, 20
 _MOST_ATTENDED, _LEAST_ATTENDED = 0.25, 0.35
 _RIDGE = 0.01
 _LEAST_AREA = 0.01  # In patches.
-_PATCHES_CLUSTERED = 12_000
-_CLUSTERING_STEPS = 15
+_RIM_POWER = 4
+_PATCHES_CLUSTERED = 8000
+_CLUSTERINGS, _CLUSTERING_STEPS = 5, 15
+
+
+class Pooling(NamedTuple):
+    """How a part's patches become its vector.
+
+    Attributes:
+        avoids_rim: Patches at the object's outline count less, since they also show what lies around it.
+        keeps_area: A part that is hardly there gives a short vector. Otherwise every vector has length 1.
+    """
+
+    avoids_rim: bool = False
+    keeps_area: bool = True
 
 
 class PartFinder(nn.Module):
@@ -24,39 +37,81 @@ class PartFinder(nn.Module):
 
     mask: Tensor
     centres: Tensor
+    places: Tensor
+    blur: Tensor
 
-    def __init__(self, mask: Tensor, centres: Tensor, n_parts: int, grid: tuple[int, int]) -> None:
+    def __init__(
+        self, mask: Tensor, centres: Tensor, n_parts: int, grid: tuple[int, int], pooling: Pooling | None = None
+    ) -> None:
         super().__init__()
-        self.n_parts, self.grid = n_parts, grid
+        self.n_parts, self.grid, self.pooling = n_parts, grid, pooling or Pooling()
         self.register_buffer("mask", mask)
         self.register_buffer("centres", centres)
+        places = torch.cartesian_prod(torch.arange(float(grid[0])), torch.arange(float(grid[1])))
+        blur = (-torch.cdist(places, places).square() / 2).exp()  # A Gaussian of one patch
+        self.register_buffer("places", places, persistent=False)
+        self.register_buffer("blur", torch.where(blur > 1e-4, blur, 0) / blur.sum(dim=0).max(), persistent=False)
 
     @classmethod
     def discovered(cls, patches: Tensor, mask: Tensor, count: int, grid: tuple[int, int], seed: int) -> Self:
-        """By k-means on the object's patches in some training images [N, P, D]."""
-        generator, on_object = torch.Generator().manual_seed(seed), _on_object(patches, mask)
-        chosen = on_object.flatten().multinomial(min(_PATCHES_CLUSTERED, on_object.numel()), True, generator=generator)
-        images = chosen // patches.shape[1]
-        points = patches.flatten(0, 1)[chosen] - _object_means(patches, on_object)[images, 0]
-        return cls(mask, _spherical_k_means(functional.normalize(points, dim=1), count, generator), count, grid)
+        """By k-means on the object's patches in some training images [N, P, D].
 
-    def keeping(self, parts: list[int]) -> Self:
-        """With only those parts, numbered in that order."""
+        Of several clusterings it takes the one whose parts lie closest together in the images, as real parts do.
+        """
+        generator, on_object = torch.Generator().manual_seed(seed), _on_object(patches, mask)
+        directions = functional.normalize(patches - _object_means(patches, on_object), dim=2)
+        chances = on_object.flatten().clamp_min(1e-12)
+        points = directions.flatten(0, 1)[chances.multinomial(_PATCHES_CLUSTERED, True, generator=generator)]
+        finders = [cls(mask, _spherical_k_means(points, count, generator), count, grid) for _ in range(_CLUSTERINGS)]
+        return min(finders, key=lambda each: each._scatter(each._gates(directions @ each.centres.T, on_object)))
+
+    def changed(self, parts: list[int] | None = None, pooling: Pooling | None = None) -> Self:
+        """With only those parts, numbered in that order, or with another pooling."""
+        parts = list(range(self.n_parts)) if parts is None else parts
         order = parts + [part for part in range(len(self.centres)) if part not in parts]
-        return type(self)(self.mask, self.centres[order], len(parts), self.grid)
+        return type(self)(self.mask, self.centres[order], len(parts), self.grid, pooling or self.pooling)
 
     def forward(self, patches: Tensor) -> Tensor:
         on_object = _on_object(patches, self.mask)
         # Less its own image's mean, a token tells parts apart, and no longer classes.
         centred = patches - _object_means(patches, on_object)
-        cosines = centred @ self.centres.T / centred.norm(dim=2, keepdim=True).clamp_min(1e-6)
+        return self._gates(centred @ self.centres.T / centred.norm(dim=2, keepdim=True).clamp_min(1e-6), on_object)
+
+    def shares(self, gates: Tensor) -> Tensor:
+        """What each patch adds to each part's vector [B, G, P]. They sum to 1, and are even for a part that is nowhere.
+
+        The middle of a part counts most, and a stray patch hardly at all.
+        """
+        weights = gates * (blurred := gates @ self.blur)
+        if self.pooling.avoids_rim:
+            weights = weights * blurred.sum(dim=1, keepdim=True) ** _RIM_POWER
+        areas = gates.sum(dim=2, keepdim=True)
+        weights = weights / weights.sum(dim=2, keepdim=True).clamp_min(1e-20) * areas + _LEAST_AREA / gates.shape[2]
+        return weights / weights.sum(dim=2, keepdim=True)
+
+    def pooled(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        """The part vectors [B, G, D], and the `shares` that made them."""
+        vectors = (shares := self.shares(gates := self(patches))) @ patches
+        if not self.pooling.keeps_area:
+            return functional.normalize(vectors, dim=2), shares
+        areas = gates.sum(dim=2, keepdim=True)
+        return vectors * (areas / (areas + 1)), shares
+
+    def _gates(self, cosines: Tensor, on_object: Tensor) -> Tensor:
         return ((_PART_SHARPNESS * cosines).softmax(dim=2)[:, :, : self.n_parts] * on_object[:, :, None]).mT
 
+    def _scatter(self, gates: Tensor) -> float:
+        """How far a part's patches lie from their middle, in patches, on average."""
+        shares = functional.normalize(gates + _LEAST_AREA / gates.shape[2], p=1, dim=2)
+        variances = shares @ self.places.square().sum(dim=1) - (shares @ self.places).square().sum(dim=2)
+        return variances.clamp_min(0).sqrt().mean().item()
 
-def shares_of(gates: Tensor) -> Tensor:
-    """Gates [B, G, P], scaled to sum to 1 over the patches. A part that is nowhere is spread evenly."""
-    areas = gates + _LEAST_AREA / gates.shape[2]
-    return areas / areas.sum(dim=2, keepdim=True)
+
+def coherence(patches: Tensor, mask: Tensor, grid: tuple[int, int]) -> float:
+    """The correlation of the mask between neighbouring patches: high for an object, and near 0 for speckles."""
+    found = _on_object(patches, mask).unflatten(1, grid)
+    pairs = torch.stack([found[:, 1:].flatten(), found[:, :-1].flatten()])
+    return pairs.corrcoef()[0, 1].nan_to_num().item() if grid[0] > 1 else 0.0
 
 
 def object_mask(patches: Tensor, attention: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ class PartsSettings:
     count: int | None = None
     features: int = neutral(256)
     hidden: int = neutral(128)
-    noise: float = neutral(2.5)
+    noise: float = neutral(3.0)
     mask: bool | None = None
     shrinkage: float | None = None
 

@@ -10,6 +10,8 @@ import torch
 from conceptlight import distributed, inference, qp
 from conceptlight.arrays import Array
 from conceptlight.errors import require_at_least
+from conceptlight.parts.features import PartFeatures
+from conceptlight.parts.spreading import spread
 from conceptlight.qp.problem import check_feasible
 from conceptlight.qp.search import check_effort
 from conceptlight.qpm.model import DenseModel
@@ -27,6 +29,7 @@ class AssignSettings:
         n_per_class: m, how many of them each class has. By default 5, or the number of classes if that is less.
         growth: With many classes, the default K is this times the square root of their number.
         bias: Prefer features whose maps peak sharply and away from the border.
+        same_part_cost: With parts, the affinity that a class gives up to take a feature on another part, out of 1.
         restarts: Independent searches of the solver.
         time_limit: Seconds for the solver to spend instead. The result then depends on the machine.
     """
@@ -35,11 +38,12 @@ class AssignSettings:
     n_per_class: int | None = None
     growth: float = neutral(3.0)
     bias: bool = neutral(True)
+    same_part_cost: float = neutral(0.15)
     restarts: int = 8
     time_limit: float | None = None
 
     def __post_init__(self) -> None:
-        require_at_least(0, {"assign.growth": self.growth})
+        require_at_least(0, {"assign.growth": self.growth, "assign.same_part_cost": self.same_part_cost})
         check_effort(self.restarts, self.time_limit, prefix="assign.")
 
     def sizes(self, n_dense: int, n_classes: int) -> tuple[int, int]:
@@ -60,6 +64,11 @@ def assign_features(
     settings.sizes(n_dense, n_classes)  # A size that cannot be is refused before the pass.
     statistics = _feature_statistics(dense, batches, "train images" if progress else None)
     solution = _solve(statistics, settings, seed, progress)
+    if isinstance(dense.backbone, PartFeatures):
+        parts = dense.backbone.part_of.numpy(force=True)
+        solution = distributed.on_first_rank(
+            lambda: spread(solution, statistics.affinity(), parts, settings.same_part_cost)
+        )
     return head_of(statistics.mean(), statistics.std(), solution), solution
 
 

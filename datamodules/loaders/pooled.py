@@ -1,6 +1,6 @@
 """A dataset as a backbone on parts sees it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from conceptlight.encoders.base import IMAGES_AT_ONCE
-from conceptlight.parts.finder import PartFinder, shares_of
+from conceptlight.parts.finder import PartFinder
 from datamodules.catalog import Split
 from datamodules.loaders.encoded import EncodedImages
 from datamodules.loaders.features import FeatureTables
@@ -29,11 +29,11 @@ class PartVectors(FeatureTables):
         return codes_under_parts(self.tokens, self.finder)
 
 
-def codes_under_parts(data: EncodedImages, finder: Callable[[Tensor], Tensor]) -> Iterator[Tensor]:
+def codes_under_parts(data: EncodedImages, finder: PartFinder) -> Iterator[Tensor]:
     """float16 [B, G x width] for this rank's training images: the share of each part where a channel fires."""
     packed = (row for batch in data.codes() for row in batch)
     for tokens, _ in data.evaluation_loader("train"):
         for patches in tokens.patches.split(IMAGES_AT_ONCE):
             bits = np.unpackbits(np.stack(list(islice(packed, len(patches)))), axis=2, count=sum(data.code_widths))
-            shares = shares_of(finder(patches.to("cpu", torch.float32)))
+            shares = finder.shares(finder(patches.to("cpu", torch.float32)))
             yield (shares @ torch.from_numpy(bits).float()).flatten(1).half()
