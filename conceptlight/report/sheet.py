@@ -59,11 +59,11 @@ class Sheet:
         color: str = INK,
         ha: str = "left",
     ) -> float:
-        """On one line, cut to `room` pixels, by default to the sheet's edge. Returns about where it ends."""
+        """On one line, cut to `room` pixels, by default to the sheet's edge. Returns where it ends."""
         em = em_of(size, weight == "bold")
         if text := lettering.fitted(text, (self.width - x - 8 if room is None else room) / em):
             self._texts.append(_Text(x, baseline, text, size, weight, color, ha))
-        return x + em * lettering.ems_of(text)
+        return x + _lettered(text, size, weight, tuple(rcParams["font.family"]))[0].width
 
     def paste(self, picture: Image.Image, x: int, y: int, side: int = TILE) -> None:
         """In the middle of a square."""

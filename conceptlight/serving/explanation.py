@@ -13,7 +13,7 @@ from torch import Tensor
 
 from conceptlight.errors import InputError
 from conceptlight.io.files import replacing
-from conceptlight.report.typical import presence_of
+from conceptlight.report.typical import PRESENT, presence_of
 from conceptlight.serving import wording
 from conceptlight.serving.examples import Examples, small
 from conceptlight.serving.familiarity import Familiarity
@@ -83,38 +83,8 @@ def explain(
     label, second = logits.argsort(descending=True, stable=True)[:2].tolist()
     other = second if versus in (None, label) else versus
     assert other is not None
-    heatmaps = maps.numpy(force=True)
-    presences = presence_of(features.numpy(force=True), model.typical_values())
-
-    def side(own: int) -> _Side:
-        terms, bias = model.terms(features, own)
-        every, owned, reasons = dict[int, list[wording.Concept]](), {}, {}
-        for concept in model.concept_list():
-            every.setdefault(concept.feature, []).append(concept)
-        for term in terms:
-            feature = term.feature
-            concepts = owned[feature] = [each for each in every[feature] if own in each.classes or not term.is_own]
-            classes = {each for concept in concepts for each in concept.classes} if term.is_own else set()
-            first = max((each.wording for each in concepts), key=lambda each: bool(each.model_labelled_by))
-            reasons[feature] = Reason(
-                name=term.name,
-                value=term.value,
-                share=term.share,
-                is_own=term.is_own,
-                is_corrected=feature in corrected,
-                presence=float(presences[feature]) * term.is_active,
-                phrase=wording.phrase(concepts),
-                tag="/".join(each.wording.tag for each in concepts),
-                part=first.part.number if first.part else None,
-                model_labelled_by=first.model_labelled_by,
-                correlation=first.correlation,
-                heatmap=np.array(heatmaps[feature]),
-                examples=examples.having(feature, classes) if classes else [],
-                counterexamples=examples.lacking(feature, classes) if classes else [],
-            )
-        return _Side({term.feature: term for term in terms}, bias, owned, reasons)
-
-    ours, theirs, shown = side(label), side(other), model.display_names
+    ours, theirs = (_side(model, examples, features, maps, corrected, each) for each in (label, other))
+    shown = model.display_names
     differences = _differences(ours, theirs)
     reasons = dict(sorted(ours.reasons.items(), key=lambda item: -item[1].share))
     present = [feature for feature, each in reasons.items() if each.is_own and each.is_present]
@@ -156,6 +126,42 @@ class _Side(NamedTuple):
     bias: float
     owned: dict[int, list[wording.Concept]]
     reasons: dict[int, Reason]
+
+
+def _side(
+    model: StoredModel, examples: Examples, features: Tensor, maps: Tensor, corrected: Collection[int], own: int
+) -> _Side:
+    heatmaps, presences = maps.numpy(force=True), presence_of(features.numpy(force=True), model.typical_values())
+    terms, bias = model.terms(features, own)
+    every, owned, reasons = dict[int, list[wording.Concept]](), {}, {}
+    for concept in model.concept_list():
+        every.setdefault(concept.feature, []).append(concept)
+    for term in terms:
+        feature = term.feature
+        concepts = [each for each in every[feature] if own in each.classes or not term.is_own]
+        # The image may have the feature, but as another of its concepts, and their name may be the same.
+        rivals = {wording.phrase([each]) for each in every[feature] if own not in each.classes}
+        is_other_kind = not term.is_active and presences[feature] >= PRESENT and wording.phrase(concepts) in rivals
+        concepts = owned[feature] = [*map(wording.as_one_kind, concepts)] if is_other_kind else concepts
+        classes = {each for concept in concepts for each in concept.classes} if term.is_own else set()
+        first = max((each.wording for each in concepts), key=lambda each: bool(each.model_labelled_by))
+        reasons[feature] = Reason(
+            name=term.name,
+            value=term.value,
+            share=term.share,
+            is_own=term.is_own,
+            is_corrected=feature in corrected,
+            presence=float(presences[feature]) * term.is_active,
+            phrase="this " * bool(is_other_kind) + wording.phrase(concepts),
+            tag="/".join(each.wording.tag for each in concepts),
+            part=first.part.number if first.part else None,
+            model_labelled_by=first.model_labelled_by,
+            correlation=first.correlation,
+            heatmap=np.array(heatmaps[feature]),
+            examples=examples.having(feature, classes) if classes else [],
+            counterexamples=examples.lacking(feature, classes) if classes else [],
+        )
+    return _Side({term.feature: term for term in terms}, bias, owned, reasons)
 
 
 def _is_missing(difference: Difference) -> bool:

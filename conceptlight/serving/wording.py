@@ -65,6 +65,11 @@ def phrase(concepts: Sequence[Concept]) -> str:
     return " / ".join(stem + "/".join(filter(None, own)) for stem, own in letters.items())
 
 
+def as_one_kind(concept: Concept) -> Concept:
+    """To say that an image lacks the concept, though it has another one of the same name."""
+    return concept._replace(wording=concept.wording._replace(stem=f"kind of {concept.stem}", look=None))
+
+
 def origin(model_labelled_by: str | None, correlation: float | None) -> str:
     """What must stand beside a name wherever it is shown.
 

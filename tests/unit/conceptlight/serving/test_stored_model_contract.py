@@ -6,6 +6,7 @@ A new kind joins by getting a fixture: see tests/fixtures/make.py.
 import json
 import shutil
 from functools import cache
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -125,6 +126,20 @@ def test_an_explanation_adds_up_and_agrees_with_the_prediction(case):
             n_inactive += sum(", not " in each.name or "not seen" in each.name for each in why.differences)
             assert_the_sentence_is_true(why, case.model)
     assert (n_inactive > 0) == (case.head == "monoqpm")
+
+
+def test_an_image_is_never_said_both_to_have_and_to_lack_a_name(tmp_path):
+    folder = shutil.copytree(NEWEST[0].with_name("qpm"), tmp_path / "model")
+    rows = (f"{feature},spot {feature}\n" for feature in range(read_model(folder).calibration_features.shape[1]))
+    (folder / "concept_names.csv").write_text("concept,name\n" + "".join(rows))
+    predictor, lacked = load(folder), set()
+    for image, versus in product(images()[:3], predictor.class_names):
+        why = predictor.explain(image, 0.3, versus=versus)
+        reasons = [*why.concepts, *(each.concept for each in why.differences)]
+        had, not_had = ({each.phrase for each in reasons if each.is_present == has} for has in (True, False))
+        assert had.isdisjoint(not_had)
+        lacked |= not_had
+    assert any(each.startswith("this kind of spot") for each in lacked)
 
 
 def test_the_concept_list_fits_the_activations_and_the_terms(case):
