@@ -13,9 +13,10 @@ from lightning import Callback, seed_everything
 from conceptlight import distributed
 from conceptlight.conformal.calibration import TooFewImagesWarning
 from conceptlight.errors import InputError, some_of
+from conceptlight.io.pixel_ranges import NO_RANGES
 from conceptlight.runs import run_files
 from conceptlight.runs.retired import retired_among
-from conceptlight.runs.run_state import differences, read_state
+from conceptlight.runs.run_state import differences, keeps_old_split, read_state
 from conceptlight.settings import neutral_values
 from conceptlight_pipelines.config.reading import Config
 from conceptlight_pipelines.launch import console
@@ -99,11 +100,13 @@ class Fit:
             if not trainers.is_alone_at_first:
                 self.data.prepare_data()
             if not trainers.is_first_rank:
-                _ = self.data.listing.scan  # While rank 0 reads its node's files.
+                with suppress(InputError):  # Rank 0 tells it, unless the run reads its data by older rules.
+                    _ = self.data.listing.scan  # While rank 0 reads its node's files.
             run, wandb_mode, split, fingerprints = distributed.on_first_rank(
                 lambda: prepared if trainers.is_alone_at_first else self._prepare(stack)
             )
             # The others take rank 0's split, since they need not see the run folder.
+            self.data.read_for(split.ranges)
             is_same = trainers.is_first_rank or (split.fits(self.data.listing) and self._check(split) == fingerprints)
             if not all(distributed.gather(is_same)):
                 raise InputError("The ranks do not see the same data. Give every node the same files under data.root.")
@@ -133,25 +136,30 @@ class Fit:
         if (named := self.settings.run_dir) and not self.trainers.is_trial:
             run_folder.refuse_places_inside_data(named.expanduser(), self.config.stored, self.settings.cache_folder)
             run_files.refuse_occupied(named.expanduser(), "--run_dir")
+        if any(map(keeps_old_split, self._earlier_runs())):  # Those read their data by other rules.
+            return
         if len(self.data.listing.catalog.samples) > _QUICKLY_READ_IMAGES:
             with console.silently(), self.data.provisionally():
                 self.pipeline.check()
 
+    def _earlier_runs(self) -> list[Path]:
+        """Those that this command may go on with."""
+        if self.trainers.is_trial:
+            return []
+        if named := self.settings.run_dir:
+            return [named.expanduser()] * (named.expanduser() / "state.json").exists()
+        return run_split.runs_like(self.config)
+
     def _find_run(self) -> tuple[Path | None, dict[str, str]]:
         """The folder of the run that this command goes on with, if there is one, and the data's fingerprints."""
         named = self.settings.run_dir
-        if self.trainers.is_trial:
-            earlier = []
-        elif named:
-            earlier = [named.expanduser()] * (named.expanduser() / "state.json").exists()
-        else:
-            earlier = run_split.runs_like(self.config)
-        for path in earlier:
+        for path in self._earlier_runs():
             with nullcontext() if named else suppress(run_split.EditedImagesError):
                 if split := run_split.split_of(path, state := read_state(path), self.data):
                     fingerprints = self._check(split)
                     if named or not state.changes(self._identity(fingerprints), self.neutral):
                         return path, fingerprints
+        self.data.read_for(NO_RANGES)
         return None, self._check(self.data.new_split())
 
     def _identity(self, fingerprints: dict[str, str]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from datamodules.base import ImageDataModule
 from datamodules.custom.folder import ImageFolderDataModule
 from datamodules.custom.listed import ListedDataModule
+from datamodules.custom.reading_settings import Columns
 from datamodules.loaders.augmentation import Augmentation
 from datamodules.published.aircraft import AircraftDataModule
 from datamodules.published.awa2 import AwA2DataModule
@@ -24,6 +25,7 @@ __all__ = [
     "CIFAR100DataModule",
     "CUBDataModule",
     "CarsDataModule",
+    "Columns",
     "GeneratedDataModule",
     "ImageDataModule",
     "ImageFolderDataModule",

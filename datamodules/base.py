@@ -6,7 +6,7 @@ import math
 import multiprocessing
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -23,10 +23,11 @@ from conceptlight.arrays import Array
 from conceptlight.copies.sets import CopySets, sets_of
 from conceptlight.errors import InputError, did_you_mean, require_at_least, require_share, some_of
 from conceptlight.io.images import Preprocessing, pixel_key
+from conceptlight.io.pixel_ranges import WHOLE_RANGES, PixelRanges
 from conceptlight.io.text import tidy_name
 from conceptlight.progress import progress_bar
 from conceptlight.settings import harmless
-from datamodules.catalog import Catalog, Sample, Split
+from datamodules.catalog import Catalog, Sample, Split, on_scale
 from datamodules.checks import depths, problems
 from datamodules.class_weights import weights_of_classes
 from datamodules.dealing import Dealer, originals_in
@@ -46,6 +47,7 @@ from datamodules.synthetic.shortcut import with_shortcut
 log = logging.getLogger("conceptlight")
 
 _MOST_WORKERS = 8
+_LEAST_DECODED_SIDE = 1024
 
 
 @dataclass(kw_only=True, eq=False)
@@ -95,6 +97,8 @@ class ImageDataModule(LightningDataModule, ABC):
         self._key = "data"  # Where this dataset's settings stand in the config, for messages.
         self._catalog: Catalog | None = None
         self._split: StoredSplit | None = None
+        self._is_of_format_1 = False
+        self.known_classes: Collection[str] = ()  # Those of a model that the images are for. They settle a doubt.
         self._interpolation = "bilinear"
         self._pixel_keys: dict[Split, list[bytes]] = {}
         if self.image_size != "auto":
@@ -139,6 +143,8 @@ class ImageDataModule(LightningDataModule, ABC):
     def adopt(self, split: StoredSplit) -> None:
         """Serve the images in a split that `fits` the listing, such as a run's own."""
         catalog, found = self.survey(split)
+        if catalog.reading:
+            log.info("%s", catalog.reading)
         problems.stop_or_warn(found)
         self.use(catalog, split)
 
@@ -165,6 +171,13 @@ class ImageDataModule(LightningDataModule, ABC):
         catalog = self._chosen_classes(self._read(self._dealer.seed))
         return Listing.of(catalog if self._has_dropped_unreadable else self._readable(catalog))
 
+    def read_for(self, ranges: PixelRanges) -> None:
+        """List the images as the run with these ranges did. One of format 1 had other rules."""
+        if self._is_of_format_1 != (ranges == WHOLE_RANGES):
+            self._is_of_format_1 = not self._is_of_format_1
+            for name in ("listing", "copy_sets"):
+                vars(self).pop(name, None)
+
     def new_split(self) -> StoredSplit:
         listing = self.listing
         if listing.catalog.doubts:
@@ -176,7 +189,11 @@ class ImageDataModule(LightningDataModule, ABC):
             log.info("%s images look alike, as under a fixed camera, and are not taken for copies.", f"{n_alike:,}")
         is_official = self._has_official_splits and not np.any(listing.catalog.drawn_shares)
         split = self._dealer.as_listed(listing, sets) if is_official else self._dealer.without_leaks(listing, sets)
-        return replace(split, ranges=depths.ranges_for(listing, split, self.pixel_range))
+        sides = [] if isinstance(self.image_size, str) else self.height_and_width
+        least_side = max([_LEAST_DECODED_SIDE, *(2 * side for side in sides)])
+        return replace(
+            split, ranges=replace(depths.ranges_for(listing, split, self.pixel_range), least_side=least_side)
+        )
 
     def split_as_listed(self) -> StoredSplit:
         """With no regard for copies, or for groups that `data.group` does not name."""
@@ -208,6 +225,9 @@ class ImageDataModule(LightningDataModule, ABC):
     def _readable(self, catalog: Catalog) -> Catalog:
         """A reader that makes splits of its own calls this first, so that they are those of the data without them."""
         self._has_dropped_unreadable = True
+        if self._is_of_format_1:
+            samples = [each._replace(picture=on_scale(each.picture, WHOLE_RANGES)) for each in catalog.samples]
+            catalog = replace(catalog, samples=samples)
         return without_unreadable(catalog) if self.skip_unreadable else catalog
 
     @property

@@ -130,7 +130,7 @@ def name_of(sample: Sample) -> str:
 
 
 def on_scale(picture: Any, ranges: PixelRanges) -> Picture:
-    """The picture, to be opened with these ranges if it has more than 8 bits a channel."""
+    """The picture, to be opened with these ranges."""
     if hasattr(picture, "source"):
         return replace(picture, source=on_scale(picture.source, ranges))
     return replace(picture, ranges=ranges) if hasattr(picture, "ranges") else picture
@@ -151,7 +151,9 @@ class Catalog:
         unreadable: The images that `data.skip_unreadable` left out, each with the reason.
         has_own_splits: False if a seed decided which images are held out.
         drawn_shares: [C], the share of each class that the seed held out, or 0 where the data has its own split.
-        notes: How the data was read, in lines that are shown when a new split is made.
+        unlabelled: The images that are left out because nothing gives their class.
+        reading: Where the labels and the splits were taken from, in a sentence or two.
+        notes: More on how the data was read, in lines that are shown when a new split is made.
         doubts: Why no new split may be made of it. A run that has one still opens.
         copies: The images that repeat another, also those that are left out of `samples` for it.
     """
@@ -169,6 +171,8 @@ class Catalog:
     unreadable: Sequence[str] = ()
     has_own_splits: bool = True
     drawn_shares: Array | None = None
+    unlabelled: Sequence[str] = ()
+    reading: str = ""
     notes: Sequence[str] = ()
     doubts: Sequence[str] = ()
     copies: Sequence[Copy] = ()

@@ -9,7 +9,9 @@ from typing import Self
 import numpy as np
 
 from conceptlight.arrays import Array
+from conceptlight.errors import InputError
 from datamodules.catalog import Catalog, Sample
+from datamodules.checks.problems import none_is_readable
 from datamodules.checks.scan import Scan
 
 
@@ -53,5 +55,7 @@ class Listing:
 
 def without_unreadable(catalog: Catalog) -> Catalog:
     unreadable = Scan.of(sample.picture for sample in catalog.samples).unreadable
+    if unreadable and len(unreadable) == len(catalog.samples):
+        raise InputError(none_is_readable(list(unreadable.values())).message())
     kept = [sample for row, sample in enumerate(catalog.samples) if row not in unreadable]
     return replace(catalog, samples=kept, unreadable=[unreadable[row] for row in sorted(unreadable)])

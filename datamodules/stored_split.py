@@ -43,11 +43,12 @@ class StoredSplit:
     def applied_to(self, listing: Listing) -> Catalog:
         rows = np.empty(len(self.keys), int)
         rows[np.argsort(self.keys, kind="stable")] = np.argsort(listing.keys, kind="stable")
-        catalog, is_deep = listing.catalog, bool(listing.scan.extents())
+        catalog, least_side = listing.catalog, self.ranges.least_side
+        ranges_matter = listing.scan.extents() or (least_side and listing.scan.areas.max() >= 4 * least_side**2)
         listed = [catalog.samples[row] for row in rows.tolist()]
         samples = [
             sample._replace(
-                picture=on_scale(sample.picture, self.ranges) if is_deep else sample.picture,
+                picture=on_scale(sample.picture, self.ranges) if ranges_matter else sample.picture,
                 split=SPLITS[split],
                 group=listing.group_of(sample) if self.is_mended else sample.group,
             )

@@ -60,6 +60,7 @@ class UnionDataModule(ImageDataModule):
         self.second.download()
 
     def _read(self, seed: int) -> Catalog:
+        self.first._is_of_format_1 = self.second._is_of_format_1 = self._is_of_format_1
         first, second = (part._chosen_classes(part._read(seed)) for part in (self.first, self.second))
         origins = np.repeat(self.names, [len(first.class_names), len(second.class_names)])
         shared = set(first.class_names) & set(second.class_names)
@@ -83,6 +84,8 @@ class UnionDataModule(ImageDataModule):
             whole,
             has_own_splits=first.has_own_splits and second.has_own_splits,
             drawn_shares=np.concatenate(shares),
+            unlabelled=[*first.unlabelled, *second.unlabelled],
+            reading=f"{first.reading}\n{second.reading}".strip(),
             notes=[*first.notes, *second.notes],
             doubts=[*first.doubts, *second.doubts],
         )

@@ -37,7 +37,9 @@ TiffImagePlugin.OPEN_INFO.update(
 DECODING_ERRORS = (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error, RuntimeError)
 # Pillow knows these by name, but cannot decode them or would start another program to.
 _NOT_DECODED = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
-_WITH_A_SIGNATURE = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "JPEG2000")
+_WITH_A_SIGNATURE = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "HEIF", "JPEG2000")
+_WITH_PAGES = ("TIFF", "GIF", "PNG", "WEBP", "AVIF", "DCX", "FLI")
+_MOST_EXTRAS = 20
 _OF_PHONES = (".heic", ".heif")
 # These begin like a TIFF, of which Pillow would read the thumbnail. The JPEG of the same shot often lies beside them.
 _RAW = (".3fr", ".arw", ".cr2", ".dng", ".erf", ".iiq", ".nef", ".nrw", ".orf", ".pef", ".rw2", ".sr2", ".srw")
@@ -62,14 +64,20 @@ def open_image(path: FilePath, box: Box | None = None, ranges: PixelRanges = NO_
     """The file as an upright RGB image, or the part of it within `box`, which refers to the pixels as stored."""
     with _opened(path) as image:
         _refuse_half_copied(image, path)
+        _refuse_pages(image, ranges)
+        if box is None and ranges.least_side and image.format in ("JPEG", "MPO"):
+            image.draft(None, (ranges.least_side, ranges.least_side))
         return _shown(image, box, ranges)
 
 
-def glance_at(path: FilePath, box: Box | None, side: int) -> tuple[Image.Image, Extent | None]:
+def glance_at(
+    path: FilePath, box: Box | None, side: int, ranges: PixelRanges = NO_RANGES
+) -> tuple[Image.Image, Extent | None]:
     """As `open_image`, with the values that a deep image uses. A JPEG is read whole, but shrunk toward `side`."""
     with _opened(path) as image:
         _refuse_half_copied(image, path)
-        if box is None:
+        _refuse_pages(image, ranges)
+        if box is None and image.format in ("JPEG", "MPO"):
             image.draft(None, (side, side))
         extent = deep_extent(image)
         return _shown(image, box, NO_RANGES), extent
@@ -114,6 +122,30 @@ def _refuse_half_copied(image: Image.Image, path: FilePath) -> None:
         raise ValueError("image file is truncated and filled with zeros")
 
 
+def _refuse_pages(image: Image.Image, ranges: PixelRanges) -> None:
+    """A TIFF's thumbnail and the levels of its pyramid are no pages, nor is what cameras add to a JPEG or a HEIC."""
+    if image.format not in _WITH_PAGES or ranges == WHOLE_RANGES or not getattr(image, "is_animated", False):
+        return
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        area, are_extras = image.width * image.height, True
+        with suppress(*DECODING_ERRORS, TypeError):  # At the end of the pages, or at a damaged one.
+            while are_extras and image.tell() < _MOST_EXTRAS:
+                image.seek(image.tell() + 1)
+                are_extras = image.width * image.height < area / 3
+        image.seek(0)
+        if are_extras:
+            return
+    raise ValueError("it has several pages or frames, and so is not one image")
+
+
+def upright_size(path: FilePath) -> tuple[int, int]:
+    """The width and the height that a viewer shows. A JPEG is not decoded whole for it."""
+    (_, _, width, height), (shown, _) = frame_of(path), glance_at(path, None, 64, WHOLE_RANGES)
+    long, short = int(max(width, height)), int(min(width, height))
+    is_wide = shown.width > shown.height if shown.width != shown.height else width > height
+    return (long, short) if is_wide else (short, long)
+
+
 def has_image_name(name: str) -> bool:
     return name[name.rfind(".") :].lower() in _extensions()
 
@@ -133,6 +165,10 @@ def starts_like_an_image(path: FilePath) -> bool:
 @cache
 def _formats() -> tuple[str, ...]:
     Image.init()
+    with suppress(ImportError):  # An exported model needs it for such files alone.
+        import pi_heif
+
+        pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
     return tuple(kind for kind in Image.ID if kind not in _NOT_DECODED)
 
 
@@ -160,7 +196,8 @@ def _in_few_words(error: Exception, path: FilePath) -> str:
     if isinstance(error, Image.DecompressionBombError):
         return f"it is over the limit of {MAX_PIXELS:,} pixels"
     if isinstance(error, UnidentifiedImageError):
-        return "HEIC must be converted to JPEG" if str(path).lower().endswith(_OF_PHONES) else "not an image"
+        lacks_decoder = str(path).lower().endswith(_OF_PHONES) and "HEIF" not in _formats()
+        return "HEIC needs the package pi-heif" if lacks_decoder else "not an image"
     return getattr(error, "strerror", None) or str(error).partition(" (")[0]
 
 

@@ -4,8 +4,10 @@ from pathlib import Path
 
 from conceptlight.errors import InputError
 
-SMALL, LARGE = 50_000_000, 1_000_000_000
-"""The most bytes of a table with a row for each class or concept, and of one with a row for each image."""
+SMALL = 50_000_000
+"""The most bytes of a table with a row for each class or concept."""
+LARGE = 1_000_000_000
+"""The most bytes of a table with a row for each image."""
 MOST_CAPTION_BYTES = 4_000_000_000
 """Conceptual 12M has 2.6 billion."""
 MOST_PARSED_BYTES = 250_000_000

@@ -22,10 +22,15 @@ class Extent(NamedTuple):
 
 @dataclass(frozen=True)
 class PixelRanges:
-    """One for files of integers, and one for files of floats. Without one, each such image is scaled by itself."""
+    """One for files of integers, and one for files of floats. Without one, each such image is scaled by itself.
+
+    Attributes:
+        least_side: A JPEG is decoded at a half, a quarter or an eighth of its size, if both sides stay this long.
+    """
 
     integers: Range | None = None
     floats: Range | None = None
+    least_side: int | None = None
 
     def of_kind(self, is_float: bool) -> Range | None:
         return self.floats if is_float else self.integers
@@ -33,11 +38,13 @@ class PixelRanges:
     @staticmethod
     def of(stored: dict[str, Any]) -> "PixelRanges":
         """From what `asdict` gave."""
-        return PixelRanges(**{kind: each and (each[0], each[1]) for kind, each in stored.items()})
+        integers, floats = ((each[0], each[1]) if (each := stored[kind]) else None for kind in ("integers", "floats"))
+        return PixelRanges(integers, floats, stored.get("least_side"))
 
 
 NO_RANGES = PixelRanges()
 WHOLE_RANGES = PixelRanges(integers=(0, 65535), floats=(0, 1))
+"""Those of format 1, which also decoded every JPEG whole, and took a file's first page for the image."""
 
 
 def extent_of(values: np.ndarray) -> Extent:

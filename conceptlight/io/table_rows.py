@@ -1,4 +1,4 @@
-"""From a file that a user saved to rows of text: CSV, TSV, a workbook, JSON or JSON Lines."""
+"""From a file that a user saved to rows of text: CSV, TSV, a workbook, JSON, JSON Lines or CVAT's XML."""
 
 import csv
 import json
@@ -6,6 +6,7 @@ import math
 import re
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import charset_normalizer
 
@@ -25,7 +27,7 @@ Row = tuple[int, list[str]]
 Fit = Callable[[list[Row]], tuple[float, ...]]
 """How well some first rows show the table that is wanted. The first number is 0 if they do not show it at all."""
 
-SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".ndjson")
+SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".ndjson", ".xml")
 FIRST_ROWS = 200
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -73,6 +75,8 @@ def read_rows(
         return sheets[found[0]] if found else next(iter(sheets.values()), Rows(path, "", list))
     if suffix in (".json", ".jsonl", ".ndjson"):
         return Rows(path, "", _json_rows(path, read_json(path, key, most_bytes)).__iter__)
+    if suffix == ".xml":
+        return Rows(path, "", _cvat_rows(path, read_text(path, key, min(most_bytes, MOST_PARSED_BYTES))).__iter__)
     text = read_text(path, key, most_bytes)
     readings = (Rows(path, each, partial(_text_rows, path, text, each, prose)) for each in separators)
     return max(readings, key=lambda rows: fit(rows.first()))
@@ -119,7 +123,7 @@ def read_json(path: Path, key: str, most_bytes: int = SMALL) -> Any:
 def _require_size(path: Path, size: int, most: int, state: str = "") -> None:
     if size > most:
         raise InputError(
-            f"{path} has {size / 1e6:,.0f} MB{state}, and the limit for this kind of file is {most / 1e6:,.0f} MB. "
+            f"{path} has {math.ceil(size / 1e6):,} MB{state}, and the limit for this kind of file is {most / 1e6:,.0f} MB. "
             "Check that it is the right file, or keep only the rows and columns that are needed."
         )
 
@@ -168,6 +172,17 @@ def _sheets(path: Path, key: str, most_bytes: int) -> dict[str, list[Row]]:
         raise InputError(f"{path} is not a workbook that can be read ({first_line(error)}). Save it again.") from error
 
 
+def _cvat_rows(path: Path, text: str) -> list[Row]:
+    """Of "CVAT for images", whose tags are the labels."""
+    try:
+        images = ElementTree.fromstring(text).findall("image")
+    except ElementTree.ParseError as error:
+        raise InputError(f"{path} is not valid XML ({error}). Export it again.") from error
+    labels = ("|".join(dict.fromkeys(tag.get("label", "") for tag in each.findall("tag"))) for each in images)
+    rows = ([each.get("name", ""), label, each.get("subset", "")] for each, label in zip(images, labels, strict=True))
+    return list(enumerate([["image", "label", "subset"], *rows]))
+
+
 def _json_rows(path: Path, content: Any) -> list[Row]:
     """Objects become rows under a header, which counts as line 0."""
     if isinstance(content, dict):
@@ -177,9 +192,10 @@ def _json_rows(path: Path, content: Any) -> list[Row]:
         return [(line, [_joined(path, cell) for cell in row]) for line, row in enumerate(rows, 1)]
     records = []
     for each in content:
-        records.append(record := dict[str, str]())
+        texts = defaultdict(list)
         for name, text in _leaves(path, each):
-            record[name] = f"{record[name]}|{text}" if name in record else text
+            texts[name].append(text)
+        records.append({name: "|".join(dict.fromkeys(own)) for name, own in texts.items()})
     header = list(dict.fromkeys(name for record in records for name in record))
     _require_size(path, 8 * len(header) * len(records), LARGE, " as a table")
     return list(enumerate([header, *([record.get(name, "") for name in header] for record in records)]))

@@ -2,17 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from conceptlight.errors import InputError
 from conceptlight.io.images import has_image_name, starts_like_an_image
+from conceptlight.io.limits import MOST_NESTING
 from conceptlight.io.own_files import recorded_pictures
 from conceptlight.io.text import tidy_name
 
 Entry = os.DirEntry[str]
 
+_OF_A_RUN = ("state.json", "config.yaml")
 _LITTER = re.compile(
     r"\..*|__macosx|__pycache__|(eh)?thumbs\.db|desktop\.ini|icon\r|@eadir|lost\+found"
     r"|\$recycle\.bin|system volume information|.*:zone\.identifier",
@@ -20,11 +22,11 @@ _LITTER = re.compile(
 )
 
 
-def entries(folder: str | os.PathLike[str]) -> list[Entry]:
+def entries(folder: str | os.PathLike[str], only: Callable[[Entry], bool] | None = None) -> list[Entry]:
     """In one order on every system, and without what file managers leave behind, run folders and our own pictures."""
     try:
         with os.scandir(folder) as listing:
-            kept = [entry for entry in listing if not is_passed_over(entry)]
+            kept = [entry for entry in filter(only, listing) if not is_passed_over(entry)]
     except OSError as error:
         raise InputError(f"Cannot list {os.fspath(folder)} ({error.strerror}). Check its permissions.") from error
     if ours := recorded_pictures(Path(folder)):
@@ -37,7 +39,7 @@ def is_passed_over(entry: Entry | Path) -> bool:
     if _LITTER.fullmatch(entry.name):
         return True
     with suppress(OSError):
-        if entry.is_dir() and all(Path(entry, name).is_file() for name in ("state.json", "config.yaml")):
+        if entry.is_dir() and all(os.path.isfile(f"{os.fspath(entry)}/{name}") for name in _OF_A_RUN):  # noqa: PTH113
             return not any(has_image_name(path.name) for path in Path(entry).iterdir())
     return False
 
@@ -58,17 +60,32 @@ def is_image(entry: Entry) -> bool:
 
 def files_under(folder: Entry) -> Iterator[Entry]:
     """At any depth, through links too."""
+    if not is_folder(folder):
+        yield folder
+        return
     top = Path(folder.path).resolve()
     waiting, seen = [folder], set[Path]()
     while waiting:
         if not is_folder(entry := waiting.pop()):
             yield entry
             continue
+        require_shallow(entry.path, folder.path)
         real = Path(entry.path).resolve()
         if real in seen or real in top.parents:
             raise InputError(f"{entry.path} is a link to a folder that holds it or is listed already. Remove the link.")
         seen.add(real)
         waiting += reversed(entries(entry.path))
+
+
+def require_shallow(folder: str, top: str) -> None:
+    if folder.count(os.sep) - top.count(os.sep) > MOST_NESTING:
+        raise InputError(f"{top} has folders over {MOST_NESTING} levels deep, which is the limit. Flatten it.")
+
+
+def images_under(entry: Entry) -> Iterator[str]:
+    """As far as they can be reached: for a folder that need not be data."""
+    with suppress(InputError):
+        yield from (each.path for each in files_under(entry) if is_image(each))
 
 
 def image_files(paths: Iterable[str]) -> tuple[list[str], list[str]]:

@@ -35,7 +35,8 @@ def _listed_roots(data: Any, key: str) -> Iterator[tuple[str, Path]]:
         yield from _listed_roots(part, f"{key}.{name}")
     if isinstance(given := arguments.get("root"), str) and os.path.isdir(root := Path(given).expanduser()):  # noqa: PTH112
         reads_tables = str(data.get("class_path")).endswith(".ImageFolderDataModule")
-        if not (reads_tables and (arguments.get("labels") or _has_label_table(root))):
+        labels = arguments.get("labels")
+        if not (reads_tables and (labels or (labels is None and _has_label_table(root)))):
             yield f"{key}.root", root
 
 

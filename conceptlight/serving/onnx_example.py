@@ -2,7 +2,7 @@
 
     python predict.py photo.jpg some_folder ... [--alpha 0.1] [--score aps]
 
-It needs onnxruntime, NumPy and Pillow, and for colour files of more than 8 bits a channel also imagecodecs.
+It needs onnxruntime, NumPy and Pillow; for HEIC also pi-heif, and for colours of more than 8 bits also imagecodecs.
 Its own part is at the end. All above that is conceptlight's code for finding and decoding images.
 """
 

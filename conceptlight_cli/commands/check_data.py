@@ -65,6 +65,7 @@ def _add_options(parser: ArgumentParser) -> None:
 def _as_json(catalog: Catalog, found: Sequence[Problem]) -> dict[str, Any]:
     counts = {split: catalog.counts(split).tolist() for split in _SPLITS}
     return {
+        "reading": catalog.reading,
         "classes": catalog.class_names,
         **{split: sum(each) for split, each in counts.items()},
         "per_class": {
@@ -83,7 +84,7 @@ def _as_text(catalog: Catalog, found: Sequence[Problem]) -> str:
     rows = [["", *counts]]
     rows += [[name, *(f"{each[i]:,}" for each in counts.values())] for i, name in enumerate(catalog.class_names)]
     rows += [[f"{len(catalog.class_names):,} classes", *(f"{each.sum():,}" for each in counts.values())]]
-    lines = [text_table(rows), ""] if catalog.samples else []
+    lines = [*[catalog.reading, ""] * bool(catalog.reading), text_table(rows), ""] if catalog.samples else []
     for problem in found:
         lines.append(f"{'error' if problem.fatal else 'warning'}: {problem.as_list()}")
     stops = any(problem.fatal for problem in found)

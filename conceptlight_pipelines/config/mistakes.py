@@ -112,6 +112,8 @@ def refuse_what_slips_through(values: Namespace, defaults: Namespace, prefix: st
             parameters = inspect.signature(resolve_name(value.class_path)).parameters
             own_defaults = Namespace({each.name: each.default for each in parameters.values()})
             refuse_what_slips_through(value.get("init_args", Namespace()), own_defaults, f"{key}.")
+        elif isinstance(value, Namespace) and is_dataclass(default):
+            refuse_what_slips_through(value, Namespace(vars(default)), f"{key}.")
         elif isinstance(value, Namespace):
             # With no defaults to go by, as in a dataset's nested group, every key needs a value.
             own_defaults = default if isinstance(default, Namespace) else Namespace(dict.fromkeys(vars(value), True))

@@ -9,7 +9,7 @@ import torch
 
 from conceptlight.conformal.calibration import images_needed
 from conceptlight.errors import some_of
-from conceptlight.runs.run_state import read_state
+from conceptlight.runs.run_state import config_of, read_state
 from conceptlight.serving import calibrations
 from conceptlight.serving.model_folder import read_model, run_around
 from conceptlight_pipelines.new_data import new_images
@@ -27,7 +27,8 @@ def calibrate(folder: Path, data: ImageFolderDataModule, device: torch.device, *
     model, lock = read_model(folder, trust_code=trusts_code, calibration=0), calibrations.lock(folder)
     settings = read_state(own).settings if (own := run_around(folder)) else {}
     data.copies = settings.get("data.copies")
-    new_images.grouped_like_the_run(data, settings.get("data.group"))
+    runs = config_of(own).get("data", {}).get("init_args", {})
+    new_images.read_like_the_run(data, model, {**runs, "group": settings.get("data.group")})
     catalog = _listed(data)
 
     images = new_images.look_at(

@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -20,12 +21,12 @@ from conceptlight.runs.study import HeldOut
 from conceptlight.serving import calibrations
 from conceptlight.serving.model_folder import StoredModel, read_model
 from conceptlight_pipelines.launch import console
-from conceptlight_pipelines.new_data.new_images import Looked, grouped_like_the_run, look_at, relabelled
+from conceptlight_pipelines.new_data.new_images import Looked, look_at, read_like_the_run, relabelled
 from conceptlight_pipelines.new_data.seen_images import seen_by
 from conceptlight_pipelines.reporting import summary
 from conceptlight_pipelines.runs.opened_run import OpenedRun
 from conceptlight_pipelines.runs.run_split import split_of
-from datamodules import ImageDataModule
+from datamodules import ImageDataModule, ImageFolderDataModule
 from datamodules.catalog import Catalog, Sample
 
 log = logging.getLogger("conceptlight")
@@ -34,7 +35,7 @@ Split = Literal["validation", "test"]
 
 _OF_THE_RUNS_DATA = (
     *("classes", "class_step", "validation_share", "calibration_per_class", "held_out_share"),
-    *("group", "keypoints", "masks", "shortcut"),
+    *("group", "columns", "splits", "keypoints", "masks", "shortcut"),
 )
 
 
@@ -54,7 +55,7 @@ def evaluate(run: OpenedRun, split: Split, *, every: bool = False, calibration: 
     if is_own := _is_the_runs_own(data, run.path, run.state):
         samples = _own_images(data.catalog, split, every)
     else:
-        catalog = _as_other_data(data := unread, run.config.overridden)
+        catalog = _as_other_data(data := unread, model, run.config.overridden)
         samples = relabelled(_other_images(catalog, split, every), catalog, model, strict=False)
     images, remedy = look_at(samples, model, data, run.device), "Name others with --data.root."
     if not is_own:
@@ -89,15 +90,16 @@ def _own_images(catalog: Catalog, split: Split, every: bool) -> list[Sample]:
     return samples
 
 
-def _as_other_data(data: ImageDataModule, overridden: Collection[str]) -> Catalog:
+def _as_other_data(data: ImageDataModule, model: StoredModel, overridden: Collection[str]) -> Catalog:
     """The run's choice of classes and splits, and its tables, were made for its own data."""
-    runs_group = getattr(data, "group", None)
-    given = {key.removeprefix("data.") for key in overridden}
+    runs = {key: getattr(data, key, None) for key in ("group", "splits")}
+    runs["columns"] = asdict(data.columns) if isinstance(data, ImageFolderDataModule) else None
+    given = {key.removeprefix("data.").partition(".")[0] for key in overridden}
     for key in (*_OF_THE_RUNS_DATA, *(["labels"] if "root" in given else [])):
         if hasattr(data, key) and key not in given:
             setattr(data, key, getattr(type(data), key))
     data.class_weights = None
-    grouped_like_the_run(data, runs_group)
+    read_like_the_run(data, model, runs)
     with console.silently():
         catalog, _ = data.survey(data.split_as_listed())
     log.info("These are not the run's own images, so coverage holds only if they come from the same source.")

@@ -1,7 +1,8 @@
 """A stored model's features of labelled images that may not be its run's own."""
 
+import copy
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +21,7 @@ from conceptlight.io.images import marks_of, pixel_key
 from conceptlight.progress import progress_bar
 from conceptlight.serving.model_folder import StoredModel
 from conceptlight_pipelines.launch import console
-from datamodules import ImageDataModule
+from datamodules import Columns, ImageDataModule, ImageFolderDataModule
 from datamodules.catalog import Catalog, Sample, file_of, on_scale
 from datamodules.checks import depths, file_checks, problems
 from datamodules.loaders.loading import EvaluationImages
@@ -95,8 +96,26 @@ class Looked:
         return type(self)(samples, self.data, self.features[rows], self.labels[rows], distances, self.marks[rows])
 
 
-def grouped_like_the_run(data: ImageDataModule, group: Any) -> None:
-    """Give `data` the run's `data.group`, if that can be applied to these images, and list them."""
+def read_like_the_run(data: ImageDataModule, model: StoredModel, runs: Mapping[str, Any]) -> None:
+    """List the images. `runs` are the run's keys under data, which count where they can be applied to these images."""
+    data.known_classes = model.class_names
+    if isinstance(data, ImageFolderDataModule):
+        own = data.columns, data.splits
+        if data.columns == Columns():
+            data.columns = Columns(**runs.get("columns") or {})
+        data.splits = data.splits or runs.get("splits")
+        if (data.columns, data.splits) != own:
+            try:
+                with console.silently():
+                    _ = copy.copy(data).listing
+            except InputError:
+                data.columns, data.splits = own
+    _grouped_like_the_run(data, runs.get("group"))
+    if unlabelled := data.listing.catalog.unlabelled:
+        log.warning("%s", problems.of_unlabelled(unlabelled).message(3))
+
+
+def _grouped_like_the_run(data: ImageDataModule, group: Any) -> None:
     own = getattr(data, "group", False)
     if group is not None and own is None:
         setattr(data, "group", group)  # noqa: B010 (only some datasets have one)
@@ -113,6 +132,8 @@ def grouped_like_the_run(data: ImageDataModule, group: Any) -> None:
 def relabelled(samples: Sequence[Sample], catalog: Catalog, model: StoredModel, *, strict: bool) -> list[Sample]:
     """With the model's labels. Unless `strict`, classes that it does not know are left out."""
     labels = {name: label for label, name in enumerate(model.class_names)}
+    # Format 1 kept a table's 1.0, which is now read as 1.
+    labels = {name.removesuffix(".0"): label for name, label in labels.items()} | labels
     known = [sample for sample in samples if catalog.class_names[sample.label] in labels]
     unknown = sorted({catalog.class_names[sample.label] for sample in samples} - labels.keys())
     if unknown and (strict or not known):
@@ -133,7 +154,7 @@ def look_at(samples: list[Sample], model: StoredModel, data: ImageDataModule, de
     problems.stop_or_warn(file_checks.of_the_files(samples, scan := data.listing.scan))
     if extents := scan.extents():
         problems.stop_or_warn(depths.off_the_scale(samples, extents, model.preprocessing.pixel_ranges, "Convert them."))
-        samples = [each._replace(picture=on_scale(each.picture, model.preprocessing.pixel_ranges)) for each in samples]
+    samples = [each._replace(picture=on_scale(each.picture, model.preprocessing.pixel_ranges)) for each in samples]
     images, features, distances, keys = EvaluationImages(samples, model.preprocessing), [], [], list[bytes]()
     model.modules().to(device)
     with inference.exactly(device):

@@ -4,6 +4,7 @@ import csv
 import glob
 import io
 import json
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import numpy as np
 from conceptlight.errors import InputError
 from conceptlight.io.files import write_text
 from conceptlight.io.images import Preprocessing, marks_of, pixel_key
-from conceptlight.io.pixel_ranges import WHOLE_RANGES
+from conceptlight.io.pixel_ranges import NO_RANGES, WHOLE_RANGES
 from conceptlight.io.text import no_formula, printable
 from conceptlight.runs.run_state import CONTENTS, RunState, config_of, differences
 from conceptlight.runs.study import Study
@@ -45,10 +46,27 @@ def runs_like(config: Config) -> list[Path]:
 
 
 def split_of(run: Path, state: RunState, data: ImageDataModule) -> StoredSplit | None:
-    """None if `data` is not what the run was made from."""
-    if (run / SPLIT_FILE).exists():
-        split = StoredSplit.read(run / SPLIT_FILE)
-        return split if split.fits(data.listing) else None
+    """None if `data` is not what the run was made from. Otherwise `data` is left listed as the run listed it."""
+    stored = StoredSplit.read(run / SPLIT_FILE) if (run / SPLIT_FILE).exists() else None
+    ranges, split = stored.ranges if stored else WHOLE_RANGES if state.format_version == 1 else NO_RANGES, None
+    data.read_for(ranges)
+    try:
+        if ranges == WHOLE_RANGES and not _can_be_listed(data):
+            return None
+        split = (stored if stored.fits(data.listing) else None) if stored else _worked_out(run, state, data)
+        return split
+    finally:
+        if split is None:
+            data.read_for(NO_RANGES)
+
+
+def _can_be_listed(data: ImageDataModule) -> bool:
+    with suppress(InputError):
+        return bool(data.listing)
+    return False
+
+
+def _worked_out(run: Path, state: RunState, data: ImageDataModule) -> StoredSplit | None:
     if state.format_version == 1:
         return _of_format_1(run, state, data)
     if state.settings.get(CONTENTS) != data.listing.digest_of(data.listing.catalog.samples):

@@ -1,7 +1,8 @@
 """What can be wrong with a dataset, and those problems that its list alone shows."""
 
 import logging
-from collections import defaultdict
+import os
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -68,9 +69,29 @@ def of_the_list(catalog: Catalog, calibration_share: float, calibration_per_clas
         )
     if catalog.skipped:
         yield Problem("not_an_image", False, "Skipped, as no image within a class folder: <items>.", catalog.skipped)
+    if catalog.unlabelled:
+        yield of_unlabelled(catalog.unlabelled)
     if catalog.unreadable:
         template = f"data.skip_unreadable leaves out {len(catalog.unreadable):,} images: <items>."
         yield Problem("skipped_unreadable", False, template, catalog.unreadable)
+
+
+def of_unlabelled(paths: Sequence[str]) -> Problem:
+    folders = Counter(path.rpartition(os.sep)[0] or "." for path in paths)
+    items = paths if len(paths) < 4 else [f"{count:,} in {folder}" for folder, count in folders.items()]
+    return Problem("unlabelled", False, f"Left out {len(paths):,} images that have no label: <items>.", items)
+
+
+def none_is_readable(unreadable: Sequence[str]) -> Problem:
+    """They then share a cause, and skipping them is no remedy."""
+    if "No such file" in unreadable[0]:
+        cause = "Check data.root, and that the drive or the archive that holds them is there."
+    elif "pages" in unreadable[0]:
+        cause = "Save each page, or the one that counts, as a file of its own."
+    else:
+        cause = "If they came by Git, run git lfs pull. Otherwise copy or download them again."
+    template = f"None of the {len(unreadable):,} images can be read. The first is <items>. {cause}"
+    return Problem("unreadable", True, template, unreadable[:1])
 
 
 def of_leaks(catalog: Catalog, is_mended: bool) -> Iterator[Problem]:

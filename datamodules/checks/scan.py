@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Self, TypeVar
+from typing import Self, TypeVar, cast
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -20,7 +20,7 @@ from conceptlight.copies import prints
 from conceptlight.copies.search import Copy, Originals
 from conceptlight.copies.sets import LIKELY, SAME_BYTES, SURE
 from conceptlight.io.images import UnreadableImageError, deep_extent, frame_of, glance_at
-from conceptlight.io.pixel_ranges import Extent
+from conceptlight.io.pixel_ranges import WHOLE_RANGES, Extent
 from conceptlight.progress import progress_bar
 from datamodules.catalog import ImageFile, InMemory, Picture, source_of
 from datamodules.checks.scan_cache import cache_of, stamp_of
@@ -133,7 +133,9 @@ class Scan:
         with cache_of(list(self._paths.values())) as cache:
             changed = []
             for row, path in self._paths.items():
-                name, stamp = os.fsencode(f"{path} {getattr(self.pictures[row], 'box', None)}"), stamp_of(path)
+                file = cast(ImageFile, self.pictures[row])
+                name = os.fsencode(f"{path} {file.box}" + " in format 1" * (file.ranges == WHOLE_RANGES))
+                stamp = stamp_of(path)
                 if (known := cache.get(name, stamp)) is None:
                     changed.append((row, name, stamp))
                 else:
@@ -171,7 +173,7 @@ class Scan:
 def _glance(file: ImageFile) -> tuple[Array, int, Extent | None]:
     _, _, width, height = frame_of(file.location)
     with _ONE_LARGE_IMAGE if width * height > _LARGE_PIXELS else nullcontext():
-        image, extent = glance_at(file.location, file.box, 2 * prints.SIDE)
+        image, extent = glance_at(file.location, file.box, 2 * prints.SIDE, file.ranges)
         return prints.thumbnail(image), int(width * height), extent
 
 

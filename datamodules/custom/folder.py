@@ -1,6 +1,5 @@
 """The user's own images, in a folder for each class or listed in a table."""
 
-import logging
 import os
 import re
 import sys
@@ -10,22 +9,19 @@ from typing import Literal
 
 from conceptlight.errors import InputError, require_share, some_of
 from conceptlight.io.tables import Table
-from conceptlight.io.text import printable, tidy_name
-from conceptlight.io.walking import entries
+from conceptlight.io.text import tidy_name
 from conceptlight.settings import harmless
-from datamodules import splits
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, ImageFile
-from datamodules.custom.class_folders import read_class_folders
 from datamodules.custom.folder_labels import FolderAnnotation, read_keypoints
-from datamodules.custom.label_table import open_label_table, read_label_table, split_column
-from datamodules.custom.subjects import find_subjects
-
-log = logging.getLogger("conceptlight")
+from datamodules.custom.format_1 import read_format_1
+from datamodules.custom.layout import Layout
+from datamodules.custom.reading_settings import Columns, Hints
+from datamodules.custom.suspect_classes import doubts_about
+from datamodules.splits import hold_out
 
 _CONCEPT_TABLE = "concepts.csv"
-_LABEL_TABLE = "labels.csv"
-_LAYOUTS = f"<class>/ folders, train/<class>/ and test/<class>/, or a {_LABEL_TABLE} with the columns path and label"
+_LAYOUTS = "<class>/ folders, train/<class>/ and test/<class>/, or a table of the images' names and labels"
 
 
 @dataclass(kw_only=True, eq=False)
@@ -34,16 +30,22 @@ class ImageFolderDataModule(ImageDataModule):
 
     Args:
         root: The folder that holds them, which is only ever read, or the table itself.
-        labels: A CSV file with the columns path, label and perhaps split. By default labels.csv, if root has one.
+        labels: The table of the images' names and labels. By default it is looked for in root. False for none.
+        columns: Which of the table's columns to read, where that is not clear.
+        splits: The split of folders, or of a split column's values, whose names do not tell: {lernen: train}.
+        trust_classes: Take the classes as they are named, even those like test, NA or elm|oak.
         group: Keeps the images of a patient, say, in one split: a column of the table, or a regular expression that
             finds the group's name in the path from root. By default a column such as patient_id. False for none.
         held_out_share: With no test or val split, the share of each class that is kept for calibration and testing.
         masks: For the shortcut test, a folder laid out like root with a PNG for each image, white on the object.
-        keypoints: For DOT-CBM, a CSV file with the columns image (its path from root), part, x and y (in pixels).
+        keypoints: For DOT-CBM, a table with the columns image (its path from root), part, x and y (in pixels).
     """
 
     root: Path | None = harmless(None)
-    labels: Path | None = harmless(None)
+    labels: Literal[False] | Path | None = harmless(None)
+    columns: Columns = harmless(Columns())
+    splits: dict[str | int, Literal["train", "val", "test"]] | None = harmless(None)
+    trust_classes: bool = harmless(False)
     group: Literal[False] | str | None = None
     held_out_share: float = 0.3
     masks: Path | None = harmless(None)
@@ -51,7 +53,7 @@ class ImageFolderDataModule(ImageDataModule):
 
     def _check_root(self) -> None:
         require_share({f"{self._key}.held_out_share": self.held_out_share})
-        if self.root is None and self.labels is None:
+        if self.root is None and not self.labels:
             raise InputError(f"No images were given. Pass --{self._key}.root DIR, where DIR holds {_LAYOUTS}.")
         if not self._places()[0].is_dir():
             raise InputError(
@@ -59,49 +61,46 @@ class ImageFolderDataModule(ImageDataModule):
             )
 
     def _places(self) -> tuple[Path, Path | None]:
-        """The folder that paths start from, and the table if there is one."""
+        """The folder that paths start from, and the table if one is named."""
         root, labels = (Path(path).expanduser() if path else None for path in (self.root, self.labels))
         if root and labels:
             return root, labels
         given = root or labels or Path()
-        if labels or given.is_file():
-            return given.parent, given
-        listing = entries(given) if given.is_dir() else []
-        return given, next((Path(entry) for entry in listing if entry.name.lower() == _LABEL_TABLE), None)
+        return (given.parent, given) if labels or given.is_file() else (given, None)
 
     def _read(self, seed: int) -> Catalog:
-        root, labels = self._places()
-        table = open_label_table(labels, f"{self._key}.labels") if labels else None
-        group_column = table.column(self.group) if table and self.group else None
-        headings, subjects = find_subjects(table) if table and self.group is None else ([], {})
-        catalog = read_label_table(table, root, group_column, subjects) if table else read_class_folders(root)
+        root, table = self._places()
+        splits = {tidy_name(str(name)): split for name, split in (self.splits or {}).items()}
+        layout = Layout(
+            root, Hints(self._key, self.columns, splits, self.trust_classes, self.known_classes), self.group
+        )
+        if self._is_of_format_1:
+            catalog = read_format_1(root, table, self.group, self.skip_unreadable)
+        elif table:
+            catalog = layout.read_table(table)
+        elif self.labels is False:
+            catalog = layout.read_folders()
+        else:
+            others = (root / _CONCEPT_TABLE, Path(self.keypoints or "").expanduser())
+            catalog = layout.read_by_evidence([path.absolute() for path in others])
         if not catalog.samples:
-            lack = f"{labels} lists no image" if labels else f"{root} has no images in class folders"
-            raise InputError(f"{lack}. Point --{self._key}.root at a folder with {_LAYOUTS}.")
-        if table:
-            log.info("Labels: %s", labels)
-        if (count := len(set(subjects.values()))) < len(subjects):
-            names = " and ".join(map(printable, headings))
-            note = (
-                f"Images with the same {names} stay in one split: {count:,} groups. For none: --{self._key}.group false"
+            lack = (
+                f"{layout.tables[0].path} lists no image" if layout.tables else f"{root} has no images in class folders"
             )
-            catalog = replace(catalog, notes=[note])
+            raise InputError(f"{lack}. Point --{self._key}.root at a folder with {_LAYOUTS}.")
         catalog = self._readable(replace(catalog, concept_table=root / _CONCEPT_TABLE))
-        if self.group and group_column is None:
-            catalog = self._grouped_by_path(catalog, root, table)
+        if self.group and not all(sample.group for sample in catalog.samples):
+            catalog = self._grouped_by_path(catalog, root, layout.tables[0].table if layout.tables else None)
         if self.masks or self.keypoints:
             catalog = self._annotated(catalog, root)
         if catalog.of("held_out"):
             return catalog
-        tops = {_from_root(file, root).partition("/")[0].lower() for file in catalog.files()} if table else set()
-        if table and len(tops & splits.SPLIT_NAMES.keys()) > 1 and split_column(table) is None:
-            doubt = (
-                f"{labels} has no split column, but its paths lie in folders named like splits. Add a column split: "
-                "with train, val and test to keep those apart, or with train alone to have all images split anew."
-            )
-            catalog = replace(catalog, doubts=[doubt])
-        log.info("There is no test split, so %.0f%% of each class is held out, by seed.", 100 * self.held_out_share)
-        return splits.hold_out(catalog, self.held_out_share, seed)
+        held_out = f" There is no test split, so {self.held_out_share:.0%} of each class is held out, by seed."
+        return hold_out(replace(catalog, reading=(catalog.reading + held_out).strip()), self.held_out_share, seed)
+
+    def _chosen_classes(self, catalog: Catalog) -> Catalog:
+        chosen = super()._chosen_classes(catalog)
+        return chosen if self.trust_classes else replace(chosen, doubts=[*doubts_about(chosen.class_names, self._key)])
 
     def _grouped_by_path(self, catalog: Catalog, root: Path, table: Table | None) -> Catalog:
         key = f"{self._key}.group {self.group!r}"

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from PIL import Image
 
 from conceptlight.errors import InputError, did_you_mean
-from conceptlight.io.images import open_image
+from conceptlight.io.images import open_image, upright_size
 from conceptlight.io.limits import LARGE
 from conceptlight.io.tables import Table
 from conceptlight.io.text import tidy_name
@@ -31,7 +31,7 @@ class FolderAnnotation:
     def parts(self) -> list[Part]:
         if not self.keypoints:
             return []
-        frame, parts = (0, 0, *open_image(self.image).size), []
+        frame, parts = (0, 0, *upright_size(self.image)), []
         for name, point in self.keypoints:
             if (part := Part.within(frame, name, box_around(point, frame), point)) is None:
                 raise InputError(

@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import pairwise
 
 from scipy.cluster.hierarchy import DisjointSet
 
 from conceptlight.io.tables import Table
 from conceptlight.io.text import tidy_name
+from datamodules.custom.words import words_of
 
 _PLAINLY = (
     "patient|patienten|paciente|paziente|subject|subj|participant|volunteer|donor|person|individual|lesion|specimen"
@@ -29,17 +31,19 @@ _ALSO_OF_KINDS = ("group", "lesion", "specimen")
 _MOST_KINDS = 10
 
 
-def find_subjects(table: Table) -> tuple[list[str], dict[int, str]]:
-    """The headings of such columns, and the subject of each line that has one.
+def find_subjects(
+    table: Table, columns: Sequence[Sequence[str]], labels: Sequence[str], is_wanted: bool
+) -> tuple[list[str], dict[int, str]]:
+    """The headings of such columns, and the subject of each row that has one.
 
-    Lines that share a value in any of the columns have one subject, so a patient's lesions stay together.
+    Rows that share a value in any of the columns have one subject, so a patient's lesions stay together.
     """
-    columns = {place: words for place, heading in enumerate(table.header) if _names_one(words := _words(heading))}
-    values = {place: own for place, words in columns.items() if (own := _if_it_groups(table, place, words))}
+    places = [place for place, heading in enumerate(table.header) if is_wanted and _names_one(_words(heading))]
+    values = {at: own for at in places if (own := _if_it_groups(columns[at], labels, _words(table.header[at])))}
     names = defaultdict[int, list[tuple[int, str]]](list)
     for place, own in values.items():
-        for line, value in own.items():
-            names[line].append((place, value))
+        for row, value in own.items():
+            names[row].append((place, value))
     linked = DisjointSet(name for own in names.values() for name in own)
     for shared in names.values():
         for one, other in pairwise(shared):
@@ -48,29 +52,33 @@ def find_subjects(table: Table) -> tuple[list[str], dict[int, str]]:
     for subset in linked.subsets():
         place, value = min(subset)
         called |= dict.fromkeys(subset, value if place == min(values) else f"{table.header[place]} {value}")
-    return [table.header[place] for place in values], {line: called[own[0]] for line, own in names.items()}
+    return [table.header[place] for place in values], {row: called[own[0]] for row, own in names.items()}
+
+
+def names_a_subject(heading: str) -> bool:
+    """Beyond doubt: under "lesion" there may as well be kinds."""
+    return _names_one(words := _words(heading)) and words not in _ALSO_OF_KINDS
 
 
 def _words(heading: str) -> str:
     """
-    >>> _words("AnonPatientID"), _words("Patient #")
-    ('anon patient id', 'patient no')
+    >>> _words("Patient #")
+    'patient no'
     """
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", tidy_name(heading)).replace("#", " no ")
-    return " ".join(re.findall(r"[^\W_]+", spaced.casefold()))
+    return words_of(heading.replace("#", " no "))
 
 
 def _names_one(words: str) -> bool:
     return words == "group" or bool(_HEADING.fullmatch(words))
 
 
-def _if_it_groups(table: Table, place: int, words: str) -> dict[int, str]:
-    """The column's values by line, or nothing if they only name the classes or kinds of them."""
+def _if_it_groups(cells: Sequence[str], labels: Sequence[str], words: str) -> dict[int, str]:
+    """The column's values by row, or nothing if they only name the classes or kinds of them."""
     values, of_class = {}, defaultdict(set)
-    for line, cells in table.rows():
-        if (value := " ".join(tidy_name(cells[place]).casefold().split())) not in _UNKNOWN:
-            values[line] = value
-            of_class[cells[table.columns[1]]].add(value)
+    for row, (cell, label) in enumerate(zip(cells, labels, strict=True)):
+        if (value := " ".join(tidy_name(cell).casefold().split())) not in _UNKNOWN:
+            values[row] = value
+            of_class[label].add(value)
     distinct = set(values.values())
     are_numbered = len(distinct) > 2 and all(re.search(r"\d", each) for each in distinct)
     are_kinds = distinct <= {"yes", "no", "true", "false", "0", "1"}

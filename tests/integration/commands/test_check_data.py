@@ -45,7 +45,7 @@ def damage():
     (ROOT / "train/b/empty.png").touch()
     (ROOT / "train/b/phone.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
     (ROOT / "test/c/gone.png").symlink_to("nowhere")
-    return ["cut.jpg (image file is truncated", "empty.png (not an image", "phone.HEIC (HEIC must", "gone.png (No such"]
+    return ["cut.jpg (image file is truncated", "empty.png (not an image", "phone.HEIC (not an", "gone.png (No such"]
 
 
 def test_clean_data_is_counted_as_fit_counts_it(check, capsys):
@@ -54,8 +54,9 @@ def test_clean_data_is_counted_as_fit_counts_it(check, capsys):
     assert [report[split] for split in ("train", "calibration", "test")] == [12, 10, 20]
     assert [each["calibration"] + each["test"] for each in report["per_class"].values()] == [10] * 3
     assert sorted(path.name for path in Path().iterdir()) == ["images"]
+    assert "images/train (train), images/test (test)" in report["reading"]
     assert fit(*BRIEF) == 0
-    assert re.search("12 train.*10 calibration.*20 test", capsys.readouterr().out)
+    assert re.search(r"(?s)images/test \(test\).*12 train.*10 calibration.*20 test", capsys.readouterr().out)
 
 
 def test_every_problem_is_reported_although_fit_could_not_run(check, capsys):
@@ -64,7 +65,7 @@ def test_every_problem_is_reported_although_fit_could_not_run(check, capsys):
     write_image(ROOT / "train/A/1.png", 8)
     (ROOT / "train/a/notes.txt").write_text("notes")
     Image.open(ROOT / "train/a/train0.png").save(ROOT / "test/b/copy.bmp")
-    status, report, found = check("--conformal.alpha=0.01")
+    status, report, found = check("--conformal.alpha=0.01", "--data.trust_classes=true")
     assert (status, report["train"]) == (1, 16)
     assert [name in item for name, item in zip(damaged, found.pop("unreadable"), strict=True)] == [True] * 4
     (copies,) = found.pop("image_in_two_splits")
@@ -78,7 +79,7 @@ def test_every_problem_is_reported_although_fit_could_not_run(check, capsys):
         "not_an_image": ["images/train/a/notes.txt"],
         "too_few_to_calibrate": [],
     }
-    assert main(["check-data", *FOLDER, "--preview"]) == 1
+    assert main(["check-data", *FOLDER, "--preview", "--data.trust_classes=true"]) == 1
     text = capsys.readouterr().out
     assert all(name in text for name in [*damaged, "5 classes", "fit cannot run"])
 
@@ -106,6 +107,25 @@ def test_whatever_would_stop_fit_is_a_report_with_status_one(check, option, word
     status, report, _ = check(option)
     assert (status, report["problems"][0]["fatal"]) == (1, True)
     assert words in report["problems"][0]["message"]
+
+
+def test_the_keys_that_a_message_names_settle_the_reading(check):
+    files = sorted(ROOT.glob("*/*/*.png"))
+    rows = [f"{file.relative_to(ROOT)},{file.parent.name},{'xy'[n % 2]},{n % 3}" for n, file in enumerate(files)]
+    (ROOT / "labels.csv").write_text("\n".join(["photo,kind,site,part", *rows]))
+    assert "--data.columns.label 'site'" in check()[1]["problems"][0]["message"]
+    options = ["--data.columns.label=site", "--data.columns.split=part", "--data.splits={0: train, 1: train, 2: test}"]
+    status, report, _ = check(*options)
+    assert (status, report["classes"], report["train"]) == (0, ["x", "y"], 28)
+    assert check("--data.labels=false")[1]["classes"] == ["a", "b", "c"]
+
+
+def test_if_no_image_can_be_read_the_cause_is_given_once(check):
+    for file in ROOT.glob("*/*/*.png"):
+        file.write_text("version https://git-lfs")
+    for options in ([], ["--data.skip_unreadable=true"]):
+        message = check(*options)[1]["problems"][0]["message"]
+        assert (message.count(".png"), "git lfs" in message, "skip" in message) == (1, True, False)
 
 
 def test_fit_names_all_damaged_images_and_skips_them_only_if_told(capsys):

@@ -92,7 +92,7 @@ def test_neither_a_hot_pixel_nor_a_test_image_decides_the_range(tmp_path):
     write_dataset(tmp_path / "test", grey, scaled(1500), ".png", range(12, 18))
     (hot := scaled(1023)(grey(0, 30)))[7, 7] = 65535
     write(hot, tmp_path / "train/a/hot.png")
-    assert ImageFolderDataModule(root=tmp_path).preprocessing.pixel_ranges == PixelRanges(integers=(0, 1023))
+    assert ImageFolderDataModule(root=tmp_path).preprocessing.pixel_ranges == PixelRanges((0, 1023), None, 1024)
 
 
 def test_two_depths_in_one_dataset_stop_unless_the_range_is_given(tmp_path):

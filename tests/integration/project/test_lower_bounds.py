@@ -15,6 +15,7 @@ BEYOND_THE_DEMOS = [
     "tests/unit/conceptlight/encoders/test_text_encoders.py",
     "tests/unit/conceptlight/concept_sets/test_steps.py",
     "tests/integration/commands/test_concepts.py::test_a_faulty_server_gives_the_same_table_as_a_clean_one",
+    "tests/unit/conceptlight/io/test_images.py",
     "tests/unit/conceptlight/io/test_tables.py",
     "tests/unit/conceptlight/transport/test_solver.py",
     "tests/unit/lightning_modules/test_training.py",

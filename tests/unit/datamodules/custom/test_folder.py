@@ -77,7 +77,6 @@ class TestImageFolder:
     @pytest.mark.parametrize(
         ("files", "message"),
         [
-            (["seg_train/a/1.png", "seg_test/a/1.png"], "look like splits"),
             (["Training/a/1.png", "Training/b/1.png", "Testing/c/1.png"], "no training image: c"),
             (["1.png"], "no images in class folders"),
             (["test/a/1.png", "test/b/1.png"], "but no train/"),

@@ -41,7 +41,8 @@ class TestGroups:
         by_column = ImageFolderDataModule(group="patient_id", labels=tmp_path / "table.csv", **settings).catalog
         assert by_pattern.samples == by_column.samples
         assert {len(splits) for splits in self.splits_of_patients(by_pattern).values()} == {1}
-        assert max(map(len, self.splits_of_patients(ImageFolderDataModule(**settings).catalog).values())) > 1
+        ungrouped = ImageFolderDataModule(group=False, **settings).catalog
+        assert max(map(len, self.splits_of_patients(ungrouped).values())) > 1
         shares = [len(by_pattern.of(split)) / len(rows) for split in SPLITS]
         assert shares == pytest.approx([0.56, 0.14, 0.1, 0.2], abs=0.06)
         assert by_pattern.counts("train").all()

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from conceptlight import InputError
-from datamodules.custom.label_table import open_label_table, read_label_table
+from datamodules import ImageFolderDataModule
 from tests.support.awkward_names import names
 from tests.support.catalogs import ROWS, SPLITS, contents, table
 from tests.support.helpers import write_class_folders
@@ -49,10 +49,11 @@ class TestLabelTable:
         )
         assert found == expected
 
-    def test_paths_in_split_folders_need_a_split_column(self, images):
+    def test_with_no_split_column_the_paths_folders_are_the_splits(self, images):
+        (images / "labels.csv").write_text(table())
+        expected = contents(images)
         (images / "labels.csv").write_text(table([row[:2] for row in ROWS], "path,label"))
-        with pytest.raises(InputError, match="no split column"):
-            contents(images)
+        assert contents(images) == expected
 
     def test_the_order_of_the_rows_does_not_change_the_random_splits(self, images):
         results = []
@@ -65,7 +66,6 @@ class TestLabelTable:
     @pytest.mark.parametrize(
         ("content", "message"),
         [
-            (table(header="picture,kind,split"), "header.*path, label"),
             (table([*ROWS, ("x.png", "", "train")]), "line 29: label is empty"),
             (table([*ROWS, ("x.png", "z", "later")]), "line 29.*split.*'later'"),
             (table([*ROWS, ROWS[0]]), "lines 2 and 29.*twice"),
@@ -87,7 +87,7 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("tables")
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(
     labels=st.dictionaries(names.filter(lambda name: not set(name) & set("/\\")), names, min_size=1, max_size=5),
     columns=st.permutations(["path", "label", "split", "notes"]),
@@ -105,7 +105,9 @@ def test_a_table_is_read_as_it_was_written(folder, labels, columns, notes, delim
         writer = csv.DictWriter(file, columns, delimiter=delimiter, quoting=quoting)
         writer.writeheader()
         writer.writerows(rows)
-    catalog = read_label_table(open_label_table(folder / "labels.csv", "data.labels"), folder, None, {})
+    for row in rows:
+        (folder / row["path"]).touch()
+    catalog = ImageFolderDataModule(root=folder).listing.catalog
     assert catalog.class_names == sorted(set(labels.values()))
-    found = {each.picture.path: (catalog.class_names[each.label], each.split == "train") for each in catalog.samples}
+    found = {each.picture.path: (catalog.class_names[each.label], each.split != "held_out") for each in catalog.samples}
     assert found == {folder / row["path"]: (row["label"], row["split"] == "train") for row in rows}

@@ -1,0 +1,43 @@
+"""What settles how a user's folder is read, where its contents do not."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from conceptlight.io.text import tidy_name
+from datamodules.custom.words import split_named
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Which columns of a label table to read. By default, their cells and headings decide.
+
+    Args:
+        path: The column that names the image files.
+        label: The column of the classes, or a list of one-hot columns.
+        split: The column of the splits. False to ignore the table's splits.
+    """
+
+    path: str | None = None
+    label: str | list[str] | None = None
+    split: Literal[False] | str | None = None
+
+
+@dataclass(frozen=True)
+class Hints:
+    """
+    Attributes:
+        key: Where the dataset's settings stand in the config.
+        splits: The split of folders or of a column's values, where their names do not tell.
+        trusts_classes: The folders are classes, whatever else they may look like.
+        known_classes: Those of the model that the images are for, if there is one.
+    """
+
+    key: str = "data"
+    columns: Columns = field(default_factory=Columns)
+    splits: Mapping[str, str] = field(default_factory=dict)
+    trusts_classes: bool = False
+    known_classes: Collection[str] = ()
+
+    def split_of(self, name: str, *, loosely: bool = False) -> str | None:
+        return (self.splits and self.splits.get(tidy_name(name))) or split_named(name, loosely=loosely)
