@@ -175,7 +175,7 @@ class ImageDataModule(LightningDataModule, ABC):
         """List the images as the run with these ranges did. One of format 1 had other rules."""
         if self._is_of_format_1 != (ranges == WHOLE_RANGES):
             self._is_of_format_1 = not self._is_of_format_1
-            for name in ("listing", "copy_sets"):
+            for name in ("listing", "copy_sets", "_usual_ratio"):
                 vars(self).pop(name, None)
 
     def new_split(self) -> StoredSplit:

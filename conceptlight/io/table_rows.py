@@ -117,14 +117,15 @@ def read_json(path: Path, key: str, most_bytes: int = SMALL) -> Any:
         raise
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON ({first_line(error)}). Mend it.") from error
-    return values[0] if len(values) == 1 and path.suffix.lower() == ".json" else values
+    is_whole = len(values) == 1 and (path.suffix.lower() == ".json" or isinstance(values[0], list))
+    return values[0] if is_whole else values
 
 
 def _require_size(path: Path, size: int, most: int, state: str = "") -> None:
     if size > most:
         raise InputError(
-            f"{path} has {math.ceil(size / 1e6):,} MB{state}, and the limit for this kind of file is {most / 1e6:,.0f} MB. "
-            "Check that it is the right file, or keep only the rows and columns that are needed."
+            f"{path} has {math.ceil(size / 1e6):,} MB{state}, and the limit for this kind of file is "
+            f"{most / 1e6:,.0f} MB. Check that it is the right file, or keep only the rows and columns that are needed."
         )
 
 

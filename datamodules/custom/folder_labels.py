@@ -1,6 +1,7 @@
 """What users can add to a folder of their own images: masks, and keypoints on a few of them."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -56,6 +57,8 @@ def read_keypoints(path: Path, images: Collection[str]) -> dict[str, list[Keypoi
     table = Table.read(path, "data.keypoints", dict.fromkeys(("image", "part", "x", "y"), ()), LARGE)
     known = {_spelling(image): image for image in images}
     rows, keypoints = list(table.rows()), defaultdict(list)
+    if not rows:
+        raise InputError(f"{path} lists no keypoint. Add rows of an image, a part, x and y, or unset data.keypoints.")
     _refuse_split_numbers(table, rows)
     notation = Notation.of([cells[column] for _, cells in rows for column in table.columns[2:]], _LONGEST_SIDE)
     for line, cells in rows:
@@ -66,7 +69,7 @@ def read_keypoints(path: Path, images: Collection[str]) -> dict[str, list[Keypoi
         if _spelling(image) not in known:
             hint = did_you_mean(image, images) or " Give its path from data.root."
             raise InputError(f"{path}, line {line}: there is no image {image!r}.{hint}")
-        keypoints[known[_spelling(image)]].append((" ".join(part.casefold().split()), (x, y)))
+        keypoints[known[_spelling(image)]].append((_part_name(part), (x, y)))
     if keypoints and all(max(point) <= 1 for own in keypoints.values() for _, point in own):
         raise InputError(f"{path} has no x or y above 1. Give them in pixels, not as shares of the image.")
     return dict(keypoints)
@@ -84,6 +87,10 @@ def _refuse_split_numbers(table: Table, rows: Sequence[tuple[int, list[str]]]) -
             f"{table.path}, line {line}: {number[0]!r} may be one number or two. If it is one, write "
             f"{number[0].replace(',', '')}. If it is two, remove the column {table.header[after]!r}, which is not read."
         )
+
+
+def _part_name(cell: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", cell).casefold().split()).removesuffix(".")
 
 
 def _spelling(path: str) -> str:

@@ -1,6 +1,7 @@
 """Which columns of a table are the labels and the splits, by what their cells hold."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cache
@@ -218,6 +219,8 @@ def as_name(cell: str) -> str:
 
 def _whole(cell: str) -> str:
     """pandas writes 1 as 1.0 in a column that once had a gap. 1.000 may be a thousand."""
+    if re.fullmatch(r"-?\d(\.\d+)?[eE]\+0\d", cell) and float(cell).is_integer():  # As NumPy writes it.
+        return str(int(float(cell)))
     return re.sub(r"^(-?\d+)[.,](0{1,2}|0{4,})$", r"\1", cell)
 
 
@@ -226,7 +229,7 @@ def _is_whole(cell: str) -> bool:
 
 
 def _flag(cell: str) -> bool | None:
-    return _FLAGS.get(re.sub(r"[.,]0+$", "", cell).casefold())
+    return _FLAGS.get(re.sub(r"[.,]0+$", "", _whole(unicodedata.normalize("NFKC", cell))).casefold())
 
 
 def _unlisted(cell: str) -> str:

@@ -1,9 +1,8 @@
 """What the name of a folder, a file or a column says about its role."""
 
 import re
+import unicodedata
 from functools import lru_cache
-
-from conceptlight.io.text import tidy_name
 
 _SPLIT = re.compile(
     r"\b(?:(?P<train>train(?:ing)?(?: ?val(?:id|idation)?)?)"
@@ -26,7 +25,7 @@ def words_of(name: str) -> str:
     >>> words_of("AnonPatientID"), words_of("train2017_images")
     ('anon patient id', 'train 2017 images')
     """
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", tidy_name(name))
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
     return " ".join(re.findall(r"[^\W\d_]+|\d+", spaced.casefold()))
 
 
@@ -55,8 +54,8 @@ def is_storage(name: str) -> bool:
 
 def says_no_label(name: str) -> bool:
     """
-    >>> [says_no_label(name) for name in ("#N/A", "no_label", "Unlabelled", "?", "no tumour")]
-    [True, True, True, True, False]
+    >>> [says_no_label(name) for name in ("#N/A", "no_label", "Unlabelled", "?", "NaN", "no tumour")]
+    [True, True, True, True, True, False]
     """
     marks = re.fullmatch(r"[-\u2013\u2014.]+|\?+|#[A-Z/0]+[!?]", name)
-    return bool(marks or _NO_LABEL.fullmatch(words_of(name).replace("n a", "na")))
+    return bool(marks or _NO_LABEL.fullmatch(words_of(name.casefold()).replace("n a", "na")))

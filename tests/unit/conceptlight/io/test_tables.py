@@ -32,7 +32,7 @@ def read(path, content=None):
         *[("t.csv", CSV.replace("\n", end)) for end in ("\r\n", "\r", "\n\n", ",,\n")],
         ("t.csv", "sep=;\nNames, 2026;\n\nName;Tag\nchêne, 5 µm;1a\n€5 ; 2b\nName;Tag\norme;3".encode("cp1252")),
         ("t.tsv", "concept\tname\tnote\n1a\tchêne, 5 µm\n2b\t€5\ta, b; c\n3\torme"),
-        ("t.json", json.dumps(RECORDS)),
+        *[(name, json.dumps(RECORDS)) for name in ("t.json", "t.jsonl")],
         ("t.json", json.dumps({"version": 1, "names": RECORDS}).encode("utf-16")),
         ("t.json", json.dumps([["concept", "name"], *ROWS])),
         ("t.json", json.dumps({"columns": ["concept", "name"], "data": ROWS})),

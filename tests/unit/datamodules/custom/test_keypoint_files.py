@@ -63,3 +63,12 @@ def test_a_comma_between_thousands_without_quotes_does_not_shift_the_row(read):
         with pytest.raises(InputError, match=r"line 3: '1,355'.*write 1355\."):
             read("212,148,checked", row, header="x,y,note")
     assert read("212,148,1", "1,355,2", header="x,y,visible") == [212, 148, 1, 355]
+
+
+def test_a_part_is_one_however_it_is_typed_and_an_empty_file_is_refused(tmp_path):
+    rows = "".join(f"a.png,{part},7,8\n" for part in ("bec \u00e9", "Bec  e\u0301.", "\uff42ec \u00e9"))
+    (path := tmp_path / "keypoints.csv").write_text(f"image,part,x,y\n{rows}", encoding="utf-8")
+    assert {part for part, _ in read_keypoints(path, ["a.png"])["a.png"]} == {"bec \u00e9"}
+    path.write_text("")
+    with pytest.raises(InputError, match="no keypoint"):
+        read_keypoints(path, ["a.png"])

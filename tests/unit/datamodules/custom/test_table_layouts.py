@@ -94,7 +94,9 @@ def test_a_class_may_be_called_train(table):
 
 
 def test_a_number_is_one_class_however_it_is_spelt(table):
-    found = table("image,label", lambda i: [i.file, ["{}", "{}.0", "{},00"][i.number // 8].format(i.number % 3)])
+    found = table(
+        "image,label", lambda i: [i.file, ["{}", "{}.0", "{},00", "{:.18e}"][i.number // 6].format(i.number % 3)]
+    )
     assert found == unsplit([item._replace(label=str(item.number % 3)) for item in ITEMS])
 
 
@@ -109,7 +111,7 @@ def but(number, cell, otherwise):
         ("image,tree,Teil", but(7, ["fir", "later"], lambda i: i[1:]), r"img_007.*'later'.*data\.splits"),
         ("image,tree,is_test", but(7, ["fir", ""], lambda i: [i.label, int(i.split == "test")]), "is_test is empty"),
         ("image,label", but(7, [""], lambda i: [i.label]), "line 9: label is empty"),
-        *[("image,tree", but(7, [na], lambda i: [i.label]), "no label") for na in ("NA", "#N/A", "?", "nan", "None")],
+        *[("image,tree", but(7, [na], lambda i: [i.label]), "no label") for na in ("NA", "#N/A", "?", "NaN", "None")],
         *[
             ("image,label", but(7, [both], lambda i: [i.label]), "several labels.*not supported")
             for both in ("ash|fir", "ash;fir", "ash fir", '{"choices": ["ash", "fir"]}')
