@@ -153,6 +153,7 @@ class Catalog:
         drawn_shares: [C], the share of each class that the seed held out, or 0 where the data has its own split.
         unlabelled: The images that are left out because nothing gives their class.
         reading: Where the labels and the splits were taken from, in a sentence or two.
+        unused_tables: For each table that may hold the labels and was not used, a line that says why.
         notes: More on how the data was read, in lines that are shown when a new split is made.
         doubts: Why no new split may be made of it. A run that has one still opens.
         copies: The images that repeat another, also those that are left out of `samples` for it.
@@ -173,6 +174,7 @@ class Catalog:
     drawn_shares: Array | None = None
     unlabelled: Sequence[str] = ()
     reading: str = ""
+    unused_tables: Sequence[str] = ()
     notes: Sequence[str] = ()
     doubts: Sequence[str] = ()
     copies: Sequence[Copy] = ()

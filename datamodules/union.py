@@ -86,6 +86,7 @@ class UnionDataModule(ImageDataModule):
             drawn_shares=np.concatenate(shares),
             unlabelled=[*first.unlabelled, *second.unlabelled],
             reading=f"{first.reading}\n{second.reading}".strip(),
+            unused_tables=[*first.unused_tables, *second.unused_tables],
             notes=[*first.notes, *second.notes],
             doubts=[*first.doubts, *second.doubts],
         )

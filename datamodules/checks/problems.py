@@ -71,6 +71,9 @@ def of_the_list(catalog: Catalog, calibration_share: float, calibration_per_clas
         yield Problem("not_an_image", False, "Skipped, as no image within a class folder: <items>.", catalog.skipped)
     if catalog.unlabelled:
         yield of_unlabelled(catalog.unlabelled)
+    if catalog.unused_tables:
+        template = "These tables are not used: <items>. To look for no table, pass --data.labels false."
+        yield Problem("unused_table", False, template, [each.removesuffix(".") for each in catalog.unused_tables])
     if catalog.unreadable:
         template = f"data.skip_unreadable leaves out {len(catalog.unreadable):,} images: <items>."
         yield Problem("skipped_unreadable", False, template, catalog.unreadable)
@@ -79,7 +82,9 @@ def of_the_list(catalog: Catalog, calibration_share: float, calibration_per_clas
 def of_unlabelled(paths: Sequence[str]) -> Problem:
     folders = Counter(path.rpartition(os.sep)[0] or "." for path in paths)
     items = paths if len(paths) < 4 else [f"{count:,} in {folder}" for folder, count in folders.items()]
-    return Problem("unlabelled", False, f"Left out {len(paths):,} images that have no label: <items>.", items)
+    return Problem(
+        "unlabelled", False, f"Left out {len(paths):,} images that have no label or no split: <items>.", items
+    )
 
 
 def none_is_readable(unreadable: Sequence[str]) -> Problem:

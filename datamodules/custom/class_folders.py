@@ -71,6 +71,7 @@ class ClassFolders:
             return [], ""
         if not (self._hints.trusts_classes or self._are_known(folders)):
             self._refuse_twins(top, folders)
+            self._refuse_stray_splits(folders)
         places = [("train", tidy_name(folder.name), folder) for folder in self._classes_in(top)]
         return places, f"The classes are the folders in {top}."
 
@@ -134,7 +135,8 @@ class ClassFolders:
         return places, f"The classes are the folders in {some_of(shown)}."
 
     def _splits_of_class(self, folder: Entry) -> Iterator[Place]:
-        inner = [(self._hints.split_of(each.name), each) for each in self._folders_in(folder.path)]
+        splits = self._hints.splits_of(each.name for each in self._folders_in(folder.path))
+        inner = [(splits[each.name], each) for each in self._folders_in(folder.path)]
         if not any(split for split, _ in inner):
             yield "train", tidy_name(folder.name), folder
             return
@@ -145,7 +147,7 @@ class ClassFolders:
         """Folders that hold the same subfolders may be classes, as in cat/day, or splits, as in lernen/cat."""
         shared: set[str] | None = None
         for folder in folders if len(folders) > 1 else ():
-            own = {tidy_name(each.name) for each in self._filled_in(folder.path) if not is_storage(each.name)}
+            own = {_folded(each) for each in self._filled_in(folder.path) if not is_storage(each.name)}
             shared = own if shared is None else shared & own
             if len(shared) < max(2, len(own) / 2) or not self._is_above_classes(folder):
                 return
@@ -158,8 +160,22 @@ class ClassFolders:
                 f"--{key}.splits '{{{outer[0]}: train, {outer[1]}: test}}'. With train for all, they are split by seed."
             )
 
+    def _refuse_stray_splits(self, classes: Sequence[Entry]) -> None:
+        """As oak/test/ with no oak/train/, or more/oak/ and more/elm/ beside oak/ and elm/."""
+        names = set(map(_folded, classes))
+        for folder in classes:
+            inner = self._filled_in(folder.path)
+            repeated = [each for each in inner if _folded(each) in names - {_folded(folder)}]
+            tests = [each for each in inner if self._hints.split_of(each.name) == "test"]
+            if stray := tests or repeated[1:]:
+                raise InputError(
+                    f"{stray[0].path} would be learnt as part of the class {folder.name!r}. Lay all the images out as "
+                    f"<class>/, or as train/<class>/ and test/<class>/. If it is meant, pass "
+                    f"--{self._hints.key}.trust_classes true."
+                )
+
     def _holds_splits(self, folder: Entry) -> bool:
-        splits = {self._hints.split_of(each.name) for each in self._filled_in(folder.path)} - {None}
+        splits = set(self._hints.splits_of(each.name for each in self._filled_in(folder.path)).values()) - {None}
         return "train" in splits and len(splits) > 1
 
     def _is_above_classes(self, folder: Entry) -> bool:
@@ -191,6 +207,10 @@ class ClassFolders:
         first = {each: list(islice(images_under(each), 3)) for each in folders}
         masks = masks_among([path for own in first.values() for path in own], level)
         return [each for each in named if first[each] and masks.issuperset(first[each])]
+
+
+def _folded(folder: Entry) -> str:
+    return tidy_name(folder.name).casefold()
 
 
 def _has_images(folder: Entry) -> bool:

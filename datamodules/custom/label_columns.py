@@ -28,9 +28,8 @@ _OF_BOOKKEEPING = re.compile(
     r"|(predictions|drafts) .*|annotations (?!.* value ).*"
 )
 _OF_SPLITS = ("split", "set", "subset", "dataset", "partition", "usage", "phase")
-_FLAGS = {"": False, "0": False, "no": False, "n": False, "false": False} | dict.fromkeys(
-    ("1", "yes", "y", "true", "x"), True
-)
+_FLAGS = dict.fromkeys(("", "0", "no", "n", "false", "f"), False)
+_FLAGS |= dict.fromkeys(("1", "yes", "y", "true", "t", "x"), True)
 _MEASURE = re.compile(r"[-+]?\d*[.,]\d+(e[-+]?\d+)?|\d{4}-\d\d-\d\d.*|\d\d?[./]\d\d?[./]\d{2,4}.*", re.IGNORECASE)
 
 _ROWS_TO_COUNT_IN = 100_000
@@ -99,12 +98,15 @@ class Cells:
             raise InputError(f"{self.table.path}: {wrong[0]!r} is no one-hot column. Those hold only 0 and 1.")
         return self._one_hot(places)._replace(strength=SURE)
 
-    def label_options(self, split_places: Collection[int]) -> list[Labels]:
-        """One if the table leaves no doubt. Columns that say the same in other words count once."""
+    def label_options(self, split_places: Collection[int], *, found: bool) -> list[Labels]:
+        """One if the table leaves no doubt. Columns that say the same in other words count once.
+
+        In a table that was `found`, and so was not written for this program, "class" may be a bird's and not a label.
+        """
         if told := self._hints.columns.label:
             return [self.named([told] if isinstance(told, str) else told)]
         header, free = self.table.header, [place for place in self._free if place not in split_places]
-        if (place := self.table.column(*LABEL_HEADINGS)) in free:
+        if (place := self.table.column(*LABEL_HEADINGS[: 1 if found else None])) in free:
             return [self._labels(place, SURE)]
         free = [place for place in free if not _OF_BOOKKEEPING.fullmatch(words_of(header[place]))]
         flags = [place for place in free if place in self._flags]
@@ -112,14 +114,19 @@ class Cells:
         singles = [place for place in free if not (options and place in flags)]
         ends = {plain(header[place].rpartition(".")[2]): place for place in reversed(singles)}
         known = [*LABEL_HEADINGS, *_ALSO_OF_LABELS[: -1 if "x" in ends else None]]
-        sure = next((ends[each] for each in map(plain, known) if each in ends), None)
+        headed = [ends[each] for each in map(plain, known) if each in ends]
+        sure = next((place for place in headed if len(self._free[place]) > 1), next(iter(headed), None))
         for place in singles:
             if place == sure or self._may_be_labels(place):
-                options.append(self._labels(place, LIKELY if _OF_KINDS.search(words_of(header[place])) else ANY))
+                is_likely = place in headed or _OF_KINDS.search(words_of(header[place]))
+                options.append(self._labels(place, LIKELY if is_likely else ANY))
         options.sort(key=lambda each: (all(map(_is_whole, set(each.values) - {""})), -each.strength))  # Words first.
         if sure is not None:
-            headed = next(each for each in options if each.headings == [header[sure]])
-            return [next(each for each in options if say_the_same(each.values, headed.values))._replace(strength=SURE)]
+            own = next(each.values for each in options if each.headings == [header[sure]])
+            best = next(each for each in options if say_the_same(each.values, own))._replace(strength=SURE)
+            is_vague = plain(header[sure]) in ("class", "category")
+            rivals = [each for each in options if is_vague and each.strength and each.varies]
+            options = [best] * (best.varies or not rivals) + rivals
         kept = list[Labels]()
         for option in options[:50]:
             kept += [option] * (not any(say_the_same(option.values, each.values) for each in kept))
@@ -132,17 +139,18 @@ class Cells:
             return [], []
         if told:
             places = [self.place_of(told, "columns.split")]
-        elif (headed := self.table.column("split")) in self._free:
+        elif (headed := self.table.column("split", "data split", "train test split", "partition")) in self._free:
             places = [headed]
         else:
             label = self.table.column(*LABEL_HEADINGS)
             places = [place for place in self._free if place != label and self._holds_splits(place)]
             places = [place for place in places if len(self._free[place]) > 1] or places
         if not places and not self._has_a_class_named_train():
-            places = [place for place in self._flags if split_named(header[place])]
+            places = [place for place in self._free if self._is_a_split_flag(place)]
         if places and all(place in self._flags and split_named(header[place]) for place in places):
             return places, self._flagged_splits(places)
-        read = [list(map(cache(lambda cell: self._hints.split_of(cell) or ""), self.columns[at])) for at in places]
+        named = self._hints.splits_of({cell for at in places for cell in self.columns[at]})
+        read = [[named[cell] or "" for cell in self.columns[at]] for at in places]
         if any(each != read[0] for each in read):
             raise InputError(
                 f"{self.table.path} has several columns of splits: {some_of([repr(header[at]) for at in places])}. "
@@ -153,12 +161,28 @@ class Cells:
     def _holds_splits(self, place: int) -> bool:
         if len(self._free[place]) > 20:
             return False
-        splits = {cell: self._hints.split_of(cell) for cell in self._free[place] if cell}
+        splits = self._hints.splits_of(self._free[place] - {""})
         kinds = set(splits.values()) - {None}
         if plain(self.table.header[place]) in _OF_SPLITS or not kinds:
             return bool(kinds)
         is_mostly = 2 * sum(bool(splits.get(cell)) for cell in self.columns[place]) > len(self.lines)
-        return all(splits.values()) or (is_mostly and "train" in kinds and len(kinds) > 1)
+        if len(kinds) > 1:
+            return is_mostly or len(splits) < 5
+        return all(splits.values()) and [*map(plain, splits)] != ["valid"]  # That may say that the row is in order.
+
+    def _is_a_split_flag(self, place: int) -> bool:
+        """Also one with a cell that says neither yes nor no, which is then named."""
+        heading = self.table.header[place]
+        if not split_named(heading) or place in self._flags:
+            return bool(split_named(heading))
+        is_a_question = split_named(heading) == "train" or words_of(heading).startswith("is ")
+        if is_a_question and 1 < len(self._free[place]) < 5:
+            row, cell = next((row, cell) for row, cell in enumerate(self.columns[place]) if _flag(cell) is None)
+            raise InputError(
+                f"{self.table.path}, line {self.lines[row]}: {heading} must be 1 or 0, not {cell[:40]!r}. "
+                f"If the column holds no splits, pass --{self._hints.key}.columns.split false."
+            )
+        return False
 
     def _flagged_splits(self, places: Sequence[int]) -> list[str]:
         """As is_train, or is_valid, or a column for each split."""
@@ -174,7 +198,8 @@ class Cells:
                 f"{self.table.path}: the column {heading!r} would hold most images out of training. "
                 f"If it is the split, pass {key} {heading!r}. If it is not, pass {key} false."
             )
-        blanks = [self.columns[place] for place in places if {"", "0"} <= set(map(_whole, self._free[place]))]
+        # Where others say no, a blank says nothing.
+        blanks = [self.columns[at] for at in places if any(cell and not _flag(cell) for cell in self._free[at])]
         return [split if all(own[row] for own in blanks) else "" for row, split in enumerate(splits)]
 
     def _has_a_class_named_train(self) -> bool:
@@ -198,9 +223,11 @@ class Cells:
     def _may_be_labels(self, place: int) -> bool:
         """Whether it holds a few values that repeat, and that are no measures, dates, files or patients."""
         values, filled = self._free[place] - {""}, len(self.lines) - self.columns[place].count("")
-        if not 2 <= len(values) <= filled / 2 or names_a_subject(self.table.header[place]):
+        most = filled * (0.5 if any(map(str.isdigit, values)) else 0.75)
+        if not 2 <= len(values) <= most or names_a_subject(self.table.header[place]):
             return False
-        return not any(has_image_name(each) or (_MEASURE.fullmatch(each) and not _is_whole(each)) for each in values)
+        are_files = any(has_image_name(each) or "://" in each for each in values)
+        return not are_files and not any(_MEASURE.fullmatch(each) and not _is_whole(each) for each in values)
 
     def _labels(self, place: int, strength: int) -> Labels:
         values = set(self.columns[place])

@@ -43,7 +43,7 @@ class LabelTable:
     """
 
     def __init__(self, path: Path, files: NamedFiles, hints: Hints, *, found: bool, most_bytes: int = LARGE) -> None:
-        self.path, self._files, self._hints = path, files, hints
+        self.path, self._files, self._hints, self._found = path, files, hints, found
         self._starts = list(dict.fromkeys([files.root, os.path.normpath(path.parent)][:: -1 if found else 1]))
         *folders, name = Path(os.path.relpath(path, files.root)).with_suffix("").parts if found else [""]
         named = hints.split_of(name, loosely=True), *map(hints.split_of, reversed(folders))
@@ -73,7 +73,7 @@ class LabelTable:
 
     @cached_property
     def options(self) -> list[Labels]:
-        return self.cells.label_options(self.splits[0])
+        return self.cells.label_options(self.splits[0], found=self._found)
 
     @property
     def names(self) -> list[str]:
@@ -131,8 +131,8 @@ class LabelTable:
                 return None
             look_so = []
         start = next(at for at, cell in enumerate(cells) if cell in files or cell in look_so[:1])
-        while start and re.search(r"\d\d", cells[start - 1]) and all(_column(first[start - 1 : start], place)):
-            start -= 1  # Rows whose files are missing.
+        while start and cells[start - 1] and _is_like_the_rest(first, start - 1, place):
+            start -= 1  # Its file is missing.
         width = max(len(row[1]) for row in first[start:])
         has_header = start and sum(map(bool, first[start - 1][1][1:]))
         header = first[start - 1] if has_header else (first[start][0] - 1, [f"column {n + 1}" for n in range(width)])
@@ -160,6 +160,14 @@ class LabelTable:
             f"No column of {self.path} names the images under {self._files.root}, {example}. It begins with "
             f"{start or 'nothing'}, and needs a column of file names and one of labels. Check {key}.root."
         )
+
+
+def _is_like_the_rest(rows: Sequence[Row], at: int, place: int) -> bool:
+    """Whether the row is no header: a cell recurs below, and it has a number for a name or a header above it."""
+    own, below = rows[at][1], [row for row in rows[at + 1 :] if row[1] != rows[at][1]]
+    recurs = any(cell and cell in _column(below, column) for column, cell in enumerate(own))
+    is_numbered, has_header = re.search(r"\d\d", own[place]), at and sum(map(bool, rows[at - 1][1])) >= len(own)
+    return bool(recurs + bool(is_numbered) + bool(has_header) > 1)
 
 
 def _width(rows: Sequence[Row]) -> int:

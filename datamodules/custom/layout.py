@@ -65,11 +65,14 @@ class Layout:
             beside = SideTables(folders, tables, self._hints)
             if not beside.give_the_labels(self._root):
                 catalog = beside.with_splits_and_subjects(finds_subjects=self._group is None)
-                return replace(catalog, notes=[*catalog.notes, *(f"A table was passed over. {e}" for e in unread[:3])])
+                return replace(catalog, unused_tables=[*catalog.unused_tables, *map(str, unread)])
         if unread and not (fault and not tables):
             raise unread[0]  # It may hold some of the labels.
         if sources := sources_among(tables, self._hints, must_choose=is_told or not fault):
-            return self._read(sources)
+            catalog = self._read(sources)
+            if not (further := [table for table in tables if table not in self.tables and table.splits[0]]):
+                return catalog
+            return SideTables(catalog, further, self._hints).with_splits_and_subjects(self._group is None)
         if fault or (errors and (not n_classes or is_told)):
             raise fault or errors[0]
         if is_told:

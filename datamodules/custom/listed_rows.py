@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from conceptlight.errors import InputError, some_of
 from conceptlight.io.limits import require_few_classes
+from conceptlight.io.tables import plain
 from conceptlight.io.text import printable, tidy_name
 from datamodules.catalog import Catalog, ImageFile, Sample
 from datamodules.custom.label_columns import Labels, as_name
@@ -73,10 +74,14 @@ def read_tables(sources: Sequence[Source], files: NamedFiles, hints: Hints, grou
         f"The labels are {first.labels} of {some_of([*map(str, sources)])}, for the images that the column "
         f"{first.table.table.header[first.table.path_place]!r} names."
     )
-    if places := first.table.splits[0]:
-        reading += f" The splits are in {some_of([repr(first.table.table.header[place]) for place in places])}."
+    header, places = first.table.table.header, first.table.splits[0]
+    if places:
+        reading += f" The splits are in {some_of([repr(header[place]) for place in places])}."
     elif not any(source.split for source in sources) and hints.columns.split is None:
         reading += " The splits are the folders that they lie in." * _split_by_folders(rows, files.root, hints)
+    used = {*first.labels.headings, *subject_headings, *(header[at] for at in (first.table.path_place, *places))}
+    if unused := [repr(each) for each in header if each and each not in used and plain(each) != plain(str(group))]:
+        reading += f" Not used: {some_of(unused)}."
     notes = subject_notes(subject_headings, [row.subject for row in rows.values()], hints.key)
     unlabelled = files.others_than(rows)
     return replace(catalog_of(rows), reading=printable(reading), notes=notes, unlabelled=unlabelled)
@@ -134,14 +139,25 @@ def _groups(table: LabelTable, group: str | bool | None) -> list[str] | None:
 
 def _split_by_folders(rows: dict[str, Listed], root: str, hints: Hints) -> bool:
     """Whether the images lie in train/ and test/ or the like, which then become their splits."""
+    folders = {path.rpartition(os.sep)[0] for path in rows}
+    parts = {folder: Path(os.path.relpath(folder or ".", root)).parts for folder in folders}
+    everywhere = set.intersection(*map(set, parts.values())) if parts else set()
+    named = hints.splits_of({name for own in parts.values() for name in own} - everywhere)
+    if not any(named.values()):
+        return False
 
     @cache
     def split_of(folder: str, label: str) -> str | None:
-        names = Path(os.path.relpath(folder or ".", root)).parts
-        return next(filter(None, (hints.split_of(name) for name in names if tidy_name(name) != label)), None)
+        return next(filter(None, (named.get(name) for name in parts[folder] if tidy_name(name) != label)), None)
 
     splits = {path: split_of(path.rpartition(os.sep)[0], row.label) for path, row in rows.items()}
-    if len(kinds := set(splits.values()) - {None}) < 2 or "train" not in kinds:
+    if "test" in (kinds := set(splits.values())) and None in kinds:
+        test, other = (next(path for path, own in splits.items() if own == split) for split in ("test", None))
+        raise InputError(
+            f"{test} lies in a test folder, but the folder of {other} names no split. Give it one, as in "
+            f"--{hints.key}.splits '{{NAME: train}}', or pass --{hints.key}.columns.split false to split all by seed."
+        )
+    if len(kinds - {None}) < 2 or "train" not in kinds:
         return False
     rows.update((path, rows[path]._replace(split=split)) for path, split in splits.items() if split)
     return True

@@ -9,8 +9,14 @@ import numpy as np
 
 from conceptlight.io.images import UnreadableImageError, frame_of, glance_at
 
-_NAMED_SO = re.compile(r"(?<![a-z])(mask|seg|segmentation|gt|ground.?truth|annotation|trimap|label)s?(?![a-z])")
-_AFFIXED = (r"(?P<stem>.+?)[ _.-]+(?P<affix>[a-z]+)[ _-]?\d*", r"(?P<affix>[a-z]+)[ _.-](?P<stem>.+)")
+_NAMED_SO = re.compile(
+    r"(?<![a-z])(maske?n?|masque|m[aá]scara|seg|segmentation|gt|ground.?truth|annotation|trimap|label)s?(?![a-z])"
+)
+_AFFIXED = (
+    r"(?P<stem>.+?)[ _.-]+(?P<affix>[a-z]+)[ _-]?\d*",
+    r"(?P<stem>.*\d)(?P<affix>\D+)",
+    r"(?P<affix>[a-z]+)[ _.-](?P<stem>.+)",
+)
 _LOOKED_AT = 3
 _MOST_LEVELS = 32
 

@@ -1,11 +1,11 @@
 """What settles how a user's folder is read, where its contents do not."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from conceptlight.io.text import tidy_name
-from datamodules.custom.words import split_named
+from datamodules.custom.words import split_named, without_split
 
 
 @dataclass(frozen=True)
@@ -41,3 +41,10 @@ class Hints:
 
     def split_of(self, name: str, *, loosely: bool = False) -> str | None:
         return (self.splits and self.splits.get(tidy_name(name))) or split_named(name, loosely=loosely)
+
+    def splits_of(self, names: Iterable[str]) -> dict[str, str | None]:
+        """Of siblings. Together, seg_train and seg_test tell what neither does alone."""
+        loose = {name: self.split_of(name, loosely=True) for name in names}
+        trained = {without_split(name) for name, split in loose.items() if split == "train"}
+        paired = trained & {without_split(name) for name, split in loose.items() if split in ("val", "test")}
+        return {name: split if without_split(name) in paired else self.split_of(name) for name, split in loose.items()}

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,10 +20,10 @@ from datamodules.splits import roles_of
 
 
 class SideTables:
-    """`folders` is the reading by folders. Only tables that together name most of its images count."""
+    """`folders` is the reading by folders. Tables count if together they name most images of some class."""
 
     def __init__(self, folders: Catalog, tables: Sequence[LabelTable], hints: Hints) -> None:
-        self._folders, self._hints, self._notes = folders, hints, list[str]()
+        self._folders, self._hints, self._unused = folders, hints, list[str]()
         self._paths = [os.path.normpath(file.location) for file in folders.files()]
         self._class_of = {
             path: folders.class_names[each.label] for path, each in zip(self._paths, folders.samples, strict=True)
@@ -36,9 +37,13 @@ class SideTables:
             except InputError as error:
                 if not self._has_splits and (table.splits[0] or any(each.strength for each in table.options)):
                     raise
-                self._notes.append(f"A table was passed over. {error}")
+                self._unused.append(str(error))
         named = {path for own in self._rows.values() for path, _ in own} & self._class_of.keys()
-        if 2 * len(named) < len(self._paths):
+        self._name_most = 2 * len(named) >= len(self._paths)
+        sizes, counts = Counter(self._class_of.values()), Counter(map(self._class_of.get, named))
+        if not self._name_most and (self._has_splits or all(2 * counts[name] < sizes[name] for name in sizes)):
+            missed = [table for table in self._rows if any(each.strength and each.varies for each in table.options)]
+            self._unused += [f"{table.path} names few of the images." for table in missed]
             self._rows = {}
 
     def give_the_labels(self, root: Path) -> bool:
@@ -47,7 +52,8 @@ class SideTables:
         strength = max((option.strength for _, option in rivals), default=ANY)
         if not (rivals := [(table, option) for table, option in rivals if option.strength == strength]):
             return False
-        if any(self._agrees(*rival) for rival in rivals):  # They may label test images that lie in no class folder.
+        if any((pairs := self._pairs(*rival)) and say_the_same(*zip(*pairs, strict=True)) for rival in rivals):
+            # They may label test images that lie in no class folder.
             others = set(map(os.path.normpath, self._folders.unlabelled))
             rows = (row for table, option in rivals for row in zip(self._rows[table], option.values, strict=True))
             return any(label and split != "train" and path in others for (path, split), label in rows)
@@ -58,22 +64,28 @@ class SideTables:
         are_numbered = len(stems) == 1 and stems != {""}
         are_plain = self._has_splits or all(name in self._hints.known_classes for name in names)
         overlap = {*map(plain, names)} & {*map(plain, set(option.values))}
-        if strength and not are_plain and not overlap and (strength == SURE or are_numbered):
+        pairs = self._pairs(table, option)
+        are_groups = len(pairs) == len(dict(pairs))  # Of the folders, as fruit is of apple and pear.
+        is_sure = are_numbered or (strength == SURE and not are_groups)
+        if strength and is_sure and self._name_most and not are_plain and not overlap:
             return True
-        if strength == SURE or (strength and overlap) or (not are_plain and (strength or are_numbered)):
+        # A table of attributes or of boxes has several such columns.
+        is_for_it = len(table.options) == 1 and (len(table.table.header) < 3 or not option.values[0].isdigit())
+        is_for_it &= self._name_most or table.own_split == "train"
+        if strength == SURE or (strength and overlap) or (not are_plain and (strength or are_numbered or is_for_it)):
             raise InputError(
                 f"{root} can be read in two ways.\n"
                 f"If the classes are its folders ({some_of(names, 3)}), pass --{self._hints.key}.labels false.\n"
                 f"If they are {option} of {table.path} ({option.examples}), pass {option.setting(self._hints.key)}."
             )
         if not are_plain:
-            self._notes.append(f"For the labels in {table.path} instead: {option.setting(self._hints.key)}")
+            self._unused.append(f"{table.path} would give the labels with {option.setting(self._hints.key)}.")
         return False
 
     def with_splits_and_subjects(self, finds_subjects: bool) -> Catalog:
         """The class folders, which take those from the tables unless they have splits of their own."""
-        catalog = replace(self._folders, notes=self._notes)
-        if self._has_splits:
+        catalog = replace(self._folders, unused_tables=self._unused)
+        if self._has_splits or not self._name_most:
             return catalog
         for table, rows in self._rows.items():
             classes = [self._class_of.get(path, "") for path, _ in rows]
@@ -82,7 +94,7 @@ class SideTables:
                 of_path = {rows[row][0]: subject for row, subject in subjects.items()}
                 pairs = zip(self._paths, catalog.samples, strict=True)
                 samples = [each._replace(subject=of_path.get(path, each.subject)) for path, each in pairs]
-                catalog = replace(catalog, samples=samples, notes=[*self._notes, *notes])
+                catalog = replace(catalog, samples=samples, notes=[*catalog.notes, *notes])
         return catalog if self._hints.columns.split is False else self._split(catalog)
 
     def _split(self, catalog: Catalog) -> Catalog:
@@ -102,7 +114,7 @@ class SideTables:
         reading = f"{catalog.reading} The splits are those of {some_of([str(table.path) for table in giving])}."
         return replace(catalog, samples=[each._replace(split=roles[splits[at]]) for at, each in pairs], reading=reading)
 
-    def _agrees(self, table: LabelTable, option: Labels) -> bool:
+    def _pairs(self, table: LabelTable, option: Labels) -> set[tuple[str, str]]:
+        """Each class folder with each label that its images have."""
         rows = zip(self._rows[table], option.values, strict=True)
-        pairs = [(self._class_of[path], label) for (path, _), label in rows if label and path in self._class_of]
-        return bool(pairs) and say_the_same([folder for folder, _ in pairs], [label for _, label in pairs])
+        return {(self._class_of[path], label) for (path, _), label in rows if label and path in self._class_of}

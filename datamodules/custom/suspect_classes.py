@@ -2,11 +2,11 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from conceptlight.errors import some_of
-from datamodules.custom.words import is_storage, says_no_label, split_named
+from datamodules.custom.words import is_storage, says_no_label, split_named, without_split
 
 
 def doubts_about(names: Sequence[str], key: str) -> Iterator[str]:
@@ -15,15 +15,19 @@ def doubts_about(names: Sequence[str], key: str) -> Iterator[str]:
     spellings = defaultdict(list)
     for name in names:
         spellings[_spelling(name)].append(name)
-    if found := [name for name in names if _is_a_split(name, spellings)]:
+    rests = {name: without_split(name) for name in names if split_named(name, loosely=True)}
+    counts = Counter(rests.values())  # As oak_train and oak_test.
+    if found := [name for name in names if _is_a_split(name, spellings) or counts[rests.get(name, name)] > 1]:
         yield (
             f"These look like splits or folders of any images, and would be learnt as classes: {_quoted(found)}. "
             f"Lay the images out as train/<class>/ and test/<class>/, or add a table of their labels. {meant}"
         )
-    marks_none = "0" in spellings and sum(name.startswith("-") for name in names) == 1
+    marks_none = len(names) > 2 and sum(name.startswith("-") for name in names) == 1
     if found := [name for name in names if says_no_label(name) or (name == "-1" and marks_none)]:
         yield f"These say that an image has no label, and would be learnt as classes: {_quoted(found)}. {away} {meant}"
-    if found := [name for name in names if _joins_labels(name, spellings)]:
+    spaced = [name for name in names if _are_classes(name.split(), spellings)]
+    spaced *= 50 * len(spaced) >= len(names)  # Among a thousand classes, "ski mask" is neither "ski" nor "mask".
+    if found := [name for name in names if _joins_labels(name, spellings)] or spaced:
         yield (
             f"These look like several labels of one image, which is not supported: {_quoted(found)}. "
             f"Give each image one label. {meant}"
@@ -37,7 +41,7 @@ def _spelling(name: str) -> str:
     text = unicodedata.normalize("NFKC", name).casefold()
     if re.fullmatch(r"\d{1,15}(\.\d{1,15})?", text):
         return f"{float(text):.15g}"
-    return " ".join(re.sub(r"[.\u3002](?!\d)|[\u200b\ufeff]", "", text).replace("_", " ").split())
+    return " ".join(re.sub(r"[.\u3002](?!\d)|\?$|[\u200b\ufeff]", "", text).replace("_", " ").split())
 
 
 def _is_a_split(name: str, others: dict[str, list[str]]) -> bool:
@@ -47,10 +51,16 @@ def _is_a_split(name: str, others: dict[str, list[str]]) -> bool:
 
 
 def _joins_labels(name: str, others: dict[str, list[str]]) -> bool:
-    if re.search(r"\w\s*\|\s*\w", name):
+    text = re.sub(r"""[][(){}"']""", "", unicodedata.normalize("NFKC", name))
+    if re.search(r"\w\s*[|;]\s*\w|^\d\d?( \d\d?)+$", text):
         return True
-    readings = (re.split(joint, name) for joint in (r"[,;+&/]| and ", " "))
-    return any(len(parts) > 1 and all(part and _spelling(part) in others for part in parts) for parts in readings)
+    listed = re.split(r"(?<!\d),|,(?!\d)|\u3001", text)
+    begins_a_list = len(listed) > 1 and ", " not in text and any(_spelling(each) in others for each in listed)
+    return begins_a_list or _are_classes(re.split(r"[,+&/\u3001]| and | or ", text), others)
+
+
+def _are_classes(parts: Sequence[str], others: dict[str, list[str]]) -> bool:
+    return len(parts) > 1 and all(part and _spelling(part) in others for part in parts)
 
 
 def _quoted(names: Sequence[str]) -> str:

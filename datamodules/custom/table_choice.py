@@ -38,6 +38,11 @@ def sources_among(tables: Sequence[LabelTable], hints: Hints, *, must_choose: bo
             source = Source(table, labels, table.own_split)
             sources += [source] * _adds_images(source, sources, hints)
     if len({source.split or "train" for source in sources}) > 1 and hints.columns.split is not False:
+        if len(unnamed := [str(each) for each in sources if not each.split and not each.table.splits[0]]) > 1:
+            raise InputError(
+                f"Other tables are named after a split, but not {some_of(unnamed)}. Give each its split by its name "
+                f"or its folder's, as in --{hints.key}.splits '{{NAME: train, OTHER: val}}'."
+            )
         return sources
     return [source._replace(split="") for source in sources]
 
@@ -67,7 +72,8 @@ def _labels_like(leading: Labels, table: LabelTable) -> Labels | None:
         labels = table.cells.named(shared) if shared else next((e for e in table.options if e.strength == SURE), None)
     if not labels or not any(labels.values):
         return None
-    return labels if labels.varies or table.own_split != "test" or len(table.names) < _FEWEST_PLACEHOLDERS else None
+    is_for_answers = table.own_split == "test" or "sample" in table.path.stem.lower()
+    return labels if labels.varies or not is_for_answers or len(table.names) < _FEWEST_PLACEHOLDERS else None
 
 
 def _adds_images(source: Source, taken: Sequence[Source], hints: Hints) -> bool:

@@ -5,17 +5,19 @@ import unicodedata
 from functools import lru_cache
 
 _SPLIT = re.compile(
-    r"\b(?:(?P<train>train(?:ing)?(?: ?val(?:id|idation)?)?)"
+    r"\b(?:(?P<train>trn|train(?:ing)?(?: ?(?:and )?val(?:id|idation)?)?)"
     r"|(?P<val>val(?:id|idate|idation)?|dev(?:elopment)?|eval(?:uation)?)"
-    r"|(?P<test>test(?:ing)?|h[oe]ld ?out))(?:set|data|images)?\b"
+    r"|(?P<test>tst|test(?:ing)?|h[oe]ld ?out))(?:set|data|images)?\b"
 )
 _OF_STORAGE = r"images?|imgs?|data|dataset|batch|folder|jpe?gs?|png"
 _BESIDE_A_SPLIT = re.compile(
-    rf"{_OF_STORAGE}|set|split|part|files|photos|pictures|is|in|for|public|private|final|[a-z]"
+    rf"{_OF_STORAGE}|set|split|part|files|photos|pictures|is|in|for|used?|public|private|final|[a-z]"
 )
 _NO_LABEL = re.compile(
-    r"n/?a|nan|nat|null|nil|none|unknown|undefined|missing|tbd|todo|unsorted|unassigned|un(classified|categori[sz]ed)"
-    r"|(un|no|not|without|missing|to ?be|to) ?(label(s|l?ed)?|class|annotat(ed|ions?))( (images|data))?"
+    r"(n ?a|k a|nan|nat|null|nil|none|missing|tbd|to ?do|not available|no data|te?mp|inference"
+    r"|un(known|defined|sorted|assigned|classified|identified|categori[sz]ed)|(single |to )?pred(ict(ions?)?)?"
+    r"|(un|no|not|non|without|missing|needs?|to ?be|to) ?(label(s|l?ed|l?ing)?|class|sort(ed)?|annotat(e|ed|ions?)))"
+    r"( (images?|imgs?|photos|pictures|data|yet|\d+))*"
 )
 
 
@@ -42,6 +44,14 @@ def split_named(name: str, *, loosely: bool = False) -> str | None:
     return match.lastgroup if loosely or all(w.isdigit() or _BESIDE_A_SPLIT.fullmatch(w) for w in others) else None
 
 
+def without_split(name: str) -> str:
+    """
+    >>> without_split("Oak_train")
+    'oak'
+    """
+    return " ".join(_SPLIT.sub("", words_of(name)).split())
+
+
 def is_storage(name: str) -> bool:
     """Whether it only says that files are kept there.
 
@@ -57,5 +67,5 @@ def says_no_label(name: str) -> bool:
     >>> [says_no_label(name) for name in ("#N/A", "no_label", "Unlabelled", "?", "NaN", "no tumour")]
     [True, True, True, True, True, False]
     """
-    marks = re.fullmatch(r"[-\u2013\u2014.]+|\?+|#[A-Z/0]+[!?]", name)
-    return bool(marks or _NO_LABEL.fullmatch(words_of(name.casefold()).replace("n a", "na")))
+    marks = re.fullmatch(r"[-\u2013\u2014.]+|\?+|#[A-Z/0]+[!?]|#N/?[A-Z]|\\N|\(blank\)", name)
+    return bool(marks or _NO_LABEL.fullmatch(words_of(name.casefold())))

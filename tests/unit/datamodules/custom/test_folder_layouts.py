@@ -27,6 +27,8 @@ def renamed(pattern, **names):
         (renamed("archive/trees/{split}_images/{label}"), ITEMS),
         (renamed("{split}/images/{label}"), ITEMS),
         (renamed("{label}/{split}"), ITEMS),
+        (renamed("{label}/{label}_{split}"), ITEMS),
+        (renamed("{split}/{label}", train="train_and_val", val="train_and_val", test="tst"), in_two()),
         (renamed("trees/{label}/{split}", val="valid"), ITEMS),
         (renamed("trees/trees/{label}"), unsplit()),
         (renamed("{label}/{split}", train="batch1", val="batch2", test="batch3"), unsplit()),
@@ -54,6 +56,9 @@ def test_unlabelled_images_beside_the_splits_are_left_out_and_counted(tmp_path, 
         ("{label}/Bilder/{name}.jpg", "{label}/Umrisse/{name}.png"),
         ("{label}/{name}.png", "{label}/{name}_mask_1.png"),
         ("{label}/{name}.png", "{label}/roi-{name}.png"),
+        ("{label}/{name}.png", "{label}/{name}m.png"),
+        ("{label}/{name}.png", "{label}/{name}_leaf_outline.png"),
+        ("Bilder/{label}/{name}.png", "Masken/{label}/{name}.png"),
         ("{label}/{name}.jpg", "{label}/{name}.png"),
         ("{label}/{name}.jpg", "{label}/ground_truth/{name}.jpg"),
         ("{label}/{name}.png", "{label}/masks/of{name}.png"),
@@ -93,7 +98,7 @@ def test_folders_with_the_same_subfolders_show_both_readings(tmp_path):
     ("name", "words"),
     [
         *[(name, "like splits") for name in ("test", "Validation", "test_images", "images", "New folder")],
-        *[(name, "no label") for name in ("no_label", "Unlabeled", "NA", "unsorted")],
+        *[(name, "no label") for name in ("no_label", "Unlabeled", "NA", "unsorted", "to sort", "pred")],
         *[(name, "several labels.*not supported") for name in ("ash|elm", "ash, fir", "ash+fir", "fir yew")],
         *[(name, "different classes") for name in ("ash.", "\uff41sh", "fir_")],
     ],
@@ -115,6 +120,7 @@ def test_what_is_probably_no_class_stops_unless_it_is_meant_or_left_out(tmp_path
         ["valid", "invalid"],
         ["A+", "A-", "A", "other", "no tumour", "photo"],
         ["-1", "1"],
+        ["ski", "mask", "ski mask", *(f"class {n}" for n in range(60))],
         ["1.5", "15", "0"],
         ["orange", "orange juice", "black, white"],
     ],
@@ -123,6 +129,22 @@ def test_other_names_are_classes(tmp_path, names):
     for name in names:
         touch(tmp_path / name / "1.png")
     assert read(tmp_path)[1].class_names == sorted(names)
+
+
+@pytest.mark.parametrize(
+    ("place", "words"),
+    [
+        (renamed("{label}_{split}"), "like splits.*'ash_test'"),
+        (lambda i: f"{i.label}/{'test/' * (i.split == 'test')}{i.file}", "ash.test would be learnt as part of .*'ash'"),
+        (lambda i: f"{'more/' * (i.split == 'test')}{i.label}/{i.file}", "would be learnt as part of .*'more'"),
+        (lambda i: f"a/{i.label}/{i.file}" if i.number % 2 else f"b/{i.label.title()}/{i.file}", "two ways"),
+    ],
+)
+def test_splits_that_would_be_learnt_stop_unless_they_are_meant(tmp_path, place, words):
+    put(tmp_path, place)
+    with pytest.raises(InputError, match=f"(?s){words}.*trust_classes"):
+        read(tmp_path)
+    assert len(read(tmp_path, trust_classes=True)[0]) == len(ITEMS)
 
 
 def test_the_limits_of_folders(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.datasets import Item, of, put, put_with_masks, read, unsplit, write
 
-NAMES = ["ash", "Blue Jay", "chêne", "007", "3", "a, b", "grade 2", "x;y", "'tis", "50%", "Größe", "o'clock", "A+"]
+NAMES = ["ash", "Blue Jay", "chêne", "007", "3", "a, b", "grade 2", "x;", "'tis", "50%", "Größe", "o'clock", "A+"]
 SPELLINGS = {"train": ["train", "Training"], "val": ["val", "valid", "dev"], "test": ["test", "Testing", "holdout"]}
 
 

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from conceptlight import InputError
@@ -49,6 +50,8 @@ def test_the_path_column_is_the_one_that_names_the_files(table, cell):
     ("header", "row"),
     [
         (None, lambda i: [i.file, i.label]),
+        ("img01,class01", lambda i: [i.name, i.label]),
+        ("image,category,disease", lambda i: [i.name, "leaf", i.label]),
         (",tree", lambda i: [i.name, i.label]),
         ("class id,filepaths,labels", lambda i: [CLASSES.index(i.label), i.file, i.label]),
         ("file,code,tree", lambda i: [i.file, CLASSES.index(i.label), i.label]),
@@ -75,6 +78,9 @@ def test_the_label_column_is_found(table, header, row):
         ("data set", lambda i: [i.split.replace("val", "valid")], ITEMS),
         ("Teil", lambda i: [i.split.replace("val", "dev").upper()], ITEMS),
         ("Usage", lambda i: [{"train": "Training", "val": "validation", "test": "PrivateTest"}[i.split]], ITEMS),
+        ("source", lambda i: [f"trees_{i.split}"], ITEMS),
+        ("status", lambda i: ["valid"], unsplit()),
+        ("used for training", lambda i: ["FT"[i.split != "test"]], in_two()),
         ("is_train", lambda i: [int(i.split != "test")], in_two()),
         ("is_training_image", lambda i: [float(i.split != "test")], in_two()),
         ("is_valid", lambda i: [i.split == "test"], in_two()),
@@ -110,11 +116,25 @@ def but(number, cell, otherwise):
         ("image,tree,set", but(7, ["fir", ""], lambda i: i[1:]), "line 9: set is empty for img_007"),
         ("image,tree,Teil", but(7, ["fir", "later"], lambda i: i[1:]), r"img_007.*'later'.*data\.splits"),
         ("image,tree,is_test", but(7, ["fir", ""], lambda i: [i.label, int(i.split == "test")]), "is_test is empty"),
+        ("image,tree,is_train", but(7, ["fir", ""], lambda i: [i.label, i.split != "test"]), "is_train is empty"),
+        ("image,tree,is_train", but(7, ["fir", "NA"], lambda i: [i.label, i.number % 2]), "line 9: is_train must be"),
+        ("image,tree,lot", lambda i: [i.file, i.label, i.split.replace("train", "essai")], r"'essai'.*data\.splits"),
+        ("image,tree,partition", lambda i: [i.file, i.label, i.number % 2], r"'partition'.*data\.splits"),
+        ("image,class,species", lambda i: [i.file, "AB"[i.number % 2], i.label], "(?s)'class'.*'species'"),
+        ("image,Art,Ort", lambda i: [i.file, f"sp{i.number % 15}", "AB"[i.number % 2]], "(?s)'Art'.*'Ort'"),
         ("image,label", but(7, [""], lambda i: [i.label]), "line 9: label is empty"),
         *[("image,tree", but(7, [na], lambda i: [i.label]), "no label") for na in ("NA", "#N/A", "?", "NaN", "None")],
         *[
             ("image,label", but(7, [both], lambda i: [i.label]), "several labels.*not supported")
-            for both in ("ash|fir", "ash;fir", "ash fir", '{"choices": ["ash", "fir"]}')
+            for both in (
+                "ash|fir",
+                "ash;elm",
+                "ash,elm",
+                "ash fir",
+                "('ash', 'fir')",
+                "2 14",
+                '{"choices": ["ash", "fir"]}',
+            )
         ],
         ("image,label", but(7, ["Fir"], lambda i: [i.label]), "'Fir' and 'fir'"),
         ("image,ash,fir,yew", but(7, [1, 1, 0], hot), r"several labels.*'ash\|fir'"),
@@ -228,7 +248,9 @@ def test_label_studios_whole_export(tmp_path):
 @pytest.mark.parametrize(
     ("folder", "header", "row", "outcome"),
     [
-        ("{label}", "path,colour", lambda i: ["red", "blue"][i.number % 2], "folders"),
+        ("{label}", "path,colour,size", lambda i: [["red", "blue"][i.number % 2], "SL"[i.number // 12]], "folders"),
+        ("{label}", "path,category", lambda i: ["conifer", "broadleaf"][i.label == "ash"], "two ways"),
+        ("{place}", "path,Baum", lambda i: i.label, "two ways"),
         ("{label}", "path,left", lambda i: i.number / 30, "folders"),
         ("{label}", "path,label", lambda i: "tree", "folders"),
         ("{label}", "path,label", lambda i: CLASSES.index(i.label), "folders"),
@@ -246,7 +268,7 @@ def test_a_table_is_the_labels_unless_the_folders_plainly_are(tmp_path, folder, 
         return folder.format(label=i.label, n=i.number // 12, place=["north", "south"][i.number // 12]) + f"/{i.file}"
 
     put(tmp_path, place)
-    write(tmp_path / "metadata.csv", header, lambda i: [place(i), row(i)])
+    write(tmp_path / "metadata.csv", header, lambda i: [place(i), *np.atleast_1d(row(i))])
     if outcome == "two ways":
         with pytest.raises(InputError, match=r"(?s)two ways.*data\.labels false.*data\.columns\.label"):
             read(tmp_path)
@@ -257,8 +279,44 @@ def test_a_table_is_the_labels_unless_the_folders_plainly_are(tmp_path, folder, 
         assert (items, "metadata.csv" in catalog.reading) == (unsplit(), outcome == "table")
 
 
-def test_class_folders_take_their_splits_from_a_table(tmp_path):
+def test_a_table_of_one_folders_images_is_not_passed_over(tmp_path):
+    put(tmp_path, "lernen/{name}.png", ITEMS[:9])
+    put(tmp_path, "raten/{name}.png", ITEMS[9:])
+    write(tmp_path / "train.csv", "Foto,Baum", lambda i: [i.name, i.label], ITEMS[:9])
+    with pytest.raises(InputError, match="two ways"):
+        read(tmp_path)
+    assert read(tmp_path, columns=Columns(label="Baum"))[0] == ITEMS[:9]
+
+
+def test_tables_and_columns_that_are_not_used_are_named(tmp_path):
     put(tmp_path, "{label}/{name}.png")
+    write(tmp_path / "old.csv", "id,label,site", lambda i: [f"old_{i.file}", i.label, 1])
+    assert read(tmp_path)[1].unused_tables == [f"{tmp_path / 'old.csv'} names few of the images."]
+    write(tmp_path / "labels.csv", "id,label,site", lambda i: [i.file, i.label, 1])
+    assert "Not used: 'site'." in read(tmp_path)[1].reading
+
+
+def test_the_first_row_is_no_header_just_because_its_file_is_missing(tmp_path):
+    put(tmp_path, "{name}.png", ITEMS[1:])
+    write(tmp_path / "trees.csv", "Foto,Baum", lambda i: [i.name if i.number else "lost", i.label])
+    assert "lost" in [file.path.name for file in ImageFolderDataModule(root=tmp_path).listing.catalog.files()]
+
+
+@pytest.mark.parametrize("has_one_table", [True, False])
+def test_beside_a_test_split_the_others_must_be_named(tmp_path, has_one_table):
+    folders = {"train": "learn", "val": "tune", "test": "test"}
+    put(tmp_path, lambda i: f"{folders[i.split]}/{i.file}")
+    for split, folder in {None: ""}.items() if has_one_table else folders.items():
+        write(tmp_path / folder / "all.csv", "id,label", lambda i: [i.name, i.label], of(split) or ITEMS)
+    with pytest.raises(InputError, match=r"learn.*data\.splits"):
+        read(tmp_path)
+    assert read(tmp_path, splits={"learn": "train", "tune": "val"})[0] == ITEMS
+
+
+@pytest.mark.parametrize("folder", ["{label}", "images"])
+def test_the_splits_may_be_in_a_table_of_their_own(tmp_path, folder):
+    put(tmp_path, folder + "/{name}.png")
+    write(tmp_path / "truth.csv", "id,label", lambda i: [i.name, i.label])
     write(tmp_path / "parts.csv", "id,part", lambda i: [i.name, i.split])
     assert read(tmp_path)[0] == ITEMS
 
