@@ -37,7 +37,7 @@ def renamed(pattern, **names):
 )
 def test_a_layout_is_read(tmp_path, place, expected):
     put(tmp_path, place)
-    touch(tmp_path / "docs/readme.txt")
+    touch(tmp_path / "about/readme.txt")
     assert read(tmp_path)[0] == expected
 
 
