@@ -20,7 +20,8 @@ def ranges_for(listing: Listing, split: StoredSplit, given: Range | None) -> Pix
         return PixelRanges(given, given)
     training = [each for row, each in listing.scan.extents().items() if SPLITS[split.splits[row]] == "train"]
     kinds = ([each for each in training if each.is_float == is_float] for is_float in (False, True))
-    return PixelRanges(*(range_in_use(own) if own else None for own in kinds))
+    integers, floats = (range_in_use(own) if own else None for own in kinds)
+    return PixelRanges(integers, floats)
 
 
 def problems_of(listing: Listing, catalog: Catalog, split: StoredSplit, is_given: bool) -> Iterator[Problem]:

@@ -63,7 +63,7 @@ def read_tables(sources: Sequence[Source], files: NamedFiles, hints: Hints, grou
         subject_headings, subjects = find_subjects(table.cells.table, table.cells.columns, labels, group is None)
         groups = _groups(table, group)
         for row, path, split in _labelled_rows(source, hints):
-            listed = Listed(labels[row], split, groups and groups[row], subjects.get(row))
+            listed = Listed(labels[row], split, groups[row] if groups else None, subjects.get(row))
             if rows.setdefault(path, listed) is not listed:
                 raise _stands_twice(origins[path], (table, row), rows[path].label != listed.label)
             origins[path] = table, row
