@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 from conceptlight.errors import InputError, require_at_least, require_share
 from conceptlight.settings import neutral
@@ -11,6 +12,11 @@ COLOURS = ("black", "white", "grey", "brown", "beige", "red", "orange", "yellow"
 PATTERNS = ("striped", "speckled")
 _MOST_WORDS, _LONGEST_WORD = 64, 80
 _EXAMPLE = '--naming.object bird --naming.parts "head, wing, tail, breast"'
+_SEPARATOR = re.compile("[,;\n\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}]")
+_LEAD_IN = re.compile(r"(?i)^(and )?((an?|the) )?")
+
+Typed: TypeAlias = list[Any] | str
+"""Words as a config has them. YAML reads 737 as a number, and a blank item as null."""
 
 
 @dataclass(frozen=True)
@@ -28,9 +34,9 @@ class NamingSettings:
     """
 
     model: str | None = None
-    object: str | None = None
-    parts: list[str] | str | None = None
-    looks: list[str] | str | None = None
+    object: str | int | None = None
+    parts: Typed | None = None
+    looks: Typed | None = None
     images: int | None = None
     anchor: float = neutral(1.0)
     min_correlation: float = neutral(0.5)
@@ -51,12 +57,12 @@ class NamingSettings:
                 f"Naming features takes {' and '.join(f'naming.{key}' for key in missing)}, as in {_EXAMPLE}. "
                 "Or have a language model write the words with `conceptlight concepts --naming`."
             )
+        if isinstance(self.parts, str) and not _SEPARATOR.search(self.parts) and len(self.parts.split()) > 2:
+            raise InputError(f"naming.parts: {self.parts!r} would be the name of one part. Put a comma after each.")
 
     @property
     def object_word(self) -> str:
-        """Without an article."""
-        words = _words("naming.object", [self.object or ""])
-        return re.sub(r"(?i)^(an?|the) ", "", "".join(words))
+        return _word("naming.object", self.object)
 
     @property
     def part_words(self) -> list[str]:
@@ -70,18 +76,28 @@ class NamingSettings:
         return self.images or max(8 * n_classes, 240)
 
 
-def _words(key: str, given: list[str] | str) -> list[str]:
+def _words(key: str, given: Typed) -> list[str]:
     """Each once, as it was first spelt.
 
-    >>> _words("naming.parts", "Head,  tail fin; head, ")
-    ['Head', 'tail fin']
+    >>> _words("naming.parts", "Head,  tail fin; head, and the wing.")
+    ['Head', 'tail fin', 'wing']
     """
+    if isinstance(given, str):  # In brackets, it is a list that YAML could not read, such as one with a blank item.
+        given = [re.sub(r"(?s)^\[(.*)]$", r"\1", given.strip()).removesuffix(".")]
     words: dict[str, str] = {}
-    for each in re.split(r"[,;\n]", given) if isinstance(given, str) else given:
-        word = " ".join(unicodedata.normalize("NFC", each).split())
-        if len(word) > _LONGEST_WORD or not word.isprintable():
-            raise InputError(f"{key}: {word[:_LONGEST_WORD]!r} must be at most {_LONGEST_WORD} printable characters.")
-        words.setdefault(word.casefold(), word)
+    for item in given:
+        for each in _SEPARATOR.split(item) if isinstance(item, str) else [item]:
+            words.setdefault((word := _word(key, each)).casefold(), word)
     if len(found := list(filter(None, words.values()))) > _MOST_WORDS:
         raise InputError(f"{key} has {len(found)} words. Keep at most {_MOST_WORDS}.")
     return found
+
+
+def _word(key: str, given: object) -> str:
+    """Without an article, which the prompts have already."""
+    if given is not None and type(given) not in (str, int):
+        raise InputError(f"{key}: one of its words was read as {given!r:.80}, and not as text. Put it in quotes.")
+    word = " ".join(unicodedata.normalize("NFC", "" if given is None else str(given)).split())
+    if len(word) > _LONGEST_WORD or not word.isprintable():
+        raise InputError(f"{key}: {word[:_LONGEST_WORD]!r} must be at most {_LONGEST_WORD} printable characters.")
+    return _LEAD_IN.sub("", word)

@@ -9,6 +9,8 @@ from conceptlight_pipelines.methods import pipeline_of
 
 log = logging.getLogger("conceptlight")
 
+_ANY_SIZE = 224  # A multiple of the usual patch sizes.
+
 
 def run(args: Sequence[str], signals: Signals) -> None:
     """No Trainer is made, so a config for eight GPUs can be prepared on a login node with none."""
@@ -17,5 +19,7 @@ def run(args: Sequence[str], signals: Signals) -> None:
     pipeline.data.download()
     if getattr(pipeline.data, "root", True):  # The weights do not depend on a folder that is named only later.
         pipeline.data.prepare_data()
+    elif pipeline.data.image_size == "auto":  # Nor on the size, which only its images could tell.
+        pipeline.data.image_size = _ANY_SIZE
     pipeline.fetch_weights()
     log.info("Everything is here. Where there is no network, run fit from this folder with HF_HUB_OFFLINE=1.")
