@@ -21,6 +21,7 @@ from benchmarks.naming import OBJECT, PARTS, mean_of, names_of, print_rows, scor
 from conceptlight.encoders.base import ImageEncoder, Tokens
 from conceptlight.encoders.choice import ImageEncoderSettings, image_encoder, siglip
 from conceptlight.folds import folds_of
+from conceptlight.models.probe import best_probe
 from conceptlight.naming.candidates import Candidates
 from conceptlight.naming.matching import words_of_parts
 from conceptlight.naming.sample import sample_of
@@ -37,7 +38,8 @@ from lightning_modules.named import NamedQPMModule
 VARIANTS: list[dict[str, Any]] = [
     {},
     *({"naming.anchor": value} for value in (0.0, 0.3, 3.0)),
-    {"assign.growth": 5.0},
+    {"assign.growth": 7.0},
+    *({"parts.noise": value} for value in (1.0, 2.0)),
     {"candidates._SUPPORT_POWER": 0},
     {"candidates._WITHOUT_A_PARTS_NAME": 1.0},
     {"candidates._LEAST_SUPPORT": -1.0},
@@ -57,6 +59,7 @@ class Fold:
     sample: Tensor
     patches: Tensor
     gates: Tensor
+    probe_accuracy: float
 
 
 def settings_under(variant: Mapping[str, Any]) -> Any:
@@ -93,7 +96,10 @@ def folds_on(data: ImageDataModule, teacher: ImageEncoder, settings: Any) -> Ite
         chosen = choose_parts(partial(among, rows), labels[rows], n_classes, inner, settings.parts, grid, fold)
         backbone, is_seen = chosen.backbone(settings.parts, grid), ~is_held[sample]
         gates = backbone.finder(tokens.patches[sample[is_seen]]).unflatten(2, grid)
-        yield Fold(backbone, backbone.vectors(tokens), labels, is_held, sample[is_seen], patches[is_seen], gates)
+        probe = best_probe(tokens.cls[rows], labels[rows], inner(tokens.cls[rows]), n_classes).model
+        accuracy = (probe.linear(tokens.cls[is_held]).argmax(dim=1) == labels[is_held]).float().mean().item()
+        vectors = backbone.vectors(tokens)
+        yield Fold(backbone, vectors, labels, is_held, sample[is_seen], patches[is_seen], gates, accuracy)
 
 
 def result_on(fold: Fold, words: Words, settings: Any, catalog: Catalog) -> dict[str, float]:
@@ -112,7 +118,8 @@ def result_on(fold: Fold, words: Words, settings: Any, catalog: Catalog) -> dict
     checked = born.checked(qpm(born.check_vectors).features, qpm.selected, qpm.assignment, settings.naming)
     names = names_of(checked, backbone.part_of[qpm.selected].tolist())
     is_right = qpm(fold.vectors[fold.is_held]).logits.argmax(dim=1) == fold.labels[fold.is_held]
-    return scores(names, qpm.assignment.numpy(), catalog) | {"Accuracy": is_right.float().mean().item()}
+    accuracies = {"Accuracy": is_right.float().mean().item(), "Probe": fold.probe_accuracy}
+    return scores(names, qpm.assignment.numpy(), catalog) | accuracies
 
 
 def train(module: NamedQPMModule, vectors: Tensor, labels: Tensor, batch_size: int) -> None:

@@ -26,10 +26,10 @@ dense:
   weight_decay: 0.1
   dropout: 0.0
 assign:
-  # null follows the number of classes: 2 of 8 features for two, 5 of 30 for 6 to 18, and 5 of 50 from 50 on.
+  # null follows the number of classes: 2 of 8 features for two, 5 of 30 for 6 to 36, and 5 of 50 from 97 on.
   n_features: null
   n_per_class: null
-  growth: 7.0
+  growth: 5.0
   bias: false
   restarts: 2
 finetune:

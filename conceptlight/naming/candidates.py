@@ -97,13 +97,15 @@ class Candidates:
         """The affinity, the redundancy and the bias.
 
         A class must not only lie high on a feature, but have its look: the pinkest of the black birds is not pink.
+        A part without a word counts for less, since its features could have only half a name.
         """
-        has_name = (self.part_words >= 0).repeat_interleave(self.n_looks)
-        affinity = (self.class_means * self.support**_SUPPORT_POWER * torch.where(has_name, 1, _WITHOUT_A_PARTS_NAME)).T
+        worth = torch.where(self.part_words >= 0, 1, _WITHOUT_A_PARTS_NAME).repeat_interleave(self.n_looks)
+        affinity = (self.class_means * self.support**_SUPPORT_POWER * worth).T
         scaled = (affinity / affinity.abs().max().clamp_min(1e-30)).numpy()
         # Looks that go together are each still a statement of their own.
         redundancy = _REDUNDANCY * qp.redundancy(scaled, n_features)
-        return scaled, redundancy, _BIAS * (self.reliability - self.reliability.mean()).numpy()
+        promise = self.reliability * worth / worth.max()
+        return scaled, redundancy, _BIAS * (promise - promise.mean()).numpy()
 
     def anchors(self, settings: NamingSettings) -> Tensor:
         """[F]: a feature that cannot follow its look anyway is left free to serve its classes."""
