@@ -42,7 +42,7 @@ def is_true(name: Name, catalog: Catalog) -> Array:
     assert catalog.attributes is not None
     look, part = (_IN_CUBS_WORDS.get(word, word) for word in name)
     asked = (f"{_COLOURED_PARTS.get(part, part)} color: {look}", f"{part} pattern: {look}")
-    return (catalog.attributes[:, np.isin(catalog.attribute_names, asked)] >= _TRUE_FROM).any(axis=1)
+    return catalog.attributes[:, np.isin(catalog.attribute_names, asked)].max(axis=1, initial=0) >= _TRUE_FROM
 
 
 def scores(names: list[Name | None], assignment: Array, catalog: Catalog) -> dict[str, float]:
@@ -79,7 +79,7 @@ def measured(run_dir: Path, catalog: Catalog) -> tuple[dict[str, float], list[st
         return f"~~{shown[feature]}~~" if is_false else shown[feature]
 
     sentences = [
-        f"{spoken(name)}: {'; '.join(statement(label, feature) for feature in np.flatnonzero(assignment[label]))}."
+        f"{spoken(name)}: {'; '.join(statement(label, int(each)) for each in np.flatnonzero(assignment[label]))}."
         for label, name in enumerate(catalog.class_names)
     ]
     titles = {"qpm": "Accuracy", "unnamed": "Without names", "probe": "Probe"}

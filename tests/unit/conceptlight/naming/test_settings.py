@@ -33,14 +33,18 @@ def test_an_option_gives_the_clean_list(typed):
     assert naming(f"--naming.parts={typed}").part_words == ["head", "tail fin", "2"]
 
 
-@pytest.mark.parametrize("typed", ["head, tail fin, 2", "\n- head\n-\n- tail fin\n- 2\n- Head", "|\n head\n tail fin\n 2"])
+@pytest.mark.parametrize(
+    "typed", ["head, tail fin, 2", "\n- head\n-\n- tail fin\n- 2\n- Head", "|\n head\n tail fin\n 2"]
+)
 def test_a_file_gives_the_clean_list(typed):
     settings = naming(file=f"object: 737\nparts: {typed}")
     assert (settings.object_word, settings.part_words) == ("737", ["head", "tail fin", "2"])
 
 
 def test_only_whole_articles_go():
-    settings = naming("--naming.object=An antelope", "--naming.parts=antler, thigh", "--naming.looks=black and white, tan")
+    settings = naming(
+        "--naming.object=An antelope", "--naming.parts=antler, thigh", "--naming.looks=black and white, tan"
+    )
     assert (settings.object_word, settings.part_words) == ("antelope", ["antler", "thigh"])
     assert settings.look_words == ["black and white", "tan"]
 
