@@ -28,6 +28,7 @@ from conceptlight.naming.sample import sample_of
 from conceptlight.naming.teacher import Words, look_scores, under_parts
 from conceptlight.parts.choosing import choose_parts
 from conceptlight.parts.features import PartFeatures
+from conceptlight.parts.spreading import spread
 from conceptlight.qpm.assigning import head_of, solved
 from conceptlight_cli.options.config import parse_config
 from datamodules import CUBDataModule, ImageDataModule
@@ -39,6 +40,7 @@ VARIANTS: list[dict[str, Any]] = [
     {},
     *({"naming.anchor": value} for value in (0.0, 0.3, 3.0)),
     {"assign.growth": 7.0},
+    {"assign.same_part_cost": 0.15},
     *({"parts.noise": value} for value in (1.0, 2.0)),
     {"candidates._SUPPORT_POWER": 0},
     {"candidates._WITHOUT_A_PARTS_NAME": 1.0},
@@ -110,6 +112,7 @@ def result_on(fold: Fold, words: Words, settings: Any, catalog: Catalog) -> dict
     born = Candidates.fitted(fold.vectors[fold.sample], looks, fold.labels[fold.sample], n_classes, part_words)
     program = born.program(settings.assign.sizes(len(born.mean), n_classes)[0])
     solution = solved(*program, replace(settings.assign, restarts=1), seed=0, progress=False)
+    solution = spread(solution, program[0], born.part_of, settings.assign.same_part_cost)
     head, backbone = head_of(born.mean.numpy(), born.deviation.numpy(), solution), born.backbone(fold.backbone)
     backbone.noise = settings.parts.noise
     module = NamedQPMModule(backbone, head, settings.finetune, born.anchors(settings.naming)[head["selected"]])

@@ -31,6 +31,7 @@ assign:
   n_per_class: null
   growth: 5.0
   bias: false
+  same_part_cost: 0.0  # few parts have a word, so spreading a class over them costs accuracy
   restarts: 2
 finetune:
   epochs: 4

@@ -87,6 +87,11 @@ class Candidates:
     def n_looks(self) -> int:
         return self.weight.shape[2]
 
+    @property
+    def part_of(self) -> Array:
+        """[F]"""
+        return torch.arange(len(self.part_words)).repeat_interleave(self.n_looks).numpy()
+
     def backbone(self, unnamed: PartFeatures) -> PartFeatures:
         """The candidates, on the same parts."""
         named = PartFeatures(unnamed.finder, unnamed.centre, unnamed.projection, 0, self.n_looks, unnamed.noise)

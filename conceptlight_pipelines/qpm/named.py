@@ -19,6 +19,7 @@ from conceptlight.naming.matching import words_of_parts
 from conceptlight.naming.sample import sample_of
 from conceptlight.naming.teacher import Words, look_scores, under_parts
 from conceptlight.parts.features import PartFeatures
+from conceptlight.parts.spreading import spread
 from conceptlight.qpm.assigning import AssignSettings, head_of, solved
 from conceptlight.qpm.model import QPM, DenseModel
 from conceptlight_pipelines import training
@@ -72,7 +73,10 @@ class Named(Parts):
         candidates, settings = _candidates(context), self._assign_settings(context)
         n_features = self._n_features_among(len(candidates.part_words))
         program = distributed.on_first_rank(lambda: candidates.program(n_features))
-        solution = solved(*program, settings, context.seed, context.trainers.shows_progress)
+        best = solved(*program, settings, context.seed, context.trainers.shows_progress)
+        solution = distributed.on_first_rank(
+            lambda: spread(best, program[0], candidates.part_of, settings.same_part_cost)
+        )
         return head_of(candidates.mean.numpy(), candidates.deviation.numpy(), solution), solution
 
     def qpm_module(self, context: Context, dense: DenseModel, head: Mapping[str, Tensor]) -> NamedQPMModule:
@@ -87,7 +91,7 @@ class Named(Parts):
             features = qpm(candidates.check_vectors.to(context.device)).features.cpu()
         selected, assignment = qpm.selected.cpu(), qpm.assignment.cpu()
         born = distributed.on_first_rank(lambda: candidates.checked(features, selected, assignment, self.naming))
-        parts = (selected // candidates.n_looks).tolist()
+        parts = candidates.part_of[selected.numpy()].tolist()
         looks = [(born.parts[part], look) for part, look in zip(parts, born.looks, strict=True) if look]
         metrics = {
             "naming/features": float(len(parts)),

@@ -49,6 +49,10 @@ def test_a_candidate_is_the_ridge_regression_of_its_look_on_its_part(part, look)
     np.testing.assert_allclose(candidates.class_means[:, 3 * part + look], by_class, atol=1e-4)
 
 
+def test_the_candidates_come_part_by_part():
+    assert fitted().part_of.tolist() == [0, 0, 0, 1, 1, 1]
+
+
 def test_the_images_of_the_check_give_nothing_to_the_names():
     vectors, scores, labels = sample()
     checks = is_kept_for_the_check(labels)
