@@ -110,6 +110,8 @@ def _from_rows(path: Path, rows: Sequence[Row], known: set[str]) -> Table:
     padded = [(line, cells + [""] * (width - len(cells))) for line, cells in rows[header_at:]]
     used = [column for column in range(width) if any(cells[column] for _, cells in padded)]
     if header_at and sum(map(bool, rows[header_at - 1][1])) >= max(len(used), 3):
+        if loosely(rows[header_at - 1][1][0]) in _CLASS_HEADINGS[1:]:
+            raise InputError(f"{path}, line {padded[0][0]} is a second header, as of units. Keep one row of concepts.")
         log.warning(
             "%s: line %d is taken for the header, and line %d for a title.", path, padded[0][0], rows[header_at - 1][0]
         )

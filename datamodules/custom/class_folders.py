@@ -162,7 +162,7 @@ class ClassFolders:
 
     def _refuse_stray_splits(self, classes: Sequence[Entry]) -> None:
         """As oak/test/ with no oak/train/, or more/oak/ and more/elm/ beside oak/ and elm/."""
-        names = set(map(_folded, classes))
+        names = {name for name in map(_folded, classes) if not name.isdigit()}
         for folder in classes:
             inner = self._filled_in(folder.path)
             repeated = [each for each in inner if _folded(each) in names - {_folded(folder)}]

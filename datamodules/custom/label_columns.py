@@ -132,6 +132,14 @@ class Cells:
             kept += [option] * (not any(say_the_same(option.values, each.values) for each in kept))
         return kept
 
+    def stray_flag(self) -> str | None:
+        """Where a column would be one-hot but for a single word, as NA."""
+        for place, own in self._free.items() if self._flags else ():
+            strays = [cell for cell in own if _flag(cell) is None] if 2 < len(own) < 5 else []
+            if len(strays) == 1 and not _is_whole(strays[0]):
+                return self._why_no_flag(place)
+        return None
+
     def splits(self) -> tuple[list[int], list[str]]:
         """The columns that give the splits, and each row's split, which is empty where its cell says none."""
         told, header = self._hints.columns.split, self.table.header
@@ -177,12 +185,13 @@ class Cells:
             return bool(split_named(heading))
         is_a_question = split_named(heading) == "train" or words_of(heading).startswith("is ")
         if is_a_question and 1 < len(self._free[place]) < 5:
-            row, cell = next((row, cell) for row, cell in enumerate(self.columns[place]) if _flag(cell) is None)
-            raise InputError(
-                f"{self.table.path}, line {self.lines[row]}: {heading} must be 1 or 0, not {cell[:40]!r}. "
-                f"If the column holds no splits, pass --{self._hints.key}.columns.split false."
-            )
+            remedy = f"If the column holds no splits, pass --{self._hints.key}.columns.split false."
+            raise InputError(f"{self._why_no_flag(place)} {remedy}")
         return False
+
+    def _why_no_flag(self, place: int) -> str:
+        line, cell = next(each for each in zip(self.lines, self.columns[place], strict=True) if _flag(each[1]) is None)
+        return f"{self.table.path}, line {line}: {self.table.header[place]} must be 1 or 0, not {cell[:40]!r}."
 
     def _flagged_splits(self, places: Sequence[int]) -> list[str]:
         """As is_train, or is_valid, or a column for each split."""

@@ -26,6 +26,7 @@ LABEL_TABLE = "labels.csv"
 _DEEPEST_TABLE = 3
 _MOST_FOLDERS = 2000  # Among more, none is that of a split or of annotations.
 _MOST_TABLES = 30  # More of a kind in one folder are a file for each image.
+_OF_LABELS = re.compile(r"(train.?)?(labels|metadata|annotations|train)\.(csv|tsv|xlsx|jsonl)", re.IGNORECASE)
 _OF_ANSWERS = re.compile(r"submission|\bpredictions?\b")
 
 
@@ -55,17 +56,17 @@ class Layout:
             folders, fault = Catalog([], []), error
         names = [folders.class_names[label] for label in {sample.label for sample in folders.samples}]
         are_known = bool(names) and all(name in self._hints.known_classes for name in names)
-        n_classes = sum(not self._is_no_class(name) for name in names)
-        are_classes = are_known or n_classes > 1
+        are_classes = are_known or sum(not self._is_no_class(name) for name in names) > 1
         is_told = bool(self._hints.columns.path or self._hints.columns.label)
 
         tables, errors = self._tables(others, SMALL if are_classes and not is_told else LARGE)
-        unread = [error for error in errors if not isinstance(error, NamesNoImagesError)]
+        unread = [error for error in errors.values() if not isinstance(error, NamesNoImagesError)]
         if are_classes and not is_told:
             beside = SideTables(folders, tables, self._hints)
             if not beside.give_the_labels(self._root):
                 catalog = beside.with_splits_and_subjects(finds_subjects=self._group is None)
-                return replace(catalog, unused_tables=[*catalog.unused_tables, *map(str, unread)])
+                missed = [str(why) for path, why in errors.items() if why in unread or _OF_LABELS.fullmatch(path.name)]
+                return replace(catalog, unused_tables=[*catalog.unused_tables, *missed])
         if unread and not (fault and not tables):
             raise unread[0]  # It may hold some of the labels.
         if sources := sources_among(tables, self._hints, must_choose=is_told or not fault):
@@ -73,21 +74,21 @@ class Layout:
             if not (further := [table for table in tables if table not in self.tables and table.splits[0]]):
                 return catalog
             return SideTables(catalog, further, self._hints).with_splits_and_subjects(self._group is None)
-        if fault or (errors and (not n_classes or is_told)):
-            raise fault or errors[0]
+        if fault or (errors and (not are_classes or is_told)):
+            raise fault or next(iter(errors.values()))
         if is_told:
             raise InputError(f"{self._hints.key}.columns is set, but {self._root} has no table. Leave it out.")
         return folders
 
-    def _tables(self, others: Collection[Path], most_bytes: int) -> tuple[list[LabelTable], list[InputError]]:
+    def _tables(self, others: Collection[Path], most_bytes: int) -> tuple[list[LabelTable], dict[Path, InputError]]:
         """Those that name images, and why the others do not."""
-        tables, errors = list[LabelTable](), list[InputError]()
+        tables, errors = list[LabelTable](), dict[Path, InputError]()
         for path in (path for path in _tables_under(self._root) if path.absolute() not in others):
             try:
                 table = LabelTable(path, self._files, self._hints, found=True, most_bytes=most_bytes)
                 tables += [table] * bool(table.names)
             except InputError as error:
-                errors.append(error)
+                errors[path] = error
         return tables, errors
 
     def _read(self, sources: Sequence[Source]) -> Catalog:

@@ -55,6 +55,8 @@ def only_labels(table: LabelTable, hints: Hints) -> Labels:
             f"{table.path} names images, but none of its columns looks like their labels: "
             f"{some_of([*map(repr, table.table.header)], 12)}. Name one with --{hints.key}.columns.label."
         )
+    if stray := table.cells.stray_flag():
+        raise InputError(f"{stray} Mend it, or name the labels with --{hints.key}.columns.label.")
     readings = "".join(f"  {each} ({each.examples}): {each.setting(hints.key)}\n" for each in options[:12])
     raise InputError(
         f"{table.path} has several columns that could be the labels. Choose one:\n{readings}"

@@ -8,6 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from conceptlight import InputError
+from conceptlight.dotcbm.table_files import read_table
 from conceptlight.io import limits
 from conceptlight.io.table_rows import read_text
 from conceptlight.io.tables import Table
@@ -102,3 +103,9 @@ def test_a_file_over_the_limit_is_refused_unread(tmp_path):
     for name in ("t.csv", "t.xlsx"):
         with pytest.raises(InputError, match=r"limit .* is 50 MB"):
             read(tmp_path / name)
+
+
+def test_a_row_of_units_does_not_name_the_concepts(tmp_path):
+    (path := tmp_path / "concepts.csv").write_text("class,lobed,red\n-,yes/no,share\noak,1,0.5\nelm,0,0\n")
+    with pytest.raises(InputError, match="line 2 is a second header"):
+        read_table(path, ["oak", "elm"])

@@ -138,6 +138,7 @@ def but(number, cell, otherwise):
         ],
         ("image,label", but(7, ["Fir"], lambda i: [i.label]), "'Fir' and 'fir'"),
         ("image,ash,fir,yew", but(7, [1, 1, 0], hot), r"several labels.*'ash\|fir'"),
+        ("image,ash,fir,yew", but(7, [0, "NA", 0], hot), "line 9: fir must be 1 or 0, not 'NA'"),
         ("image,ash,fir,yew", but(7, [0, 0, 0], hot), "one-hot label is empty for img_007"),
         ("image,big,old", lambda i: [i.file, i.number % 2, i.number // 12], "Several labels"),
         ("image,label", lambda i: [ITEMS[i.number // 2].file, i.label], "twice. Several labels"),
@@ -292,6 +293,8 @@ def test_tables_and_columns_that_are_not_used_are_named(tmp_path):
     put(tmp_path, "{label}/{name}.png")
     write(tmp_path / "old.csv", "id,label,site", lambda i: [f"old_{i.file}", i.label, 1])
     assert read(tmp_path)[1].unused_tables == [f"{tmp_path / 'old.csv'} names few of the images."]
+    touch(tmp_path / "labels.csv")
+    assert "labels.csv names the images" in read(tmp_path)[1].unused_tables[1]
     write(tmp_path / "labels.csv", "id,label,site", lambda i: [i.file, i.label, 1])
     assert "Not used: 'site'." in read(tmp_path)[1].reading
 
