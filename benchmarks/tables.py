@@ -19,6 +19,7 @@ from pathlib import Path
 
 from PIL import Image
 
+import conceptlight_cli.commands.check_data  # noqa: F401 (a command's imports take most of the address space)
 from conceptlight.dotcbm.table_files import read_table
 from conceptlight.errors import InputError
 from conceptlight.io import limits
@@ -98,6 +99,8 @@ def excesses(folder: Path) -> Iterator[tuple[str, Callable[[], object]]]:
     yield "A concept table of 100 MB", partial(read_table, concepts, ["oak"])
     (concepts := root_with("concepts.csv")).write_text("class,a\n" + "oak,1\n" * 8_000_000)
     yield "A concept table of 8 million rows", partial(read_table, concepts, ["oak"])
+    (concepts := root_with("concepts.csv")).write_text("class" + ",a" * 6_000_000 + "\noak" + ",1" * 6_000_000)
+    yield "A concept table of 6 million columns", partial(read_table, concepts, ["oak"])
     (deep := root_with("deep.json")).write_text("[" * 10_000_000)
     yield "JSON 10 million levels deep", partial(listed, deep.parent)
     (bottom := root_with("oak").joinpath(*"d" * 500)).mkdir(parents=True)
@@ -108,6 +111,8 @@ def excesses(folder: Path) -> Iterator[tuple[str, Callable[[], object]]]:
         (many / str(number)).mkdir()
     yield "50,001 class folders", partial(listed, many)
     yield "A label table of a million classes", partial(listed, write_rows(folder / "classes", 1_000_000, str))
+    (found := root_with("train.csv")).write_text("id,kind\n" + "".join(f"{n}.jpg,k{n // 3}\n" for n in range(600_000)))
+    yield "A table of 200,000 classes under another heading", partial(listed, found.parent)
 
 
 def report_limits(folder: Path) -> None:

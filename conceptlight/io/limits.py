@@ -12,6 +12,8 @@ MOST_CAPTION_BYTES = 4_000_000_000
 """Conceptual 12M has 2.6 billion."""
 MOST_PARSED_BYTES = 250_000_000
 """Of JSON, XML and an unpacked workbook, which take many times their size in memory."""
+MOST_ROW_CHARACTERS = 10_000_000
+"""Of CSV and TSV. A header of 50,000 concepts has about 2 million."""
 MOST_NESTING = 50
 """Of a file's lists and objects, and of folders."""
 MOST_CLASSES = 50_000

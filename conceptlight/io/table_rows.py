@@ -19,7 +19,7 @@ from xml.etree import ElementTree
 import charset_normalizer
 
 from conceptlight.errors import InputError, first_line
-from conceptlight.io.limits import LARGE, MOST_NESTING, MOST_PARSED_BYTES, SMALL
+from conceptlight.io.limits import LARGE, MOST_NESTING, MOST_PARSED_BYTES, MOST_ROW_CHARACTERS, SMALL
 
 Row = tuple[int, list[str]]
 """The number of a line, and its cells."""
@@ -78,6 +78,10 @@ def read_rows(
     if suffix == ".xml":
         return Rows(path, "", _cvat_rows(path, read_text(path, key, min(most_bytes, MOST_PARSED_BYTES))).__iter__)
     text = read_text(path, key, most_bytes)
+    if re.search(rf"(?m)^[^\r\n]{{{MOST_ROW_CHARACTERS + 1}}}", text):
+        raise InputError(
+            f"{path} has a row of over {MOST_ROW_CHARACTERS:,} characters, which is the limit. Shorten it."
+        )
     readings = (Rows(path, each, partial(_text_rows, path, text, each, prose)) for each in separators)
     return max(readings, key=lambda rows: fit(rows.first()))
 
@@ -89,6 +93,8 @@ def read_text(path: Path, key: str, most_bytes: int = SMALL) -> str:
         matches = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=math.inf)
     except OSError as error:
         raise InputError(f"Cannot read {path} ({error.strerror}). Check {key}.") from error
+    except MemoryError:
+        raise InputError(f"{path} does not fit in memory. Keep only the rows and columns that are needed.") from None
     match = min(matches, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
     # No Western word has four accented letters in a row: those are the bytes of another script.
     if not match or "\0" in str(match) or (match.encoding == "cp1252" and re.search(r"[^\0-\x7f]{4}", str(match))):

@@ -32,8 +32,6 @@ _FLAGS = dict.fromkeys(("", "0", "no", "n", "false", "f"), False)
 _FLAGS |= dict.fromkeys(("1", "yes", "y", "true", "t", "x"), True)
 _MEASURE = re.compile(r"[-+]?\d*[.,]\d+(e[-+]?\d+)?|\d{4}-\d\d-\d\d.*|\d\d?[./]\d\d?[./]\d{2,4}.*", re.IGNORECASE)
 
-_ROWS_TO_COUNT_IN = 100_000
-
 ANY, LIKELY, SURE = range(3)
 
 
@@ -70,10 +68,15 @@ class Cells:
         self.table, self._hints = table, hints
         self.lines, self.columns = list[int](), [list[str]() for _ in table.header]
         shared: dict[str, str] = {}
-        label = None if hints.columns.label else table.column(*LABEL_HEADINGS)
+        told, others = hints.columns.label, [place for place in range(len(table.header)) if place not in taken]
+        label = table.column(*[told] if isinstance(told, str) else told or LABEL_HEADINGS)
+        if label is None and len(others) == 1 and not names_a_subject(table.header[others[0]]):
+            label = others[0]
+        classes = set[str]()
         for line, cells in table.rows():
-            if label is not None and len(self.lines) == _ROWS_TO_COUNT_IN:  # Before the rest takes time and memory.
-                require_few_classes(len(set(self.columns[label])), table.path)
+            if label is not None:
+                classes.add(cells[label])
+                require_few_classes(len(classes), table.path)  # Before the rest takes time and memory.
             self.lines.append(line)
             for column, cell in zip(self.columns, cells, strict=True):
                 column.append(shared.setdefault(cell, cell) if len(shared) < 100_000 else shared.get(cell, cell))

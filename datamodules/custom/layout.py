@@ -68,7 +68,8 @@ class Layout:
                 missed = [str(why) for path, why in errors.items() if why in unread or _OF_LABELS.fullmatch(path.name)]
                 return replace(catalog, unused_tables=[*catalog.unused_tables, *missed])
         if unread and not (fault and not tables):
-            raise unread[0]  # It may hold some of the labels.
+            remedy = f" If it holds no labels, name the table that does with --{self._hints.key}.labels."
+            raise InputError(f"{unread[0]}{remedy * bool(tables)}")  # It may hold some of them.
         if sources := sources_among(tables, self._hints, must_choose=is_told or not fault):
             catalog = self._read(sources)
             if not (further := [table for table in tables if table not in self.tables and table.splits[0]]):

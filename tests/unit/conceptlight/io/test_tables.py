@@ -109,3 +109,9 @@ def test_a_row_of_units_does_not_name_the_concepts(tmp_path):
     (path := tmp_path / "concepts.csv").write_text("class,lobed,red\n-,yes/no,share\noak,1,0.5\nelm,0,0\n")
     with pytest.raises(InputError, match="line 2 is a second header"):
         read_table(path, ["oak", "elm"])
+
+
+def test_an_endless_row_is_refused(tmp_path):
+    (path := tmp_path / "concepts.csv").write_text("class,a\noak" + ",1" * (limits.MOST_ROW_CHARACTERS // 2))
+    with pytest.raises(InputError, match="a row of over 10,000,000 characters"):
+        read_table(path, ["oak"])
