@@ -38,13 +38,12 @@ from lightning_modules.named import NamedQPMModule
 
 VARIANTS: list[dict[str, Any]] = [
     {},
-    *({"naming.anchor": value} for value in (0.0, 0.3, 3.0)),
+    *({"naming.anchor": value} for value in (0.0, 0.3, 1.0)),
     {"assign.growth": 7.0},
     {"assign.same_part_cost": 0.15},
-    *({"parts.noise": value} for value in (1.0, 2.0)),
+    *({"parts.noise": value} for value in (2.0, 4.0)),
     {"candidates._SUPPORT_POWER": 0},
     {"candidates._WITHOUT_A_PARTS_NAME": 1.0},
-    {"candidates._LEAST_SUPPORT": -1.0},
     {"teacher._GATE_POWER": 1},
 ]
 """Keys of the config, and constants of `conceptlight.naming`."""

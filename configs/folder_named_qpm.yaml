@@ -18,6 +18,7 @@ naming:
   object: null
   parts: null
   looks: null  # by default, colours and patterns
+  anchor: 0.5
 dense:
   epochs: 2
   min_steps: 50  # an epoch repeats a folder of fewer batches
