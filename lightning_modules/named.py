@@ -40,7 +40,9 @@ class NamedQPMModule(QPMModule):
 
     def further_terms(self, inputs: Any, output: Output) -> dict[str, Term]:
         qpm = self.model
-        born = softplus(inputs.transpose(0, 1) @ self.born_weight + self.born_bias).transpose(0, 1).flatten(1)
+        assert isinstance(qpm.backbone, PartFeatures)
+        vectors = inputs if isinstance(inputs, Tensor) else qpm.backbone.vectors(inputs)  # Validation passes tokens.
+        born = softplus(vectors.transpose(0, 1) @ self.born_weight + self.born_bias).transpose(0, 1).flatten(1)
         born = (born[:, qpm.selected] - qpm.feature_mean) / qpm.feature_std * self.settings.temperature
         errors = (self.plain_features(output) * self.log_slope.exp() + self.offset - born).square()
         return {"anchor": Term(1.0, (errors * self.anchors).mean())}

@@ -124,7 +124,7 @@ class Candidates:
         """
         found, chance = correlations(features, self.check_scores[:, selected]), 1 / self.n_looks
         support = (self.support[:, selected] * assignment).sum(dim=0) / assignment.sum(dim=0)
-        holds = found >= max(settings.min_correlation, _least_significant(len(features)))
+        holds = found >= max(settings.min_correlation, least_significant(len(features)))
         holds &= support >= chance + _LEAST_SUPPORT * (1 - chance)
         parts, looks = settings.part_words, [settings.look_words[each % self.n_looks] for each in selected.tolist()]
         return BornNames(
@@ -148,10 +148,10 @@ def correlations(first: Tensor, second: Tensor) -> Tensor:
     return (first * second).sum(dim=0)
 
 
-def _least_significant(n_images: int) -> float:
+def least_significant(n_images: int) -> float:
     """The correlation that independent normal values pass once in a hundred times.
 
-    >>> round(_least_significant(10), 3), _least_significant(2)
+    >>> round(least_significant(10), 3), least_significant(2)
     (0.715, inf)
     """
     if n_images < 3:

@@ -14,7 +14,7 @@ from conceptlight.encoders.base import ImageEncoder
 from conceptlight.encoders.choice import siglip
 from conceptlight.errors import InputError, some_of
 from conceptlight.naming.born import BornNames
-from conceptlight.naming.candidates import Candidates
+from conceptlight.naming.candidates import Candidates, least_significant
 from conceptlight.naming.matching import words_of_parts
 from conceptlight.naming.sample import sample_of
 from conceptlight.naming.teacher import Words, look_scores, under_parts
@@ -143,6 +143,7 @@ class Named(Parts):
         candidates = distributed.on_first_rank(fit)
         write_result(context.run.path / _CANDIDATES_FILE, vars(candidates))
         self._say_what_fits(part_words := candidates.part_words.tolist())
+        self._warn_of_a_small_check(len(candidates.check_scores))
         context.log(metrics := {"naming/named_parts": float(sum(word >= 0 for word in part_words))})
         return metrics
 
@@ -159,6 +160,14 @@ class Named(Parts):
         )
         seen.fill_cache()
         return seen
+
+    def _warn_of_a_small_check(self, n_images: int) -> None:
+        if (needed := least_significant(n_images)) > self.naming.min_correlation:
+            log.warning(
+                "Too few images are left to check the names well (%d), so %s. Add images, or raise naming.images.",
+                n_images,
+                f"a name needs a correlation of {needed:.2f}" if needed < 1 else "no look can be shown",
+            )
 
     def _say_what_fits(self, part_words: list[int]) -> None:
         words = self.naming.part_words

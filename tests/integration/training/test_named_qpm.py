@@ -33,6 +33,7 @@ def options(folder):
     words = ["--naming.object=square", "--naming.parts=edge, middle, corner, wheel", "--naming.looks=red, blue, dark"]
     own = [f"--data.root={folder}/images", f"--encode.cache_dir={folder}/cache", "--parts.count=3"]
     own += [f"--naming.model={folder}/siglip", f"--naming.images={N_SEEN}", "--assign.n_per_class=2"]
+    own += ["--data.validation_share=0.1"]
     return ["--config=folder_named_qpm.yaml", *TINY_FROZEN, *words, *own, "--wandb.mode=disabled"]
 
 
@@ -46,7 +47,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(folder):
-    """A random SigLIP fits no word to any part, so here the first part is given the second word."""
+    """A random SigLIP seldom fits a word to a part, so here the first part is given the second word."""
     given = patch(
         "conceptlight_pipelines.qpm.named.words_of_parts", lambda parts, *_: [1, None, None][: parts.shape[1]]
     )
@@ -60,6 +61,7 @@ def test_the_output_says_which_words_are_left_over_and_what_naming_cost(run):
     output, metrics = (run.parent / "output.txt").read_text(), read_metrics(run)
     assert "naming.parts has 4 words for 3 parts" in output
     assert "name no part, since none fits them best: 'edge', 'corner', 'wheel'" in output
+    assert "to check the names well (12), so a name needs a correlation of 0.66" in output
     assert f"it has {100 * (metrics['qpm/accuracy'] - metrics['unnamed/accuracy']):+.1f} points" in output
     assert any(line.startswith("Unnamed") for line in output.splitlines())
 
@@ -71,7 +73,9 @@ def test_siglip_sees_only_the_sample_and_is_not_stored(run):
     ]
     assert min(counts) == N_SEEN
     assert not any("head.probe" in key for file in run.rglob("*.safetensors") for key in load_file(file))
-    assert_model_folder_reproduces_metrics(run, ImageFolderDataModule(root=run.parent / "images", seed=0))
+    assert_model_folder_reproduces_metrics(
+        run, ImageFolderDataModule(root=run.parent / "images", seed=0, validation_share=0.1)
+    )
 
 
 def test_only_names_that_passed_are_shown_and_each_says_where_it_comes_from(run):
