@@ -22,6 +22,8 @@ from tests.support.helpers import (
     write_class_folders,
 )
 from tests.support.jobs import Job, needs_linux
+from tests.support.pretend_gpu import pretend
+from tests.support.pretend_gpu.fits import on
 from tests.support.tiny_encoders import write_siglip
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
@@ -136,3 +138,11 @@ def test_two_processes_give_the_names_that_one_does(folder):
     one, two = (read_model(Path(ranks, "model")).born for ranks in "12")
     assert (two.parts, two.looks) == (one.parts, one.looks)
     assert two.correlations == pytest.approx(one.correlations, abs=0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["cuda", "mps"])
+def test_it_trains_on_a_pretend_gpu(folder, kind):
+    with pretend(kind):
+        assert fit(*options(folder), *on(kind), "--encode.cache_dir=cache", "--run_dir=run") == 0
+    assert any(read_model(Path("run/model")).born.looks)
