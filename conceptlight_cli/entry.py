@@ -1,10 +1,12 @@
 """The entry point. Importing Lightning takes seconds, so a command's module is loaded only once it is chosen."""
 
+import gc
 import os
 import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 
 from jsonargparse import ArgumentParser
 
@@ -65,7 +67,19 @@ def main(args: Sequence[str] | None = None) -> int:
 
 def _run(command: str, args: Sequence[str], signals: Signals) -> int:
     try:
-        return import_module(f"conceptlight_cli.commands.{command.replace('-', '_')}").run(args, signals) or 0
+        return _imported(f"conceptlight_cli.commands.{command.replace('-', '_')}").run(args, signals) or 0
     except ImportError:
         refuse_hidden_packages()
         raise
+
+
+def _imported(name: str) -> ModuleType:
+    """PyTorch and Lightning make millions of lasting objects, and looking for garbage among them takes seconds."""
+    if "torch" in sys.modules or not gc.isenabled():
+        return import_module(name)
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
