@@ -4,7 +4,9 @@ from lightning import seed_everything
 
 from conceptlight.encoders.choice import EncoderUnavailableError
 from conceptlight.errors import InputError
+from conceptlight.io.limits import SMALL, require_size
 from conceptlight_pipelines.config.settings import Settings
+from conceptlight_pipelines.dotcbm.settings import DOTCBMSettings
 from conceptlight_pipelines.methods import pipeline_of
 from datamodules.catalog import Catalog
 from datamodules.checks import file_checks, problems
@@ -17,6 +19,7 @@ def check_data(settings: Settings) -> tuple[Catalog, list[Problem]]:
     data, catalog, found = settings.data, Catalog([], []), list[Problem]()
     try:
         data.prepare_data()
+        _refuse_a_huge_concept_table(settings)
         catalog, found = data.survey(split := data.new_split())
         data.use(catalog, split)
         found += problems.of_alpha(catalog, settings.conformal.alpha)
@@ -28,3 +31,11 @@ def check_data(settings: Settings) -> tuple[Catalog, list[Problem]]:
     except InputError as error:
         found.append(Problem("bad_input", True, str(error)))
     return catalog, sorted(found, key=lambda problem: not problem.fatal)
+
+
+def _refuse_a_huge_concept_table(settings: Settings) -> None:
+    """Before the images are read, which may take minutes. The table's other faults are reported beside theirs."""
+    if isinstance(settings, DOTCBMSettings):
+        path = settings.concept_set.table or settings.data.listing.catalog.concept_table
+        if path and (path := path.expanduser()).is_file():
+            require_size(path, path.stat().st_size, SMALL)

@@ -1,5 +1,6 @@
 """How much of a user's input is read. Each limit lies above what people bring; `docs/reference/data.md` states them."""
 
+import math
 from pathlib import Path
 
 from conceptlight.errors import InputError
@@ -25,4 +26,12 @@ def require_few_classes(count: int, source: Path | str) -> None:
         raise InputError(
             f"{source} has more than {MOST_CLASSES:,} classes, which is the limit. "
             "Check that it names classes, and not single images."
+        )
+
+
+def require_size(path: Path, size: int, most: int, state: str = "") -> None:
+    if size > most:
+        raise InputError(
+            f"{path} has {math.ceil(size / 1e6):,} MB{state}, and the limit for this kind of file is "
+            f"{most / 1e6:,.0f} MB. Check that it is the right file, or keep only the rows and columns that are needed."
         )

@@ -19,7 +19,7 @@ from xml.etree import ElementTree
 import charset_normalizer
 
 from conceptlight.errors import InputError, first_line
-from conceptlight.io.limits import LARGE, MOST_NESTING, MOST_PARSED_BYTES, MOST_ROW_CHARACTERS, SMALL
+from conceptlight.io.limits import LARGE, MOST_NESTING, MOST_PARSED_BYTES, MOST_ROW_CHARACTERS, SMALL, require_size
 
 Row = tuple[int, list[str]]
 """The number of a line, and its cells."""
@@ -88,7 +88,7 @@ def read_rows(
 
 def read_text(path: Path, key: str, most_bytes: int = SMALL) -> str:
     try:
-        _require_size(path, path.stat().st_size, most_bytes)
+        require_size(path, path.stat().st_size, most_bytes)
         # With no threshold, since a short UTF-8 file may look less orderly than its bytes do as Windows-1252.
         matches = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=math.inf)
     except OSError as error:
@@ -127,14 +127,6 @@ def read_json(path: Path, key: str, most_bytes: int = SMALL) -> Any:
     return values[0] if is_whole else values
 
 
-def _require_size(path: Path, size: int, most: int, state: str = "") -> None:
-    if size > most:
-        raise InputError(
-            f"{path} has {math.ceil(size / 1e6):,} MB{state}, and the limit for this kind of file is "
-            f"{most / 1e6:,.0f} MB. Check that it is the right file, or keep only the rows and columns that are needed."
-        )
-
-
 def _too_deep(path: Path) -> InputError:
     return InputError(f"{path} is nested more than {MOST_NESTING} levels deep, which is the limit. Save it as a table.")
 
@@ -162,7 +154,7 @@ def _sheets(path: Path, key: str, most_bytes: int) -> dict[str, list[Row]]:
     try:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # They are about styles.
             size = sum(part.file_size for part in zipfile.ZipFile(file).infolist() if part.filename.endswith(".xml"))
-            _require_size(path, size, min(most_bytes, MOST_PARSED_BYTES), " unpacked")
+            require_size(path, size, min(most_bytes, MOST_PARSED_BYTES), " unpacked")
             sheets = {}
             for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
                 sheet.reset_dimensions()  # Some programs state wrong ones.
@@ -193,6 +185,10 @@ def _cvat_rows(path: Path, text: str) -> list[Row]:
 def _json_rows(path: Path, content: Any) -> list[Row]:
     """Objects become rows under a header, which counts as line 0."""
     if isinstance(content, dict):
+        if {"images", "annotations", "categories"} <= content.keys():
+            raise InputError(
+                f"{path} is in COCO's format, which is not read. Write a table with each image's file name and class."
+            )
         content = _records(content)
     if not isinstance(content, list) or not all(isinstance(each, dict) for each in content):
         rows = (each if isinstance(each, list) else [each] for each in (content if isinstance(content, list) else []))
@@ -204,7 +200,7 @@ def _json_rows(path: Path, content: Any) -> list[Row]:
             texts[name].append(text)
         records.append({name: "|".join(dict.fromkeys(own)) for name, own in texts.items()})
     header = list(dict.fromkeys(name for record in records for name in record))
-    _require_size(path, 8 * len(header) * len(records), LARGE, " as a table")
+    require_size(path, 8 * len(header) * len(records), LARGE, " as a table")
     return list(enumerate([header, *([record.get(name, "") for name in header] for record in records)]))
 
 

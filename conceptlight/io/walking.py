@@ -51,6 +51,13 @@ def is_folder(entry: Entry) -> bool:
         raise InputError(f"{entry.path} is a link that cannot be followed ({error.strerror}). Remove it.") from error
 
 
+def count_folders(folder: str | os.PathLike[str]) -> int:
+    """Without a look into each, which `entries` takes. A folder that cannot be listed has none."""
+    with suppress(OSError), os.scandir(folder) as listing:
+        return sum(entry.is_dir() and not _LITTER.fullmatch(entry.name) for entry in listing)
+    return 0
+
+
 def is_image(entry: Entry) -> bool:
     """By its name, or else by its first bytes. A link to nothing counts, so that it is named among the unreadable."""
     if entry.is_file():

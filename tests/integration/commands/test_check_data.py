@@ -187,3 +187,13 @@ def test_what_is_excessive_is_refused_under_a_memory_cap():
     assert re.search("bomb.png .*limit", error(*BRIEF))
     (ROOT / "train/a/loop").symlink_to("..")
     assert "loop is a link" in error(*BRIEF)
+
+
+def test_a_huge_concept_table_is_refused_before_the_images_are_read(capsys):
+    (ROOT / "train/a/broken.png").touch()
+    with (ROOT / "concepts.csv").open("wb") as file:
+        file.truncate(100_000_000)
+    assert main(["check-data", "--config=folder_dotcbm.yaml", "--data.root=images"]) == 1
+    report = capsys.readouterr().out
+    assert "concepts.csv has 100 MB" in report
+    assert "broken.png" not in report
