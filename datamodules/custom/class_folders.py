@@ -12,11 +12,20 @@ from conceptlight.io.images import has_image_name
 from conceptlight.io.limits import require_few_classes
 from conceptlight.io.table_rows import SUFFIXES
 from conceptlight.io.text import tidy_name
-from conceptlight.io.walking import Entry, entries, files_under, images_under, is_folder, is_image, require_shallow
+from conceptlight.io.walking import (
+    Entry,
+    count_folders,
+    entries,
+    files_under,
+    images_under,
+    is_folder,
+    is_image,
+    require_shallow,
+)
 from datamodules.catalog import Catalog, ImageFile, Sample
 from datamodules.custom.masks import is_named_like_a_mask, masks_among
 from datamodules.custom.reading_settings import Hints
-from datamodules.custom.words import is_storage, says_no_label
+from datamodules.custom.words import folded, is_storage
 from datamodules.splits import SPLIT_NAMES, roles_of
 
 Place = tuple[str, str, Entry]
@@ -32,9 +41,9 @@ class ClassFolders:
     def __init__(self, root: Path, hints: Hints) -> None:
         self._hints, self._root = hints, str(root)
         self._folders_in = cache(lambda folder: entries(folder, only=is_folder))
-        self._filled_in = cache(self._with_images)
+        self._filled_in = cache(lambda folder: [*filter(_has_images, self._classes_in(folder))])
         self._levels = [self._root]  # The folders above the places.
-        require_few_classes(len(self._folders_in(self._root)), root)
+        require_few_classes(count_folders(root), root)
         self._places, self._reading = self._layout(self._inside_wrappers(self._root))
         require_few_classes(len({name for _, name, _ in self._places}), root)
 
@@ -57,7 +66,7 @@ class ClassFolders:
                 (images if is_image(entry) else skipped).append(entry.path)
             masks += sorted(own := masks_among(images, folder.path))
             samples += [Sample(ImageFile(path), labels[name], roles[split]) for path in images if path not in own]
-        reading = self._reading + f" Left out {len(masks):,} masks, such as {masks and masks[0]}." * bool(masks)
+        reading = self._reading + (f" Left out {len(masks):,} masks, such as {masks[0]}." if masks else "")
         return Catalog(list(labels), samples, skipped=skipped, unlabelled=unlabelled, reading=reading)
 
     def _layout(self, top: str) -> tuple[list[Place], str]:
@@ -65,11 +74,12 @@ class ClassFolders:
         if folders and 2 * sum(map(self._holds_splits, folders)) >= len(folders):
             places = [place for folder in self._classes_in(top) for place in self._splits_of_class(folder)]
             return places, f"The classes are the folders in {top}, and the splits are the folders in each class."
-        if not self._are_known(folders) and (splits := self._split_folders(top, folders)):
+        are_known = self._hints.knows(each.name for each in folders)
+        if not are_known and (splits := self._split_folders(top, folders)):
             return self._classes_of_splits(splits)
         if folders and all(self._hints.split_of(each.name) for each in folders) and not self._hints.trusts_classes:
             return [], ""
-        if not (self._hints.trusts_classes or self._are_known(folders)):
+        if not (self._hints.trusts_classes or are_known):
             self._refuse_twins(top, folders)
             self._refuse_stray_splits(folders)
         places = [("train", tidy_name(folder.name), folder) for folder in self._classes_in(top)]
@@ -77,7 +87,7 @@ class ClassFolders:
 
     def _inside_wrappers(self, top: str) -> str:
         """An archive often unpacks into a folder of its own, or two."""
-        while len(folders := self._filled_in(top)) == 1 and not self._are_known(folders):
+        while len(folders := self._filled_in(top)) == 1 and not self._hints.knows([folders[0].name]):
             (lone,) = folders
             if not self._is_above_classes(lone) or (self._hints.split_of(lone.name) and not self._holds_splits(lone)):
                 break
@@ -127,7 +137,7 @@ class ClassFolders:
             names = {tidy_name(each.name) for each in inner}
             if split == "train":
                 trained |= names
-            elif not names & trained and all(map(self._names_no_class, names)):
+            elif not names & trained and all(self._hints.names_no_class(name, loosely=True) for name in names):
                 continue  # As test/*.jpg and test/unknown/*.jpg, which have no labels.
             self._levels += levels
             places += [(split, tidy_name(each.name), each) for each in self._classes_in(levels[-1])]
@@ -147,25 +157,28 @@ class ClassFolders:
         """Folders that hold the same subfolders may be classes, as in cat/day, or splits, as in lernen/cat."""
         shared: set[str] | None = None
         for folder in folders if len(folders) > 1 else ():
-            own = {_folded(each) for each in self._filled_in(folder.path) if not is_storage(each.name)}
+            own = {folded(each.name) for each in self._filled_in(folder.path) if not is_storage(each.name)}
             shared = own if shared is None else shared & own
             if len(shared) < max(2, len(own) / 2) or not self._is_above_classes(folder):
                 return
         if shared and len(shared) - len(self._mask_folders(folders[0].path, by_any_name=True)) > 1:
-            outer, key = [tidy_name(folder.name) for folder in folders], self._hints.key
+            hints, outer = self._hints, [tidy_name(folder.name) for folder in folders]
+            inside = hints.foreign_splits(tidy_name(each.name) for each in self._filled_in(folders[0].path))
+            as_classes = hints.splits_option(inside) if inside else f"--{hints.key}.trust_classes true"
+            as_splits = hints.splits_option(hints.foreign_splits(outer) or {outer[0]: "train", outer[1]: "test"})
             raise InputError(
                 f"The folders of {top} hold the same subfolders, which can be read in two ways.\n"
-                f"If the classes are {some_of(outer)}, pass --{key}.trust_classes true.\n"
-                f"If the classes are {some_of(sorted(shared))}, give each folder its split, as in "
-                f"--{key}.splits '{{{outer[0]}: train, {outer[1]}: test}}'. With train for all, they are split by seed."
+                f"If the classes are {some_of(outer)}, pass {as_classes}.\n"
+                f"If the classes are {some_of(sorted(shared))}, give each folder its split, as in {as_splits}. "
+                "With train for all, they are split by seed."
             )
 
     def _refuse_stray_splits(self, classes: Sequence[Entry]) -> None:
         """As oak/test/ with no oak/train/, or more/oak/ and more/elm/ beside oak/ and elm/."""
-        names = {name for name in map(_folded, classes) if not name.isdigit()}
+        names = {folded(each.name) for each in classes if not each.name.isdigit()}
         for folder in classes:
             inner = self._filled_in(folder.path)
-            repeated = [each for each in inner if _folded(each) in names - {_folded(folder)}]
+            repeated = [each for each in inner if folded(each.name) in names - {folded(folder.name)}]
             tests = [each for each in inner if self._hints.split_of(each.name) == "test"]
             if stray := tests or repeated[1:]:
                 raise InputError(
@@ -185,20 +198,10 @@ class ClassFolders:
             return False
         return len(entries(folder, only=lambda entry: has_image_name(entry.name))) < max(len(inner), 2)
 
-    def _are_known(self, folders: Sequence[Entry]) -> bool:
-        return all(tidy_name(each.name) in self._hints.known_classes for each in folders)
-
-    def _names_no_class(self, name: str) -> bool:
-        return is_storage(name) or says_no_label(name) or bool(self._hints.split_of(name, loosely=True))
-
     def _classes_in(self, level: str) -> list[Entry]:
         """With the empty ones, which are reported later."""
         masks = self._mask_folders(level)
         return [each for each in self._folders_in(level) if each not in masks]
-
-    def _with_images(self, level: str) -> list[Entry]:
-        masks = self._mask_folders(level)
-        return [each for each in self._folders_in(level) if each not in masks and _has_images(each)]
 
     def _mask_folders(self, level: str, *, by_any_name: bool = False) -> list[Entry]:
         folders = self._folders_in(level)
@@ -207,10 +210,6 @@ class ClassFolders:
         first = {each: list(islice(images_under(each), 3)) for each in folders}
         masks = masks_among([path for own in first.values() for path in own], level)
         return [each for each in named if first[each] and masks.issuperset(first[each])]
-
-
-def _folded(folder: Entry) -> str:
-    return tidy_name(folder.name).casefold()
 
 
 def _has_images(folder: Entry) -> bool:

@@ -72,7 +72,7 @@ class ImageFolderDataModule(ImageDataModule):
         root, table = self._places()
         splits = {tidy_name(str(name)): split for name, split in (self.splits or {}).items()}
         layout = Layout(
-            root, Hints(self._key, self.columns, splits, self.trust_classes, self.known_classes), self.group
+            root, Hints(self._key, self.columns, splits, self.trust_classes, self.known_classes, self.group)
         )
         if self._is_of_format_1:
             catalog = read_format_1(root, table, self.group, self.skip_unreadable)
@@ -88,7 +88,8 @@ class ImageFolderDataModule(ImageDataModule):
                 f"{layout.tables[0].path} lists no image" if layout.tables else f"{root} has no images in class folders"
             )
             raise InputError(f"{lack}. Point --{self._key}.root at a folder with {_LAYOUTS}.")
-        catalog = self._readable(replace(catalog, concept_table=root / _CONCEPT_TABLE))
+        doubts = [] if self._is_of_format_1 else [*layout.unread_splits(catalog)]
+        catalog = self._readable(replace(catalog, concept_table=root / _CONCEPT_TABLE, doubts=doubts))
         if self.group and not all(sample.group for sample in catalog.samples):
             catalog = self._grouped_by_path(catalog, root, layout.tables[0].table if layout.tables else None)
         if self.masks or self.keypoints:
@@ -100,7 +101,8 @@ class ImageFolderDataModule(ImageDataModule):
 
     def _chosen_classes(self, catalog: Catalog) -> Catalog:
         chosen = super()._chosen_classes(catalog)
-        return chosen if self.trust_classes else replace(chosen, doubts=[*doubts_about(chosen.class_names, self._key)])
+        doubts = () if self.trust_classes else doubts_about(chosen.class_names, self._key)
+        return replace(chosen, doubts=[*catalog.doubts, *doubts])
 
     def _grouped_by_path(self, catalog: Catalog, root: Path, table: Table | None) -> Catalog:
         key = f"{self._key}.group {self.group!r}"

@@ -9,12 +9,13 @@ from conceptlight.io.tables import Table
 from conceptlight.io.text import tidy_name
 from conceptlight.io.walking import entries, files_under, is_folder, is_image
 from datamodules.catalog import Catalog, ImageFile, Sample
-from datamodules.custom.label_columns import LABEL_HEADINGS, as_name
+from datamodules.custom.cells import LABEL_HEADINGS
 from datamodules.custom.label_table import PATH_HEADINGS
 from datamodules.custom.layout import LABEL_TABLE
 from datamodules.custom.listed_rows import Listed, catalog_of
 from datamodules.custom.named_files import NamedFiles
 from datamodules.custom.subjects import find_subjects
+from datamodules.custom.words import as_name
 from datamodules.splits import SPLIT_NAMES, roles_of
 
 
@@ -46,10 +47,10 @@ def _from_table(path: Path, root: Path, group: str | bool | None) -> Catalog:
 
 def _from_folders(root: Path) -> Catalog:
     top = entries(root, only=is_folder)
-    splits = {SPLIT_NAMES.get(each.name.lower()): entries(each, only=is_folder) for each in top if _is_split(each.name)}
+    splits = {split: entries(each, only=is_folder) for each in top if (split := SPLIT_NAMES.get(each.name.lower()))}
     if "train" not in splits or (len(splits) == 1 and not splits["train"]):
         splits = {"train": top}
-    roles = roles_of([split for split, folders in splits.items() if split and folders])
+    roles = roles_of([split for split, folders in splits.items() if folders])
     folders = [(roles[split], each) for split in ("train", "val", "test") for each in splits.get(split, [])]
     labels = {name: label for label, name in enumerate(sorted({tidy_name(each.name) for _, each in folders}))}
     samples = [
@@ -59,7 +60,3 @@ def _from_folders(root: Path) -> Catalog:
         if is_image(entry)
     ]
     return Catalog(list(labels), samples)
-
-
-def _is_split(name: str) -> bool:
-    return name.lower() in SPLIT_NAMES

@@ -12,10 +12,12 @@ from conceptlight.io.images import has_image_name
 from conceptlight.io.limits import LARGE
 from conceptlight.io.table_rows import Row, read_rows
 from conceptlight.io.tables import Table, plain
-from datamodules.custom.label_columns import LABEL_HEADINGS, Cells, Labels
+from datamodules.custom.cells import LABEL_HEADINGS, Cells
+from datamodules.custom.label_columns import Labels, label_options
 from datamodules.custom.masks import is_flat, is_named_like_a_mask
 from datamodules.custom.named_files import Locate, NamedFiles
 from datamodules.custom.reading_settings import Hints
+from datamodules.custom.split_columns import splits_in
 
 PATH_HEADINGS = ("path", "file path", "image path", "file name", "file", "image")
 
@@ -48,7 +50,7 @@ class LabelTable:
         *folders, name = Path(os.path.relpath(path, files.root)).with_suffix("").parts if found else [""]
         named = hints.split_of(name, loosely=True), *map(hints.split_of, reversed(folders))
         self.own_split = next(filter(None, named), "")
-        separators = ",;\t " if path.suffix.lower() == ".txt" else ",;\t"
+        separators = ",;\t| " if path.suffix.lower() == ".txt" else ",;\t|"
         rows = read_rows(path, f"{hints.key}.labels", self._fit, most_bytes=most_bytes, separators=separators)
         if not (columns := self._path_columns(rows.first())):
             raise NamesNoImagesError(self._why_no_paths(rows.first()))
@@ -69,16 +71,21 @@ class LabelTable:
 
     @cached_property
     def splits(self) -> tuple[list[int], list[str]]:
-        return self.cells.splits()
+        return splits_in(self.cells)
 
     @cached_property
     def options(self) -> list[Labels]:
-        return self.cells.label_options(self.splits[0], found=self._found)
+        return label_options(self.cells, self.splits[0], found=self._found)
 
     @property
     def names(self) -> list[str]:
         """The cells that name the images."""
         return self.cells.columns[self.path_place]
+
+    @property
+    def is_a_list(self) -> bool:
+        """Of nothing but the images of one split."""
+        return bool(self.own_split) and len(self.table.header) == 1
 
     @cached_property
     def sample(self) -> list[str]:
@@ -97,7 +104,7 @@ class LabelTable:
 
     def _path_columns(self, first: list[Row]) -> list[_Paths]:
         """The likeliest first."""
-        if _width(first) < 2:
+        if _width(first) < 2 and not self.own_split:  # train.txt may list nothing but the images of its split.
             return []
         told, headed = self._hints.columns.path, None
         for at, row in enumerate(first):
@@ -136,7 +143,7 @@ class LabelTable:
         width = max(len(row[1]) for row in first[start:])
         has_header = start and sum(map(bool, first[start - 1][1][1:]))
         header = first[start - 1] if has_header else (first[start][0] - 1, [f"column {n + 1}" for n in range(width)])
-        heading = (_column([header], place))[0]
+        (heading,) = _column([header], place)
         are_masks = is_named_like_a_mask(heading) or (files and all(map(is_flat, list(files.values())[:2])))
         is_counter = cells[start:] in ([str(n + one) for n in range(len(cells) - start)] for one in (0, 1))
         is_headed = bool(re.search("path|file|image|img|photo|picture", heading.casefold()))

@@ -14,11 +14,12 @@ from conceptlight.io.limits import require_few_classes
 from conceptlight.io.tables import plain
 from conceptlight.io.text import printable, tidy_name
 from datamodules.catalog import Catalog, ImageFile, Sample
-from datamodules.custom.label_columns import Labels, as_name
+from datamodules.custom.label_columns import Labels
 from datamodules.custom.label_table import LabelTable
 from datamodules.custom.named_files import NamedFiles
 from datamodules.custom.reading_settings import Hints
 from datamodules.custom.subjects import find_subjects
+from datamodules.custom.words import as_name
 from datamodules.splits import roles_of
 
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar", ".parquet")
@@ -32,7 +33,7 @@ class Source(NamedTuple):
     split: str = ""
 
     def __str__(self) -> str:
-        return f"{self.table.path}" + f" ({self.split})" * bool(self.split)
+        return f"{self.table.path} ({self.split})" if self.split else str(self.table.path)
 
 
 class Listed(NamedTuple):
@@ -53,8 +54,8 @@ def catalog_of(rows: dict[str, Listed]) -> Catalog:
     return Catalog(names, samples)
 
 
-def read_tables(sources: Sequence[Source], files: NamedFiles, hints: Hints, group: str | bool | None) -> Catalog:
-    """`group` is the setting: a column that the tables may have, or None to look for one."""
+def read_tables(sources: Sequence[Source], files: NamedFiles, hints: Hints) -> Catalog:
+    group = hints.group
     rows, origins, subject_headings = dict[str, Listed](), dict[str, tuple[LabelTable, int]](), list[str]()
     for source in sources:
         table, labels = source.table, source.labels.values
@@ -76,9 +77,9 @@ def read_tables(sources: Sequence[Source], files: NamedFiles, hints: Hints, grou
     )
     header, places = first.table.table.header, first.table.splits[0]
     if places:
-        reading += f" The splits are in {some_of([repr(header[place]) for place in places])}."
-    elif not any(source.split for source in sources) and hints.columns.split is None:
-        reading += " The splits are the folders that they lie in." * _split_by_folders(rows, files.root, hints)
+        reading += f" The splits are in {first.table.cells.headings(places)}."
+    elif not any(each.split for each in sources) and _split_by_folders(rows, files.root, hints):
+        reading += " The splits are the folders that they lie in."
     used = {*first.labels.headings, *subject_headings, *(header[at] for at in (first.table.path_place, *places))}
     if unused := [repr(each) for each in header if each and each not in used and plain(each) != plain(str(group))]:
         reading += f" Not used: {some_of(unused)}."
@@ -105,10 +106,10 @@ def located(table: LabelTable, own_split: str, labels: Sequence[str] | None, hin
             heading, cell = table.table.header[places[0]], table.cells.columns[places[0]][row]
             if not cell:
                 raise _is_empty(table, row, heading)
+            meant = {cell[:40]: "test"} | hints.foreign_splits(set(table.cells.columns[places[0]]))
             raise InputError(
                 f"{table.place(row)} ({name}): the split in {heading!r} must be train, val or test, not {cell[:40]!r}. "
-                f"Mend it, or say what it means, as in --{hints.key}.splits '{{{cell[:40]}: test}}'. "
-                f"If the column holds no splits, pass --{hints.key}.columns.split false."
+                f"Mend it, or say what it means, as in {hints.splits_option(meant)}. {hints.if_no_splits}"
             )
         try:
             yield table.locate(name, split, label), split
@@ -143,7 +144,7 @@ def _split_by_folders(rows: dict[str, Listed], root: str, hints: Hints) -> bool:
     parts = {folder: Path(os.path.relpath(folder or ".", root)).parts for folder in folders}
     everywhere = set.intersection(*map(set, parts.values())) if parts else set()
     named = hints.splits_of({name for own in parts.values() for name in own} - everywhere)
-    if not any(named.values()):
+    if hints.columns.split is not None or not any(named.values()):
         return False
 
     @cache
@@ -155,7 +156,7 @@ def _split_by_folders(rows: dict[str, Listed], root: str, hints: Hints) -> bool:
         test, other = (next(path for path, own in splits.items() if own == split) for split in ("test", None))
         raise InputError(
             f"{test} lies in a test folder, but the folder of {other} names no split. Give it one, as in "
-            f"--{hints.key}.splits '{{NAME: train}}', or pass --{hints.key}.columns.split false to split all by seed."
+            f"{hints.splits_option(hints.foreign_splits(named) or {'NAME': 'train'})}. {hints.if_no_splits}"
         )
     if len(kinds - {None}) < 2 or "train" not in kinds:
         return False
@@ -193,7 +194,7 @@ def refuse_if_all_are_missing(table: LabelTable, files: NamedFiles, hints: Hints
 
 
 def _is_empty(table: LabelTable, row: int, heading: str) -> InputError:
-    image = f" for {table.names[row]}" * bool(table.names[row])
+    image = f" for {table.names[row]}" if table.names[row] else ""
     return InputError(f"{table.place(row)}: {heading} is empty{image}. Fill it in, or remove the row.")
 
 
@@ -201,5 +202,5 @@ def _stands_twice(first: tuple[LabelTable, int], second: tuple[LabelTable, int],
     (one, earlier), (table, row) = first, second
     lines = f"{table.path}, lines {one.cells.lines[earlier]} and {table.cells.lines[row]}"
     places = lines if one is table else f"{one.place(earlier)} and {table.place(row)}"
-    why = " Several labels of one image are not supported." * has_two_labels
+    why = " Several labels of one image are not supported." if has_two_labels else ""
     return InputError(f"{places}: {table.names[row]} stands twice.{why} Keep one row.")

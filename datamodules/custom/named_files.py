@@ -11,10 +11,9 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from conceptlight.io.images import has_image_name, starts_like_an_image
-from conceptlight.io.text import tidy_name
 from conceptlight.io.walking import entries, images_under
 from datamodules.custom.masks import is_flat, is_named_like_a_mask
-from datamodules.custom.words import split_named
+from datamodules.custom.words import folded, split_named
 
 # Paths stay strings, which is several times as fast.
 # ruff: noqa: PTH110, PTH113, PTH118, PTH120
@@ -82,7 +81,7 @@ class NamedFiles:
             names = Path(os.path.relpath(folder or ".", self.root)).parts
             splits = {split_named(name, loosely=True) for name in names}
             is_under = f"{folder}{os.sep}".startswith(folders[0] + os.sep)
-            return is_under, split in splits, "test" not in splits, _folded(label) in map(_folded, names)
+            return is_under, split in splits, "test" not in splits, folded(label) in map(folded, names)
 
         def locate(cell: str, split: str, label: str) -> str:
             shared, paths = self.named(cell)
@@ -105,7 +104,7 @@ class NamedFiles:
             known = defaultdict(list)
             for path in paths:
                 if len(parts := path.split(os.sep)) > height:  # noqa: PTH206
-                    known[_folded(parts[-1 - height])].append(path)
+                    known[folded(parts[-1 - height])].append(path)
             if len(paths) > 4:
                 self._groups[id(paths), height] = known
         return known
@@ -114,7 +113,7 @@ class NamedFiles:
     def _by_name(self) -> dict[str, list[str]]:
         found = defaultdict(list)
         for path in self.images:
-            found[_key(_folded(path.rpartition(os.sep)[2]))].append(path)
+            found[_key(folded(path.rpartition(os.sep)[2]))].append(path)
         return found
 
     def _respelt(self, path: str) -> str:
@@ -122,24 +121,20 @@ class NamedFiles:
         if not name:
             return path
         folder = folder if not folder or os.path.exists(folder) else self._respelt(folder)
-        return os.path.join(folder, self._names_in(folder).get(_folded(name), name))
+        return os.path.join(folder, self._names_in(folder).get(folded(name), name))
 
 
 def _names_in(folder: str) -> dict[str, str]:
     with suppress(OSError, ValueError):
-        return {_folded(name): name for name in sorted(os.listdir(folder or "."))}  # noqa: PTH208
+        return {folded(name): name for name in sorted(os.listdir(folder or "."))}  # noqa: PTH208
     return {}
-
-
-def _folded(name: str) -> str:
-    return tidy_name(name).casefold()
 
 
 def _parts(cell: str) -> list[str]:
     if "://" in cell or "?" in cell or "%" in cell:  # Label Studio also has /data/local-files/?d=photos/1.jpg.
         address, _, query = cell.partition("?")
         cell = unquote(query if query.startswith("d=") else address).removeprefix("d=")
-    return [part for part in _folded(cell).replace("\\", "/").split("/") if part not in ("", ".")]
+    return [part for part in folded(cell).replace("\\", "/").split("/") if part not in ("", ".")]
 
 
 def _key(name: str) -> str:

@@ -62,7 +62,7 @@ class SideTables:
         # As site1/ and site2/, but also as grade1/ and grade2/.
         stems = {re.sub(r"\d+|\b[a-z]\b", "", words_of(name)).strip() for name in names}
         are_numbered = len(stems) == 1 and stems != {""}
-        are_plain = self._has_splits or all(name in self._hints.known_classes for name in names)
+        are_plain = self._has_splits or self._hints.knows(names)
         overlap = {*map(plain, names)} & {*map(plain, set(option.values))}
         pairs = self._pairs(table, option)
         are_groups = len(pairs) == len(dict(pairs))  # Of the folders, as fruit is of apple and pear.
@@ -82,14 +82,14 @@ class SideTables:
             self._unused.append(f"{table.path} would give the labels with {option.setting(self._hints.key)}.")
         return False
 
-    def with_splits_and_subjects(self, finds_subjects: bool) -> Catalog:
+    def with_splits_and_subjects(self) -> Catalog:
         """The class folders, which take those from the tables unless they have splits of their own."""
         catalog = replace(self._folders, unused_tables=self._unused)
         if self._has_splits or not self._name_most:
             return catalog
         for table, rows in self._rows.items():
             classes = [self._class_of.get(path, "") for path, _ in rows]
-            headings, subjects = find_subjects(table.table, table.cells.columns, classes, finds_subjects)
+            headings, subjects = find_subjects(table.table, table.cells.columns, classes, self._hints.group is None)
             if notes := subject_notes(headings, list(subjects.values()), self._hints.key):
                 of_path = {rows[row][0]: subject for row, subject in subjects.items()}
                 pairs = zip(self._paths, catalog.samples, strict=True)
@@ -99,9 +99,14 @@ class SideTables:
 
     def _split(self, catalog: Catalog) -> Catalog:
         giving, splits = [table for table in self._rows if table.splits[0] or table.own_split], dict[str, str]()
+        if sum(table.own_split == "train" for table in giving) > 1:  # Beside train and val, trainval is both again.
+            giving = [table for table in giving if plain(table.path.stem) != "trainval"]
         for table in giving:
             if torn := [path for path, split in self._rows[table] if splits.setdefault(path, split) != split]:
-                raise InputError(f"{torn[0]} is given two splits, one of them in {table.path}. Keep it in one.")
+                raise InputError(
+                    f"{torn[0]} is given two splits, one of them in {table.path}. Keep it in one. "
+                    f"{self._hints.if_no_splits}"
+                )
         kinds = {splits[path] for path in self._paths if path in splits}
         if "train" not in kinds or len(kinds) < 2:
             return catalog

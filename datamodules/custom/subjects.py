@@ -8,8 +8,7 @@ from itertools import pairwise
 from scipy.cluster.hierarchy import DisjointSet
 
 from conceptlight.io.tables import Table
-from conceptlight.io.text import tidy_name
-from datamodules.custom.words import words_of
+from datamodules.custom.words import as_name, words_of
 
 _PLAINLY = (
     "patient|patienten|paciente|paziente|subject|subj|participant|volunteer|donor|person|individual|lesion|specimen"
@@ -76,7 +75,7 @@ def _if_it_groups(cells: Sequence[str], labels: Sequence[str], words: str) -> di
     """The column's values by row, or nothing if they only name the classes or kinds of them."""
     values, of_class = {}, defaultdict(set)
     for row, (cell, label) in enumerate(zip(cells, labels, strict=True)):
-        if (value := " ".join(tidy_name(cell).casefold().split())) not in _UNKNOWN:
+        if (value := as_name(cell).casefold()) not in _UNKNOWN:
             values[row] = value
             of_class[label].add(value)
     distinct = set(values.values())

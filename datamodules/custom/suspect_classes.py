@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from conceptlight.errors import some_of
-from datamodules.custom.words import is_storage, says_no_label, split_named, without_split
+from datamodules.custom.words import foreign_split, is_storage, says_no_label, split_named, without_split
 
 
 def doubts_about(names: Sequence[str], key: str) -> Iterator[str]:
@@ -25,9 +25,7 @@ def doubts_about(names: Sequence[str], key: str) -> Iterator[str]:
     marks_none = len(names) > 2 and sum(name.startswith("-") for name in names) == 1
     if found := [name for name in names if says_no_label(name) or (name == "-1" and marks_none)]:
         yield f"These say that an image has no label, and would be learnt as classes: {_quoted(found)}. {away} {meant}"
-    spaced = [name for name in names if _are_classes(name.split(), spellings)]
-    spaced *= 50 * len(spaced) >= len(names)  # Among a thousand classes, "ski mask" is neither "ski" nor "mask".
-    if found := [name for name in names if _joins_labels(name, spellings)] or spaced:
+    if found := [name for name in names if _joins_labels(name, spellings)] or _lists_of_words(names, spellings):
         yield (
             f"These look like several labels of one image, which is not supported: {_quoted(found)}. "
             f"Give each image one label. {meant}"
@@ -47,7 +45,8 @@ def _spelling(name: str) -> str:
 def _is_a_split(name: str, others: dict[str, list[str]]) -> bool:
     """A "train" is a class beside "bus", and "valid" is one beside "invalid"."""
     is_a_word = _spelling(name) == "train" or (_spelling(name) == "valid" and "invalid" in others)
-    return is_storage(name) or (split_named(name) is not None and not is_a_word)
+    is_foreign = foreign_split(name) == "test" and _spelling(name) != "te"
+    return is_storage(name) or is_foreign or (split_named(name) is not None and not is_a_word)
 
 
 def _joins_labels(name: str, others: dict[str, list[str]]) -> bool:
@@ -57,6 +56,14 @@ def _joins_labels(name: str, others: dict[str, list[str]]) -> bool:
     listed = re.split(r"(?<!\d),|,(?!\d)|\u3001", text)
     begins_a_list = len(listed) > 1 and ", " not in text and any(_spelling(each) in others for each in listed)
     return begins_a_list or _are_classes(re.split(r"[,+&/\u3001]| and | or ", text), others)
+
+
+def _lists_of_words(names: Sequence[str], others: dict[str, list[str]]) -> list[str]:
+    """As "elm oak" beside "elm" and "oak", or as few tags in many combinations: "sun road" and "sun road water"."""
+    are_tags = len(names) > len({word for name in names for word in name.split()})
+    longer = {name for name in names if are_tags and " " in (start := name.rpartition(" ")[0]) and start in others}
+    found = [name for name in names if name in longer or _are_classes(name.split(), others)]
+    return found if 50 * len(found) >= len(names) else []  # Among a thousand classes, "ski mask" is one of its own.
 
 
 def _are_classes(parts: Sequence[str], others: dict[str, list[str]]) -> bool:

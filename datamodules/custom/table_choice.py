@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from conceptlight.errors import InputError, some_of
-from datamodules.custom.label_columns import SURE, Labels, say_the_same
+from datamodules.custom.label_columns import SURE, Labels, labels_named, say_the_same, stray_flag
 from datamodules.custom.label_table import LabelTable
 from datamodules.custom.listed_rows import Source, located
 from datamodules.custom.reading_settings import Hints
@@ -36,7 +36,8 @@ def sources_among(tables: Sequence[LabelTable], hints: Hints, *, must_choose: bo
         is_a_sibling = table is not leader and (table.own_split or not leader.own_split)
         if is_a_sibling and (labels := _labels_like(sources[0].labels, table)):
             source = Source(table, labels, table.own_split)
-            sources += [source] * _adds_images(source, sources, hints)
+            if _adds_images(source, sources, hints):
+                sources.append(source)
     if len({source.split or "train" for source in sources}) > 1 and hints.columns.split is not False:
         if len(unnamed := [str(each) for each in sources if not each.split and not each.table.splits[0]]) > 1:
             raise InputError(
@@ -48,15 +49,16 @@ def sources_among(tables: Sequence[LabelTable], hints: Hints, *, must_choose: bo
 
 
 def only_labels(table: LabelTable, hints: Hints) -> Labels:
-    if len(options := table.options) == 1:
-        return options[0]
-    if not options:
+    if not (options := table.options):
         raise InputError(
             f"{table.path} names images, but none of its columns looks like their labels: "
             f"{some_of([*map(repr, table.table.header)], 12)}. Name one with --{hints.key}.columns.label."
         )
-    if stray := table.cells.stray_flag():
+    is_in_doubt = len(options) > 1 or (not options[0].strength and set(options[0].values) == {"0", "1"})
+    if is_in_doubt and (stray := stray_flag(table.cells)):
         raise InputError(f"{stray} Mend it, or name the labels with --{hints.key}.columns.label.")
+    if len(options) == 1:
+        return options[0]
     readings = "".join(f"  {each} ({each.examples}): {each.setting(hints.key)}\n" for each in options[:12])
     raise InputError(
         f"{table.path} has several columns that could be the labels. Choose one:\n{readings}"
@@ -65,13 +67,15 @@ def only_labels(table: LabelTable, hints: Hints) -> Labels:
 
 
 def _labels_like(leading: Labels, table: LabelTable) -> Labels | None:
-    """Its labels, if it has the same columns or as plain a one, and they are more than placeholders."""
+    """Its labels, if it has the same columns or classes or as plain a heading, and they are more than placeholders."""
     shared = [heading for heading in leading.headings if table.table.column(heading) is not None]
     if len(leading.headings) > 1:
         labels = next((each for each in table.options if len(each.headings) > 1), None)
-        labels = labels or (table.cells.named(shared) if len(shared) > 1 else None)
+        labels = labels or (labels_named(table.cells, shared) if len(shared) > 1 else None)
     else:
-        labels = table.cells.named(shared) if shared else next((e for e in table.options if e.strength == SURE), None)
+        classes = set(() if leading.are_numbers else leading.values)
+        alike = (each for each in table.options if each.strength == SURE or set(each.values) <= classes)
+        labels = labels_named(table.cells, shared) if shared else next(alike, None)
     if not labels or not any(labels.values):
         return None
     is_for_answers = table.own_split == "test" or "sample" in table.path.stem.lower()

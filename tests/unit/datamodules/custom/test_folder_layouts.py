@@ -97,8 +97,9 @@ def test_folders_with_the_same_subfolders_show_both_readings(tmp_path):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        *[(name, "like splits") for name in ("test", "Validation", "test_images", "images", "New folder")],
+        *[(name, "like splits") for name in ("test", "Validation", "test_images", "images", "New folder", "prueba")],
         *[(name, "no label") for name in ("no_label", "Unlabeled", "NA", "unsorted", "to sort", "pred")],
+        *[(name, "no label") for name in ("ohne_label", "thumbnails")],
         *[(name, "several labels.*not supported") for name in ("ash|elm", "ash, fir", "ash+fir", "fir yew")],
         *[(name, "different classes") for name in ("ash.", "\uff41sh", "fir_")],
     ],
@@ -123,6 +124,8 @@ def test_what_is_probably_no_class_stops_unless_it_is_meant_or_left_out(tmp_path
         ["ski", "mask", "ski mask", *(f"class {n}" for n in range(60))],
         ["1.5", "15", "0"],
         ["orange", "orange juice", "black, white"],
+        ["apple", "apple scab", "apple rust", "pear", "pear scab", "pear rust"],
+        ["tr", "te", "en", "trash", "rejected"],
     ],
 )
 def test_other_names_are_classes(tmp_path, names):

@@ -1,9 +1,11 @@
 """Label tables as people have them are read right, or stop with the cause."""
 
 import json
+import re
 
 import numpy as np
 import pytest
+import yaml
 
 from conceptlight import InputError
 from conceptlight.io import limits
@@ -80,6 +82,7 @@ def test_the_label_column_is_found(table, header, row):
         ("Usage", lambda i: [{"train": "Training", "val": "validation", "test": "PrivateTest"}[i.split]], ITEMS),
         ("source", lambda i: [f"trees_{i.split}"], ITEMS),
         ("status", lambda i: ["valid"], unsplit()),
+        ("notes", lambda i: [["TR", "DE", "essai", "tuning", *"abcd"][i.number % 8]], unsplit()),
         ("used for training", lambda i: ["FT"[i.split != "test"]], in_two()),
         ("is_train", lambda i: [int(i.split != "test")], in_two()),
         ("is_training_image", lambda i: [float(i.split != "test")], in_two()),
@@ -93,9 +96,11 @@ def test_a_column_is_a_split_if_its_values_say_so(table, header, cells, expected
     assert table(f"image,ash,fir,yew,{header}", lambda i: [i.file, *hot(i), *cells(i)]) == expected
 
 
-def test_a_class_may_be_called_train(table):
+def test_a_class_may_be_called_train_or_date(table):
     expected = unsplit([item._replace(label=item.label.replace("ash", "train")) for item in ITEMS])
     assert table("image,train,fir,yew", lambda i: [i.file, *hot(i)]) == expected
+    dates = unsplit([item._replace(label=item.label.replace("ash", "date")) for item in ITEMS])
+    assert table("image,date,fir,yew", lambda i: [i.file, *hot(i)]) == dates
     assert table("image,vehicle", lambda i: [i.file, i.label.replace("ash", "train")]) == expected
 
 
@@ -139,6 +144,8 @@ def but(number, cell, otherwise):
         ("image,label", but(7, ["Fir"], lambda i: [i.label]), "'Fir' and 'fir'"),
         ("image,ash,fir,yew", but(7, [1, 1, 0], hot), r"several labels.*'ash\|fir'"),
         ("image,ash,fir,yew", but(7, [0, "NA", 0], hot), "line 9: fir must be 1 or 0, not 'NA'"),
+        ("image,ash,fir,yew", but(7, [0.5, 0.5, 0], hot), "line 9: ash must be 1 or 0, not '0.5'"),
+        ("image,tags", lambda i: [i.file, f"{i.label} sun" + ["", " road"][i.number % 2]], "several labels"),
         ("image,ash,fir,yew", but(7, [0, 0, 0], hot), "one-hot label is empty for img_007"),
         ("image,big,old", lambda i: [i.file, i.number % 2, i.number // 12], "Several labels"),
         ("image,label", lambda i: [ITEMS[i.number // 2].file, i.label], "twice. Several labels"),
@@ -365,4 +372,66 @@ def test_a_split_that_two_tables_share_an_image_of_is_refused(tmp_path):
     write(tmp_path / "train.csv", "id,label", lambda i: [i.name, i.label], ITEMS[:19])
     write(tmp_path / "test.csv", "id,label", lambda i: [i.name, i.label], of("test"))
     with pytest.raises(InputError, match=r"train\.csv, line 20 and .*test\.csv, line 2: img_018 stands twice"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("names", [("entrenamiento", "validación", "prueba"), ("Training", "Validierung", "Test")])
+@pytest.mark.parametrize("layout", ["column", "tables", "paths", "metadata", "in classes"])
+def test_splits_in_another_language_stop_with_the_setting_that_reads_them(tmp_path, layout, names):
+    called = dict(zip(("train", "val", "test"), names, strict=True))
+    folder = {"paths": "{0}", "metadata": "{0}", "in classes": "{1}/{0}"}.get(layout, "photos")
+    put(tmp_path, lambda i: f"{folder.format(called[i.split], i.label)}/{i.file}")
+    if layout in ("column", "paths"):
+        write(tmp_path / "all.csv", "id,label,x", lambda i: [i.name, i.label, called[i.split] * (layout == "column")])
+    for split, name in called.items() if layout in ("tables", "metadata") else ():
+        file = f"{name}.csv" if layout == "tables" else f"{name}/metadata.csv"
+        write(tmp_path / file, "id,label", lambda i: [i.name, i.label], of(split))
+    with pytest.raises(InputError, match=r"data\.splits") as error:
+        read(tmp_path)
+    assert read(tmp_path, splits=yaml.safe_load(re.search(r"splits '(.*?)'", str(error.value))[1]))[0] == ITEMS
+    assert read(tmp_path, columns=Columns(split=False), trust_classes=True)[1].class_names == [*CLASSES]
+
+
+@pytest.mark.parametrize(("file", "header"), [("{}.csv", "image"), ("meta/{}.txt", None)])
+def test_class_folders_take_their_splits_from_lists_of_images(tmp_path, file, header):
+    put(tmp_path, "images/{label}/{name}.png")
+    for split in ("train", "val", "test"):
+        write(tmp_path / file.format(split), header, lambda i: [f"{i.label}/{i.name}"], of(split))
+    write(tmp_path / file.format("trainval"), header, lambda i: [f"{i.label}/{i.name}"], ITEMS[:18])
+    assert read(tmp_path)[0] == ITEMS
+    write(tmp_path / file.format("test2"), header, lambda i: [f"{i.label}/{i.name}"], ITEMS[:9])
+    with pytest.raises(InputError, match=r"two splits.*columns\.split false"):
+        read(tmp_path)
+    assert read(tmp_path, columns=Columns(split=False))[0] == unsplit()
+
+
+def test_a_table_takes_its_splits_from_lists_of_images(tmp_path):
+    put(tmp_path, "images/{name}.png")
+    write(tmp_path / "truth.csv", "id,label", lambda i: [i.name, i.label])
+    for split in ("train", "val", "test"):
+        write(tmp_path / f"{split}.txt", None, lambda i: [i.name], of(split))
+    assert read(tmp_path)[0] == ITEMS
+
+
+@pytest.mark.parametrize(("file", "delimiter"), [("labels.txt", " "), ("Train.txt", "\t"), ("labels.csv", "|")])
+def test_a_text_file_of_labels_is_not_passed_over_for_the_folders(tmp_path, file, delimiter):
+    put(tmp_path, lambda i: f"{['north', 'south'][i.number % 2]}/{i.file}")
+    write(tmp_path / "labels.xls", "image,label", lambda i: [i.file, i.label])
+    assert "Save it as .xlsx" in read(tmp_path)[1].unused_tables[0]
+    write(tmp_path / file, "image,label", lambda i: [i.file, i.label], delimiter=delimiter)
+    assert read(tmp_path)[0] == unsplit()
+
+
+def test_a_test_table_may_head_the_same_classes_otherwise(tmp_path):
+    put(tmp_path, "{name}.png")
+    write(tmp_path / "train.csv", "id,label", lambda i: [i.name, i.label], ITEMS[:18])
+    write(tmp_path / "test.csv", "id,Expected", lambda i: [i.name, i.label], ITEMS[18:])
+    assert read(tmp_path)[0] == in_two()
+
+
+def test_a_coco_file_is_named_as_one(tmp_path):
+    put(tmp_path, "{name}.png")
+    images = [{"id": item.number, "file_name": item.file} for item in ITEMS]
+    (tmp_path / "all.json").write_text(json.dumps({"images": images, "annotations": [], "categories": []}))
+    with pytest.raises(InputError, match=r"all\.json is in COCO's format.*Write a table"):
         read(tmp_path)
