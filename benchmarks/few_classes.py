@@ -1,4 +1,4 @@
-"""A recipe for folders on a few uneven classes of CUB: does the QPM keep its dense model's balanced accuracy?
+"""A recipe for folders on a few uneven classes of CUB: does the QPM keep the black boxes' balanced accuracy?
 
 python -m benchmarks.few_classes CUB OUT [--config FILE] [--classes 2 6 12] [--seeds 0 1 2] [--first 0] [OPTIONS OF fit]
 """
@@ -32,7 +32,7 @@ def link_folder(cub: Path, first: int, n_classes: int, folder: Path) -> None:
 
 
 def metrics_of(images: Path, run_dir: Path, seed: int, options: list[str]) -> dict[str, float]:
-    quiet = ["--wandb.mode=disabled", "--split.every_n_epochs=0", "--conformal.every_n_epochs=0"]
+    quiet = ["--wandb.mode=disabled", "--split.every_n_epochs=0", "--conformal.every_n_epochs=0", "--report.draw=false"]
     own = [f"--data.root={images}", f"--run_dir={run_dir}", f"--seed_everything={seed}"]
     with redirect_stdout(sys.stderr):
         if status := conceptlight_cli.main(["fit", *quiet, *own, *options]):
@@ -50,14 +50,15 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=0, help="how many classes to pass over")
     arguments, options = parser.parse_known_args()
     options.insert(0, f"--config={arguments.config}")
-    print("| Classes | Dense | QPM | QPM less dense, by seed |\n|---|---|---|---|")
+    print("| Classes | Probe | Dense | QPM | QPM by seed |\n|---|---|---|---|---|")
     for n_classes in arguments.classes:
         folder = arguments.out / f"{arguments.first}+{n_classes}"
         link_folder(arguments.cub, arguments.first, n_classes, folder / "images")
         runs = [metrics_of(folder / "images", folder / str(seed), seed, options) for seed in arguments.seeds]
-        dense, qpm = ([run[f"{model}/balanced_accuracy"] for run in runs] for model in ("dense", "qpm"))
-        gaps = ", ".join(f"{100 * (after - before):+.1f}" for before, after in zip(dense, qpm, strict=True))
-        print(f"| {n_classes} | {fmean(dense):.1%} | {fmean(qpm):.1%} | {gaps} |", flush=True)
+        keys = (f"{model}/balanced_accuracy" for model in ("probe", "dense", "qpm"))
+        means = " | ".join(f"{fmean(run[key] for run in runs):.1%}" if key in runs[0] else "" for key in keys)
+        by_seed = ", ".join(f"{100 * run['qpm/balanced_accuracy']:.1f}" for run in runs)
+        print(f"| {n_classes} | {means} | {by_seed} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -26,22 +26,14 @@ from datamodules.listing import Listing
 
 CHECKOUT = Path(__file__).parents[2]
 TINY = ["--config", str(CHECKOUT / "tests" / "support" / "tiny.yaml")]
-SMALL_DEMO = [
-    *["--config", "demo_qpm.yaml", *TINY],
-    *["--data.n_classes=7", "--data.train_per_class=11", "--data.held_out_per_class=7"],
-    *["--assign.n_features=6", "--assign.n_per_class=3"],
-]
+_FEW_IMAGES = ["--data.n_classes=7", "--data.train_per_class=11", "--data.held_out_per_class=7"]
+_SMALL_QPM = [*_FEW_IMAGES, "--assign.n_features=6", "--assign.n_per_class=3"]
+SMALL_DEMO = ["--config", "demo_qpm.yaml", *TINY, *_SMALL_QPM]
 TINY_FROZEN = ["--config", str(CHECKOUT / "tests" / "support" / "tiny_frozen.yaml")]
-SMALL_FROZEN_DEMO = [
-    *["--config", str(CHECKOUT / "tests" / "support" / "frozen_demo.yaml"), *TINY_FROZEN],
-    *["--data.n_classes=7", "--data.train_per_class=11", "--data.held_out_per_class=7"],
-    *["--assign.n_features=6", "--assign.n_per_class=3"],
-]
+SMALL_FROZEN_DEMO = ["--config", str(CHECKOUT / "tests" / "support" / "frozen_demo.yaml"), *TINY_FROZEN, *_SMALL_QPM]
+SMALL_PARTS_DEMO = ["--config", str(CHECKOUT / "tests" / "support" / "parts_demo.yaml"), *TINY_FROZEN, *_SMALL_QPM]
 TINY_DOTCBM = ["--config", str(CHECKOUT / "tests" / "support" / "tiny_dotcbm.yaml")]
-SMALL_DOTCBM_DEMO = [
-    *["--config", "demo_dotcbm.yaml", *TINY_DOTCBM],
-    *["--data.n_classes=7", "--data.train_per_class=11", "--data.held_out_per_class=7"],
-]
+SMALL_DOTCBM_DEMO = ["--config", "demo_dotcbm.yaml", *TINY_DOTCBM, *_FEW_IMAGES]
 INTERRUPTIBLE = "--trainer.callbacks=tests.support.helpers.InterruptAt"
 
 

@@ -73,7 +73,7 @@ def test_predict(runs, method, kind, capsys):
     assert_close(found, printed(capsys))
 
 
-@pytest.mark.parametrize(("method", "kind"), [("qpm", "cuda"), ("frozen", "mps"), ("dotcbm", "mps")])
+@pytest.mark.parametrize(("method", "kind"), [("qpm", "cuda"), ("parts", "mps"), ("dotcbm", "mps")])
 def test_explain(runs, method, kind, capsys):
     image = min(runs.glob("images/*/*.png"))
     run_on(kind, "explain", "--run_dir", runs / method, image, "--json", f"--device={kind}", "--out=pictures")
@@ -130,7 +130,7 @@ def test_split_with_the_splitters_that_read_images(runs, kind, tmp_path):
     assert_close(found, expected)
 
 
-@pytest.mark.parametrize(("method", "kind"), [("qpm", "mps"), ("frozen", "cuda"), ("dotcbm", "mps")])
+@pytest.mark.parametrize(("method", "kind"), [("qpm", "mps"), ("parts", "cuda"), ("dotcbm", "mps")])
 def test_report(runs, method, kind):
     run_on(kind, "report", "--run_dir", shutil.copytree(runs / method, "run"), "--report.draw=true")
     assert list(Path("run/figures").iterdir())

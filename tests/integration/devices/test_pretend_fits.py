@@ -13,7 +13,7 @@ from tests.support.pretend_gpu.fits import METHODS, as_one_of_two_gpus, on
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
-SECOND_EPOCH = {"qpm": "qpm 1 1", "frozen": "qpm 1 1", "dotcbm": "concepts 1 1"}
+SECOND_EPOCH = {"qpm": "qpm 1 1", "frozen": "qpm 1 1", "parts": "qpm 1 1", "dotcbm": "concepts 1 1"}
 
 
 @pytest.fixture(autouse=True)

@@ -1,24 +1,26 @@
-"""A QPM on a frozen encoder, through the commands."""
+"""A QPM on discovered parts, through the commands."""
 
 import json
 import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
+from PIL import Image
 
 from conceptlight import load
 from conceptlight.encoders.base import ImageEncoder
 from conceptlight.encoders.cache import FeatureCache
+from conceptlight.models.codes import recording_patch_codes
 from conceptlight.qpm.study import QPMStudy
 from conceptlight.serving.model_folder import read_model
 from conceptlight_cli import main
 from datamodules import ImageFolderDataModule
 from tests.support.helpers import (
     INTERRUPTIBLE,
-    SMALL_FROZEN_DEMO,
+    SMALL_PARTS_DEMO,
     TINY,
     TINY_FROZEN,
     assert_model_folder_reproduces_metrics,
@@ -44,36 +46,48 @@ def options(folder):
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("frozen")
+    folder = tmp_path_factory.mktemp("parts")
     write_class_folders(folder / "images", "abcde", 20)
     assert fit(*options(folder), f"--run_dir={folder}/run", "--report.draw=true") == 0
     return folder / "run"
 
 
+def data_of(run):
+    return ImageFolderDataModule(root=run.parent / "images", seed=0)
+
+
 def test_the_model_folder_alone_gives_the_metrics_that_cached_tokens_gave(run):
-    assert_model_folder_reproduces_metrics(run, ImageFolderDataModule(root=run.parent / "images", seed=0))
-    assert not any("encoder" in key for key in load_file(run / "checkpoints/dense/weights.safetensors"))
+    assert_model_folder_reproduces_metrics(run, data_of(run))
 
 
-def test_the_probe_is_in_the_metrics_the_dashboard_and_the_report(run):
+def test_the_probe_and_the_parts_are_in_the_metrics_the_dashboard_and_the_report(run):
     metrics, logged = read_metrics(run), {key for row in wandb_history(run) for key in row}
-    assert {"probe/accuracy", "probe/aps_fuzziness", "qpm/sid5"} <= metrics.keys()
-    assert {*metrics, "qpm/train_map_sparsity"} <= logged
-    assert (
-        f"A linear probe, which cannot be read, gets {metrics['probe/accuracy']:.1%}"
-        in (run / "report.html").read_text()
-    )
+    assert {"probe/accuracy", "probe/aps_fuzziness", "parts/count"} <= metrics.keys() <= logged
+    assert "report/parts_figure.path" in logged
+    best = max(metrics["probe/accuracy"], metrics["dense/accuracy"])
+    assert f"which cannot be read, gets {best:.1%}" in (run / "report.html").read_text()
 
 
-def test_with_a_warm_cache_another_seed_and_k_encode_no_image(run, monkeypatch):
+@torch.no_grad()
+def test_a_code_is_the_share_of_a_part_where_a_channel_fires(run):
+    model, training = read_model(run / "model"), QPMStudy(run / "study").training()
+    encoder, finder = model.qpm.backbone.encoder, model.qpm.backbone.adapter.finder
+    images = torch.stack([model.preprocessing(each.picture.open()) for each in data_of(run).catalog.of("train")[:8]])
+    with recording_patch_codes(encoder, 16) as blocks:
+        patches = encoder(images).patches
+    expected = torch.einsum("ngp,npc->ngc", finder.pooled(patches)[1], torch.cat(blocks, dim=2).float())
+    np.testing.assert_allclose(training.codes[:8], expected.flatten(1), atol=0.02)
+
+
+def test_with_a_warm_cache_another_seed_and_other_parts_encode_no_image(run, monkeypatch):
     sizes, forward = [], ImageEncoder.forward
     monkeypatch.setattr(
         ImageEncoder, "forward", lambda self, images: sizes.append(len(images)) or forward(self, images)
     )
-    other = ["--seed_everything=1", "--assign.n_features=5", "--data.validation_share=0.2", "--report.draw=true"]
+    other = ["--seed_everything=1", "--parts.count=3", "--data.validation_share=0.2", "--report.draw=true"]
     assert fit(*options(run.parent), *other, QUIET, "--run_dir=other") == 0
     assert sizes == [1, 2]  # The made-up images on which `check_codes` tries the encoder.
-    assert len({(each / "model/trained.safetensors").read_bytes() for each in (Path("other"), run)}) == 2
+    assert read_metrics(Path("other"))["parts/count"] <= 3
 
 
 def test_the_commands_work_with_the_cache_gone(run, capsys, monkeypatch):
@@ -89,6 +103,8 @@ def test_the_commands_work_with_the_cache_gone(run, capsys, monkeypatch):
     (answer,) = load("copy/model").predict(photo)
     exported = json.loads(run_program([sys.executable, "copy/export/predict.py", photo]).stdout)
     assert (exported["label"], exported["prediction_set"]) == (answer.label, answer.prediction_set)
+    parts, concepts = read_model(run / "model").qpm.feature_parts, json.loads(Path("copy/export/export.json").read_text())
+    assert [each["part"] for each in concepts["concepts"]] == [parts[each["map"]] for each in concepts["concepts"]]
 
 
 def test_without_the_cache_the_codes_and_the_probe_are_the_same(run):
@@ -98,25 +114,18 @@ def test_without_the_cache_the_codes_and_the_probe_are_the_same(run):
     assert read_metrics(Path("fresh"))["probe/nll"] == pytest.approx(read_metrics(run)["probe/nll"], abs=1e-3)
 
 
-def test_a_dense_model_is_lent_only_to_the_same_adapter(run, capsys):
+def test_a_dense_model_is_lent_with_its_parts_and_only_to_the_same_settings(run, capsys):
     arguments = [*options(run.parent), QUIET, f"--dense.from_run={run}"]
-    assert fit(*arguments, "--adapter.whitening=1") == 2
-    assert "adapter.whitening was 0.75" in capsys.readouterr().err
+    assert fit(*arguments, "--parts.count=3") == 2
+    assert "parts.count was 8" in capsys.readouterr().err
     assert fit(*arguments, "--dense.feature_sparsity=1") == 2
     assert "dense.feature_sparsity was 0.0 and is 1.0" in capsys.readouterr().err
     assert fit(*arguments, "--run_dir=borrower") == 0
     assert read_metrics(Path("borrower")) == read_metrics(run)
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "schedule_free"])
-def test_a_resumed_run_is_an_undisturbed_one_although_the_cache_has_gone(optimizer, monkeypatch):
-    arguments = [
-        *SMALL_FROZEN_DEMO,
-        QUIET,
-        INTERRUPTIBLE,
-        "--encode.cache_dir=cache",
-    ]
-    arguments += [f"--dense.optimizer={optimizer}", f"--finetune.optimizer={optimizer}"]
+def test_a_resumed_run_is_an_undisturbed_one_although_the_cache_has_gone(monkeypatch):
+    arguments = [*SMALL_PARTS_DEMO, QUIET, INTERRUPTIBLE, "--encode.cache_dir=cache", "--data.augmentation.flip=true"]
     assert fit(*arguments, "--run_dir=calm") == 0
     for moment, status in {"dense 1 2": 130, "qpm 1 2": 130, "never": 0}.items():
         monkeypatch.setenv("INTERRUPT_AT", moment)
@@ -126,43 +135,51 @@ def test_a_resumed_run_is_an_undisturbed_one_although_the_cache_has_gone(optimiz
 
 
 @needs_linux
-def test_two_processes_share_the_encoding_and_find_the_concepts_that_one_does():
-    # Without batch norm, whose statistics CPU ranks do not share.
-    arguments = [*SMALL_FROZEN_DEMO, QUIET, "--adapter.hidden=[]", "--finetune.lr=0", "--trainer.max_epochs=1"]
-    arguments += ["--adapter.norm_maps=false", "--dense.optimizer=schedule_free"]
+def test_two_processes_train_the_model_that_one_does():
+    arguments = [*SMALL_PARTS_DEMO, QUIET, "--parts.noise=0", "--trainer.max_epochs=1"]  # Each rank has its own noise.
     Job(*arguments, "--run_dir=2", "--encode.cache_dir=shared", ranks=2).succeed()
-    keys = torch.cat([load_file(path)["keys"] for path in Path("shared").rglob("*.safetensors")])
-    assert len(keys) == len(keys.unique(dim=0)) == 2 * 77 + 49
     assert_model_folder_reproduces_metrics(Path("2"), small_demo_data())
-    assert fit(*arguments, "--run_dir=1", "--encode.cache_dir=alone", "--dense.from_run=2") == 0
-    assert (QPMStudy(Path("1/study")).training().codes == QPMStudy(Path("2/study")).training().codes).all()
+    assert fit(*arguments, "--run_dir=1", "--encode.cache_dir=alone") == 0
     assert read_model(Path("1/model")).concept_list() == read_model(Path("2/model")).concept_list()
+    assert read_metrics(Path("2")) == pytest.approx(read_metrics(Path("1")), abs=1e-2)
+
+
+@pytest.mark.parametrize("kind", ["grey noise", "stripes"])
+def test_two_classes_of_five_images_with_no_object_train(kind):
+    rng = np.random.default_rng(0)
+    for label, name in enumerate("ab"):
+        Path("images", name).mkdir(parents=True)
+        for number in range(5):
+            stripes = 120 * (np.indices((30, 40))[label] // 2 % 2) if kind == "stripes" else 120 * label
+            pixels = (stripes + rng.integers(100, size=(30, 40))).astype(np.uint8)
+            Image.fromarray(pixels).save(f"images/{name}/{number}.png")
+    own = ["--data.root=images", "--finetune.min_steps=20", "--conformal.alpha=0.5"]
+    assert fit("--config=folder_qpm.yaml", *TINY_FROZEN, *own, QUIET, "--run_dir=run") == 0
+    answers = load("run").predict(files := sorted(Path("images").glob("*/*.png")), 0.5)
+    assert np.mean([each.label == file.parent.name for each, file in zip(answers, files, strict=True)]) >= 0.8
 
 
 @pytest.mark.parametrize(
     ("option", "message"),
     [
-        ("--data.image_size=[32,43]", "patch size, 8, and 43 is not. Try 40 or 48."),
-        ("--backbone.name=nobody/nothing", "first run `prepare` with this config"),
-        ("--backbone.unstrided_stages=1", "backbone.unstrided_stages has no effect"),
-        ("--backbone.weights=some.pth", "backbone.weights is for networks that are fine-tuned"),
-        ("--dense.epochs=0", "has no pretrained classifier"),
-        ("--adapter.width=5", "assign.n_features"),
-        ("--probe.epoch=3", "Did you mean 'epochs'"),
-        ("--finetune.temperature=0", "finetune.temperature must be"),
-        ("--finetune.map_sparsity=-1", "finetune.map_sparsity must be at least 0"),
+        ("--parts.count=0", "parts.count must be at least 1"),
+        ("--parts.count=1000", "parts.count must be at most 32"),
+        ("--parts.shrinkage=2", "parts.shrinkage must be from 0 to 1"),
+        ("--parts.features=4", "assign.n_features"),
+        ("--adapter.whitening=0.75", "Remove it"),
     ],
 )
-def test_a_mistake_is_told_before_any_work(option, message, capsys, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    assert fit(*SMALL_FROZEN_DEMO, option, "--run_dir=run") == 2
+def test_a_mistake_is_told_before_any_work(option, message, capsys):
+    assert fit(*SMALL_PARTS_DEMO, option, "--run_dir=run") == 2
     assert message in capsys.readouterr().err
     assert not Path("run").exists()
 
 
 def test_settings_without_effect_draw_a_warning(run, capsys):
-    assert main(["check-data", *options(run.parent), "--data.augmentation.color_jitter=0.1"]) == 0
-    assert "only flip acts on cached tokens" in capsys.readouterr().err
+    assert main(["check-data", *options(run.parent), "--data.augmentation.color_jitter=0.1", "--adapter.width=9"]) == 0
+    said = capsys.readouterr().err
+    assert "only flip acts on parts" in said
+    assert "no effect: adapter.*" in said
     assert main(["check-data", "--config=folder_qpm.yaml", *TINY, f"--data.root={run.parent}/images"]) == 0
     assert "start from folder_resnet_qpm.yaml" in capsys.readouterr().err
 
