@@ -49,9 +49,13 @@ def main() -> None:
     arguments = parser.parse_args()
     models = [model for run in arguments.runs if isinstance(model := read_model(run / "model"), StoredQPM)]
     samples = OpenedRun(arguments.runs[0]).config.settings.data.catalog.of("test")
-    images = [samples[row].picture.open() for row in np.unique(np.linspace(0, len(samples) - 1, arguments.images, dtype=int))]
+    images = [
+        samples[row].picture.open() for row in np.unique(np.linspace(0, len(samples) - 1, arguments.images, dtype=int))
+    ]
     cases = [(image, regions) for image in images if len(regions := regions_of(models[0], image)) > 2]
-    print(f"| Run | Rank correlation within an image, over {len(cases)} | The largest share falls most |\n|---|---|---|")
+    print(
+        f"| Run | Rank correlation within an image, over {len(cases)} | The largest share falls most |\n|---|---|---|"
+    )
     for run, model in zip(arguments.runs, models, strict=True):
         pairs = [shares_and_falls(model, *case) for case in cases]
         correlations = np.nan_to_num([spearmanr(*pair).statistic for pair in pairs])

@@ -40,7 +40,9 @@ def measured(run: Path, model: str) -> tuple[float, float]:
     """
     study = Study(run / "study")
     is_qpm = model.endswith("qpm")
-    held_out = study.held_out("qpm").through(read_model(run / "model").heads()[model]) if is_qpm else study.held_out(model)
+    held_out = (
+        study.held_out("qpm").through(read_model(run / "model").heads()[model]) if is_qpm else study.held_out(model)
+    )
     logits, labels = torch.cat([held_out[0], held_out[2]]), torch.cat([held_out[1], held_out[3]]).numpy()
     scores, rng, sizes = conformal.scores(logits, "thr"), np.random.default_rng(0), []
     for _ in range(_HALVINGS):
@@ -52,7 +54,9 @@ def measured(run: Path, model: str) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__, allow_abbrev=False)
-    parser.add_argument("data", type=Path, help="the folder of birds100, cars50, groceries, cells and birds12_uncropped")
+    parser.add_argument(
+        "data", type=Path, help="the folder of birds100, cars50, groceries, cells and birds12_uncropped"
+    )
     parser.add_argument("out", type=Path, help="where the runs go")
     parser.add_argument("--datasets", nargs="+", default=_DATASETS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])

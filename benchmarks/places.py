@@ -35,7 +35,9 @@ def maps_of_test_images(run: Path, model: StoredQPM) -> tuple[list[Sample], Tens
     images = settings.data.resized_by(blueprint.interpolation, blueprint.size)
     images.use(replace(images.catalog, samples=samples), images.split)
     (data := EncodedImages(images, backbone.encoder, settings.encode.folder(), torch.device("cpu"))).fill_cache()
-    return samples, torch.cat([backbone.adapter(each, model.qpm.selected) for each, _ in data.evaluation_loader("test")])
+    return samples, torch.cat(
+        [backbone.adapter(each, model.qpm.selected) for each, _ in data.evaluation_loader("test")]
+    )
 
 
 def parts_at_peak(sample: Sample, heatmap: Tensor) -> set[str]:
@@ -59,7 +61,9 @@ def purity(model: StoredQPM, samples: list[Sample], maps: Tensor) -> float:
 def inside_boxes(model: StoredQPM, samples: list[Sample], maps: Tensor, table: Path) -> float:
     """The share of each map of an image's class that lies in its box, on average. A patch on the edge counts in part."""
     with table.open() as file:
-        boxes = {(table.parent / row.pop("path")).resolve(): [*map(float, row.values())] for row in csv.DictReader(file)}
+        boxes = {
+            (table.parent / row.pop("path")).resolve(): [*map(float, row.values())] for row in csv.DictReader(file)
+        }
 
     def covered(n: int, start: float, end: float) -> Tensor:
         return torch.arange(n + 1.0).clamp(start * n, end * n).diff()

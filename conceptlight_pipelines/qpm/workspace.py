@@ -32,7 +32,6 @@ WORKSPACE = Workspace(
                 *panels.training("Dense", "dense", "dense"),
                 Curves("Assignment: the solver's objective", "assign/restart", ["assign/objective"]),
                 *panels.training("QPM", "finetune", "qpm"),
-                panels.curves("QPM: diversity loss", "finetune", "train_diversity", "qpm"),
             ],
         ),
     ],

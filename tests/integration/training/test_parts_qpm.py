@@ -103,7 +103,10 @@ def test_the_commands_work_with_the_cache_gone(run, capsys, monkeypatch):
     (answer,) = load("copy/model").predict(photo)
     exported = json.loads(run_program([sys.executable, "copy/export/predict.py", photo]).stdout)
     assert (exported["label"], exported["prediction_set"]) == (answer.label, answer.prediction_set)
-    parts, concepts = read_model(run / "model").qpm.feature_parts, json.loads(Path("copy/export/export.json").read_text())
+    parts, concepts = (
+        read_model(run / "model").qpm.feature_parts,
+        json.loads(Path("copy/export/export.json").read_text()),
+    )
     assert [each["part"] for each in concepts["concepts"]] == [parts[each["map"]] for each in concepts["concepts"]]
 
 

@@ -1,6 +1,7 @@
 """Every shipped config, from the command line to a stored model, on a generated copy of its dataset's layout."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,8 @@ import timm
 import torch
 
 from conceptlight.serving.model_folder import read_model
-from conceptlight_pipelines.config.sources import shipped_configs
+from conceptlight_pipelines.config.reading import read_config
+from conceptlight_pipelines.config.sources import from_file, shipped_configs
 from tests.support import paper_data, part_data
 from tests.support.helpers import TINY, TINY_DOTCBM, TINY_FROZEN, fit, read_metrics, write_class_folders, write_cub
 from tests.support.tiny_encoders import write_siglip
@@ -77,7 +79,18 @@ RUNS = {
 }
 
 
-@pytest.mark.parametrize("config", sorted({*shipped_configs(), *RUNS}))
+OVERLAY = "dinov2_base.yaml"
+
+
+def test_the_overlay_changes_the_encoder():
+    plain, larger = (
+        asdict(read_config([each for name in names for each in from_file(name)], (), [ROOT]).settings.backbone)
+        for names in (["folder_qpm.yaml"], ["folder_qpm.yaml", OVERLAY])
+    )
+    assert larger == plain | {"name": "facebook/dinov2-base"}
+
+
+@pytest.mark.parametrize("config", sorted({*shipped_configs(), *RUNS} - {OVERLAY}))
 def test_it_runs_on_its_datasets_layout(config, tmp_path, monkeypatch, capsys):
     assert config in RUNS, "A new config needs an entry in RUNS."
     monkeypatch.chdir(tmp_path)
