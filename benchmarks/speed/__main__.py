@@ -1,6 +1,6 @@
 """Print the table of docs/background/results.md:  python -m benchmarks.speed [PART ...]
 
-The stored solver instances are found through $CONCEPTLIGHT_TEST_DATA. A GPU is used if there is one.
+The stored solver instances and the groceries are found through $CONCEPTLIGHT_TEST_DATA. A GPU is used if there is one.
 """
 
 import multiprocessing
@@ -19,6 +19,7 @@ _PARTS = (
     "sinkhorn",
     "conformal",
     "training",
+    "folder",
     "predicting",
     "startup",
     "scale",
