@@ -1,6 +1,6 @@
 """Where the maps of a QPM on a frozen encoder lie, on its test images.
 
-python -m benchmarks.places RUN... [--boxes boxes.csv]
+python -m benchmarks.places RUN... [--boxes boxes.csv] [--split train]
 
 Purity needs CUB's keypoints. The table of boxes has the columns path, left, top, right and bottom, in shares of the sides.
 """
@@ -20,24 +20,22 @@ from conceptlight.models.adapter import AdaptedEncoder
 from conceptlight.qpm.stored import StoredQPM
 from conceptlight.serving.model_folder import read_model
 from conceptlight_pipelines.runs.opened_run import OpenedRun
-from datamodules.catalog import ImageFile, Sample
+from datamodules.catalog import ImageFile, Sample, Split
 from datamodules.loaders.encoded import EncodedImages
 
 _NEAR = 0.15  # Of the side.
 _OF_THE_HEAD = ("beak", "crown", "forehead", "eye")
 
 
-def maps_of_test_images(run: Path, model: StoredQPM) -> tuple[list[Sample], Tensor]:
-    """The test images and their maps [N, K, rows, columns], from the feature cache."""
+def maps_of(run: Path, model: StoredQPM, split: Split) -> tuple[list[Sample], Tensor]:
+    """Those images and their maps [N, K, rows, columns], from the feature cache."""
     settings, backbone = OpenedRun(run).config.settings, model.qpm.backbone
     assert isinstance(backbone, AdaptedEncoder)
-    blueprint, samples = backbone.encoder.blueprint, settings.data.catalog.of("test")
+    blueprint, samples = backbone.encoder.blueprint, settings.data.catalog.of(split)
     images = settings.data.resized_by(blueprint.interpolation, blueprint.size)
     images.use(replace(images.catalog, samples=samples), images.split)
     (data := EncodedImages(images, backbone.encoder, settings.encode.folder(), torch.device("cpu"))).fill_cache()
-    return samples, torch.cat(
-        [backbone.adapter(each, model.qpm.selected) for each, _ in data.evaluation_loader("test")]
-    )
+    return samples, torch.cat([backbone.adapter(each, model.qpm.selected) for each, _ in data.evaluation_loader(split)])
 
 
 def parts_at_peak(sample: Sample, heatmap: Tensor) -> set[str]:
@@ -83,12 +81,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("runs", type=Path, nargs="+")
     parser.add_argument("--boxes", type=Path, help="measure the share inside these, in place of purity")
+    parser.add_argument("--split", choices=["test", "train"], default="test", help="train is for choosing settings")
     arguments, found = parser.parse_args(), []
     print(f"| Run | {'Inside the box' if arguments.boxes else 'Purity'} |\n|---|---|")
     for run in arguments.runs:
         model = read_model(run / "model")
         assert isinstance(model, StoredQPM)
-        seen = maps_of_test_images(run, model)
+        seen = maps_of(run, model, arguments.split)
         found.append(inside_boxes(model, *seen, arguments.boxes) if arguments.boxes else purity(model, *seen))
         print(f"| {run.name} | {found[-1]:.3f} |", flush=True)
     print(f"| Mean | {fmean(found):.3f} |")

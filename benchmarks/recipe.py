@@ -1,6 +1,7 @@
 """How the settings of `folder_qpm.yaml` were chosen: its QPM on folds of the training images, under other settings.
 
-python -m benchmarks.recipe [--vary KEY=VALUE[,KEY=VALUE] ...] [--folds 1 3] --config folder_qpm.yaml [OPTIONS OF fit]
+python -m benchmarks.recipe [--vary KEY=VALUE[,KEY=VALUE] ...] [--folds 1 3] [--join_rates 1 0.002]
+    --config folder_qpm.yaml [OPTIONS OF fit]
 
 No held-out image is read. A plain loop trains the models of `fit` with its settings, in seconds a fold.
 """
@@ -10,6 +11,7 @@ import logging
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 import yaml
 from torch import Tensor, nn
@@ -25,7 +27,9 @@ from conceptlight_pipelines.config.reading import read_config
 from conceptlight_pipelines.config.sources import from_file
 from conceptlight_pipelines.qpm.parts import Parts
 from datamodules.loaders.encoded import EncodedImages
+from datamodules.loaders.pooled import codes_under_parts
 from lightning_modules.settings import TrainingSettings
+from splitters.joining import JoiningSplitter, joined
 
 
 def train(model: nn.Module, vectors: Tensor, labels: Tensor, settings: TrainingSettings, batch_size: int) -> None:
@@ -57,7 +61,8 @@ class Fold:
         found = best_probe(self.tokens.cls[self.rows].float(), self.labels, self.folds, self.n_classes)
         return found.model(self.tokens.cls[self.held].float()).logits
 
-    def qpm(self, settings: Any) -> Tensor:
+    def logits(self, settings: Any, data: EncodedImages, rates: list[float]) -> list[Tensor]:
+        """The QPM's, and those of its MonoQPM under each `parts.join_rate`."""
         parts, seed, batch_size = settings.parts, settings.seed_everything, settings.data.batch_size
         if (key := (parts.count, parts.mask, parts.shrinkage)) not in self._parts:
             given = self.labels, self.n_classes, lambda _: self.folds, parts, self.grid, seed
@@ -66,11 +71,22 @@ class Fold:
             self._parts[key] = chosen, torch.cat([reader.vectors(self.tokens_of(some)) for some in rows.split(32)])
         torch.manual_seed(seed)
         chosen, vectors = self._parts[key]
-        learnt, dense = vectors[: len(self.rows)], DenseModel(chosen.backbone(parts, self.grid), self.n_classes)
+        backbone = chosen.backbone(parts, self.grid)
+        learnt, dense = vectors[: len(self.rows)], DenseModel(backbone, self.n_classes)
         train(dense, learnt, self.labels, settings.dense, batch_size)
         qpm = QPM(dense.backbone, **assign_features(dense, [(learnt, self.labels)], settings.assign, seed)[0])
         train(qpm, learnt, self.labels, settings.finetune, batch_size)
-        return qpm(vectors[len(self.rows) :]).logits
+        seen, held = qpm(learnt).features.detach(), qpm(vectors[len(self.rows) :])
+        if not rates:
+            return [held.logits]
+        codes = torch.cat([*codes_under_parts(data, backbone.finder)])[self.rows].numpy()
+        given = codes, np.array(data.code_widths), self.labels.numpy(), seen, qpm.assignment.numpy()
+        split = settings.split.monoqpm.split_by_part(*given, np.array(qpm.feature_parts))
+        means = torch.stack([learnt[self.labels == label].mean(dim=0) for label in range(self.n_classes)])
+        draws = JoiningSplitter(settings.split.monoqpm, qpm, means, 1).draws()
+        splits = [joined(split, *draws, rate) for rate in rates]
+        logging.getLogger("conceptlight").info("  concepts: %s", [len(each.concept_feature) for each in splits])
+        return [held.logits, *(each.logits(held.features) for each in splits)]
 
 
 def varied(settings: Any, changes: str) -> Any:
@@ -94,6 +110,7 @@ def main() -> None:
     parser.add_argument("--config", action="append", required=True)
     parser.add_argument("--vary", nargs="+", default=[])
     parser.add_argument("--folds", type=int, nargs="+", default=[0, 1, 2, 3])
+    parser.add_argument("--join_rates", type=float, nargs="+", default=[])
     arguments, options = parser.parse_known_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("conceptlight").setLevel(logging.INFO)
@@ -103,9 +120,8 @@ def main() -> None:
     images = settings.data.resized_by(blueprint.interpolation, blueprint.size)
     images.use(replace(images.catalog, samples=images.catalog.of("train")), images.split)
     cache, cpu = settings.encode.folder(), torch.device("cpu")
-    (
-        data := EncodedImages(images, encoding.encoder, cache, cpu, True, encoding.code_widths, by_patch=True)
-    ).fill_cache()
+    data = EncodedImages(images, encoding.encoder, cache, cpu, True, encoding.code_widths, by_patch=True)
+    data.fill_cache()
     tokens = Tokens(*map(torch.cat, zip(*(each for each, _ in data.evaluation_loader("train")), strict=True)))
     every_fold = folds_of(tokens.cls, labels)
     folds = [Fold(tokens, labels, every_fold == fold, blueprint.grid) for fold in arguments.folds]
@@ -114,8 +130,10 @@ def main() -> None:
     print("| | Accuracy | Brier score | Best temperature | THR set size at alpha 0.05 |\n|---|---|---|---|---|")
     print(row_of("Probe", torch.cat([fold.probe() for fold in folds]).detach(), answers), flush=True)
     for changes in ["", *arguments.vary]:
-        logits = torch.cat([fold.qpm(varied(settings, changes)) for fold in folds]).detach()
-        print(row_of(changes or "The recipe", logits, answers), flush=True)
+        by_fold = [fold.logits(varied(settings, changes), data, arguments.join_rates) for fold in folds]
+        names = [changes or "The recipe", *(f"Its MonoQPM, joined at {rate:g}" for rate in arguments.join_rates)]
+        for name, logits in zip(names, zip(*by_fold, strict=True), strict=True):
+            print(row_of(name, torch.cat(logits).detach(), answers), flush=True)
 
 
 if __name__ == "__main__":

@@ -28,8 +28,8 @@ assign:
   bias: false
   restarts: 2
 finetune:
-  epochs: 6
-  min_steps: 200
+  epochs: 8
+  min_steps: 300
   lr: 0.01
   weight_decay: 0.1
   dropout: 0.0

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, normalize
+from torch.nn.functional import linear
 
 from conceptlight.encoders.base import Tokens
 from conceptlight.folds import even_sample
 from conceptlight.models.discriminant import ClassScatter
 from conceptlight.parts.features import PartFeatures
-from conceptlight.parts.finder import PartFinder, Pooling, coherence, mask_of_patches, no_mask, object_mask
+from conceptlight.parts.finder import PartFinder, coherence, mask_of_patches, no_mask, object_mask
 from conceptlight.parts.settings import PartsSettings
 
 log = logging.getLogger("conceptlight")
@@ -21,7 +21,7 @@ log = logging.getLogger("conceptlight")
 _PATCHES_SEARCHED = 50_000
 _IMAGES_AT_ONCE = 32
 _IMAGES_JUDGED = 800  # Once the folds so far hold so many, the others are spared.
-_SHRINKAGES = (0.8, 0.5, 0.2, 0.05)
+_SHRINKAGES = (0.8, 0.5, 0.2, 0.05, 0.01)
 _ON_THE_OBJECT, _SAYS_ANYTHING = 0.45, 0.2  # Of what the best part says of the class.
 _COHERENT = 0.4
 _CLEARLY = 0.85  # Times the other's mistakes.
@@ -35,10 +35,10 @@ class ChosenParts:
     centres: Tensor
     centre: Tensor
     projection: Tensor
-    pooling: Tensor
+    avoids_rim: Tensor
 
     def backbone(self, settings: PartsSettings, grid: tuple[int, int]) -> PartFeatures:
-        finder = PartFinder(self.mask, self.centres, len(self.centre), grid, Pooling(*self.pooling.tolist()))
+        finder = PartFinder(self.mask, self.centres, len(self.centre), grid, bool(self.avoids_rim))
         each = -(-settings.features // finder.n_parts)
         return PartFeatures(finder, self.centre, self.projection, settings.hidden, each, settings.noise)
 
@@ -84,8 +84,6 @@ def choose_parts(
         is_object = coherence(sample.patches, best.finder.mask, grid) >= _COHERENT
         if unmasked.mistakes < _CLEARLY * best.mistakes if is_object else best.mistakes >= _CLEARLY * unmasked.mistakes:
             best = unmasked
-    of_length_1 = best.finder.changed(pooling=best.finder.pooling._replace(keeps_area=False))
-    best = min(trial(of_length_1, normalize(best.vectors, dim=2)), best, key=lambda each: each.mistakes)
 
     finder = best.finder
     where = "on the object" if finder.mask[:-1].any() else "in the whole image"
@@ -93,7 +91,7 @@ def choose_parts(
     if n_dropped := len(finder.centres) - finder.n_parts:
         log.info("  dropped %d more, which say next to nothing of the class", n_dropped)
     whitening = _whitening(best.vectors, labels, n_classes, best.shrinkage)
-    return ChosenParts(finder.mask, finder.centres, *whitening, torch.tensor(finder.pooling))
+    return ChosenParts(finder.mask, finder.centres, *whitening, torch.tensor(finder.avoids_rim))
 
 
 def _discovered(
@@ -101,16 +99,17 @@ def _discovered(
 ) -> PartFinder:
     """Attention also marks what lies around the object, such as a bird's branch or the red cells around a white one.
 
-    The parts that go there say little of the class. With `refines`, the others then are the object, and are divided anew.
+    The parts that go there say little of the class. With `refines`, the others are the object, and are divided anew.
     """
     finder = PartFinder.discovered(patches, mask, count, grid, seed)
     say = _say(finder.pooled(patches)[0], labels)
     if refines and not (is_object := say >= _ON_THE_OBJECT * say.max()).all():
         mask = mask_of_patches(patches, finder(patches)[:, is_object].sum(dim=1) > 0.5)
-        finder = PartFinder.discovered(patches, mask, count, grid, seed).changed(pooling=Pooling(avoids_rim=True))
+        finder = PartFinder.discovered(patches, mask, count, grid, seed)
+        finder.avoids_rim = True
         say = _say(finder.pooled(patches)[0], labels)
     best_first = say.argsort(descending=True, stable=True).tolist()
-    return finder.changed([part for part in best_first if say[part] >= _SAYS_ANYTHING * say.max()])
+    return finder.keeping([part for part in best_first if say[part] >= _SAYS_ANYTHING * say.max()])
 
 
 def _say(vectors: Tensor, labels: Tensor) -> Tensor:
@@ -140,7 +139,8 @@ def _by_folds(
 ) -> tuple[float, float]:
     """The lowest share of mistakes under any shrinkage, and that shrinkage.
 
-    Each part has an LDA. Their vote counts for one half and the parts alone for the other, as in a QPM a few of them decide.
+    Each part has an LDA. Their vote counts for one half, and the parts alone for the other, since in a QPM a few of
+    them decide.
     """
     mistakes, n_judged = torch.zeros(len(shrinkages)), 0
     for fold in folds.unique():

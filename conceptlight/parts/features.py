@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from conceptlight.encoders.base import Tokens
 from conceptlight.models.adapter import TokenReader
-from conceptlight.parts.finder import PartFinder, Pooling
+from conceptlight.parts.finder import PartFinder
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,6 @@ class PartsShape:
     hidden: int
     features_per_part: int
     avoids_rim: bool
-    keeps_area: bool
 
 
 class PartLayer(nn.Module):
@@ -62,7 +61,9 @@ class PartFeatures(TokenReader):
         super().__init__()
         n_parts, _, n_directions = projection.shape
         self.finder, self.noise, self.n_features = finder, noise, n_parts * features_per_part
-        self.shape = PartsShape(len(finder.centres), n_parts, n_directions, hidden, features_per_part, *finder.pooling)
+        self.shape = PartsShape(
+            len(finder.centres), n_parts, n_directions, hidden, features_per_part, finder.avoids_rim
+        )
         self.register_buffer("centre", centre)
         self.register_buffer("projection", projection)
         self.register_buffer("part_of", torch.arange(self.n_features) // features_per_part, persistent=False)
@@ -72,7 +73,7 @@ class PartFeatures(TokenReader):
     @classmethod
     def blank(cls, shape: PartsShape, token_width: int, grid: tuple[int, int], noise: float = 0.0) -> Self:
         mask, centres = torch.zeros(token_width + 1), torch.zeros(shape.n_centres, token_width)
-        finder = PartFinder(mask, centres, shape.n_parts, grid, Pooling(shape.avoids_rim, shape.keeps_area))
+        finder = PartFinder(mask, centres, shape.n_parts, grid, shape.avoids_rim)
         projection = torch.zeros(shape.n_parts, token_width, shape.n_directions)
         return cls(
             finder, torch.zeros(shape.n_parts, token_width), projection, shape.hidden, shape.features_per_part, noise

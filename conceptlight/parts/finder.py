@@ -1,6 +1,6 @@
 """Where the parts are: a soft mask of the object, divided among centres that were found without any label."""
 
-from typing import NamedTuple, Self
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -15,24 +15,13 @@ _PATCHES_CLUSTERED = 8000
 _CLUSTERINGS, _CLUSTERING_STEPS = 5, 15
 
 
-class Pooling(NamedTuple):
-    """How a part's patches become its vector.
-
-    Attributes:
-        avoids_rim: Patches at the object's outline count less, since they also show what lies around it.
-        keeps_area: A part that is hardly there gives a short vector. Otherwise every vector has length 1.
-    """
-
-    avoids_rim: bool = False
-    keeps_area: bool = True
-
-
 class PartFinder(nn.Module):
     """From patch tokens [B, P, D] to each part's gate [B, n_parts, P], from 0 to 1.
 
     Args:
         mask: [D + 1], the weights and the bias of the object's score.
         centres: [G, D], of length 1. Those past `n_parts` are dropped parts, which keep their patches from the others.
+        avoids_rim: Patches at the object's outline count less in a part's vector, since they also show what lies around.
     """
 
     mask: Tensor
@@ -41,10 +30,10 @@ class PartFinder(nn.Module):
     blur: Tensor
 
     def __init__(
-        self, mask: Tensor, centres: Tensor, n_parts: int, grid: tuple[int, int], pooling: Pooling | None = None
+        self, mask: Tensor, centres: Tensor, n_parts: int, grid: tuple[int, int], avoids_rim: bool = False
     ) -> None:
         super().__init__()
-        self.n_parts, self.grid, self.pooling = n_parts, grid, pooling or Pooling()
+        self.n_parts, self.grid, self.avoids_rim = n_parts, grid, avoids_rim
         self.register_buffer("mask", mask)
         self.register_buffer("centres", centres)
         places = torch.cartesian_prod(torch.arange(float(grid[0])), torch.arange(float(grid[1])))
@@ -65,11 +54,10 @@ class PartFinder(nn.Module):
         finders = [cls(mask, _spherical_k_means(points, count, generator), count, grid) for _ in range(_CLUSTERINGS)]
         return min(finders, key=lambda each: each._scatter(each._gates(directions @ each.centres.T, on_object)))
 
-    def changed(self, parts: list[int] | None = None, pooling: Pooling | None = None) -> Self:
-        """With only those parts, numbered in that order, or with another pooling."""
-        parts = list(range(self.n_parts)) if parts is None else parts
+    def keeping(self, parts: list[int]) -> Self:
+        """With only those parts, numbered in that order."""
         order = parts + [part for part in range(len(self.centres)) if part not in parts]
-        return type(self)(self.mask, self.centres[order], len(parts), self.grid, pooling or self.pooling)
+        return type(self)(self.mask, self.centres[order], len(parts), self.grid, self.avoids_rim)
 
     def forward(self, patches: Tensor) -> Tensor:
         on_object = _on_object(patches, self.mask)
@@ -83,17 +71,15 @@ class PartFinder(nn.Module):
         The middle of a part counts most, and a stray patch hardly at all.
         """
         weights = gates * (blurred := gates @ self.blur)
-        if self.pooling.avoids_rim:
+        if self.avoids_rim:
             weights = weights * blurred.sum(dim=1, keepdim=True) ** _RIM_POWER
         areas = gates.sum(dim=2, keepdim=True)
         weights = weights / weights.sum(dim=2, keepdim=True).clamp_min(1e-20) * areas + _LEAST_AREA / gates.shape[2]
         return weights / weights.sum(dim=2, keepdim=True)
 
     def pooled(self, patches: Tensor) -> tuple[Tensor, Tensor]:
-        """The part vectors [B, G, D], and the `shares` that made them."""
+        """The part vectors [B, G, D], and the `shares` that made them. A part that is hardly there has a short one."""
         vectors = (shares := self.shares(gates := self(patches))) @ patches
-        if not self.pooling.keeps_area:
-            return functional.normalize(vectors, dim=2), shares
         areas = gates.sum(dim=2, keepdim=True)
         return vectors * (areas / (areas + 1)), shares
 

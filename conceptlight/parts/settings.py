@@ -20,6 +20,8 @@ class PartsSettings:
         noise: The deviation of the noise on the whitened part vectors in training.
         mask: True looks for parts on the object alone, and false in the whole image. By default, folds decide.
         shrinkage: Of the whitening, from 0 to 1. By default, folds decide.
+        join_rate: Two concepts of a feature are joined if the model confuses their classes in more than this share of
+            noisy part vectors. With 1, the concepts stay as MonoQPM found them.
     """
 
     count: int | None = None
@@ -28,11 +30,13 @@ class PartsSettings:
     noise: float = neutral(3.0)
     mask: bool | None = None
     shrinkage: float | None = None
+    join_rate: float = neutral(0.002)
 
     def __post_init__(self) -> None:
         require_at_least(1, {"parts.count": self.count, "parts.features": self.features})
         require_at_least(0, {"parts.hidden": self.hidden, "parts.noise": self.noise})
         if (self.count or 0) > MOST_PARTS:
             raise InputError(f"parts.count must be at most {MOST_PARTS}, not {self.count}. Try 8.")
-        if not 0 <= (self.shrinkage or 0) <= 1:
-            raise InputError(f"parts.shrinkage must be from 0 to 1, not {self.shrinkage}.")
+        for key, share in {"shrinkage": self.shrinkage or 0, "join_rate": self.join_rate}.items():
+            if not 0 <= share <= 1:
+                raise InputError(f"parts.{key} must be from 0 to 1, not {share}.")

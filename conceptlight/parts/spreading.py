@@ -8,7 +8,7 @@ from conceptlight.qp.problem import Solution
 
 
 def spread(solution: Solution, affinity: Array, parts: Array, cost: float) -> Solution:
-    """The same selection, assigned anew. A class pays `cost` for its second feature on a part, twice that for its third.
+    """The same selection, assigned anew. A class pays `cost` for its second feature on a part, twice for its third.
 
     Args:
         affinity: [F, C].

@@ -28,6 +28,7 @@ class FeatureDetail:
         bic: The criterion for 1, 2, ... components.
         ratios: The participation ratio of each block of the codes.
         depth: The last block that was used.
+        joined_into: If concepts were joined afterwards, the one that each has become part of.
     """
 
     rows: Array
@@ -40,6 +41,12 @@ class FeatureDetail:
     bic: Array
     ratios: Array
     depth: int
+    joined_into: Array | None = None
+
+    @property
+    def concepts(self) -> Array:
+        """The place among the feature's concepts of each component that `is_concept`."""
+        return np.arange(self.is_concept.sum()) if self.joined_into is None else self.joined_into
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,6 +32,7 @@ from datamodules import ImageDataModule
 from datamodules.loaders.augmentation import Augmentation
 from datamodules.loaders.encoded import EncodedImages
 from lightning_modules.qpm import QPMModule
+from splitters import Splitter
 
 log = logging.getLogger("conceptlight")
 
@@ -126,6 +127,10 @@ class BackboneKind(ABC):
 
     def qpm_module(self, context: Context, dense: DenseModel, head: Mapping[str, Tensor]) -> QPMModule:
         return QPMModule(dense.backbone, head, self.settings.finetune)
+
+    def splitter(self, qpm: QPM, data: StageData) -> Splitter:
+        """The one whose concepts the run keeps. `data` is the `training_data`."""
+        return self.settings.split.monoqpm
 
     def born_names(self, context: Context, qpm: QPM) -> tuple[BornNames | None, dict[str, float]]:
         """Of the trained model's features, with the metrics that count them."""

@@ -14,12 +14,16 @@ from conceptlight.folds import even_sample
 from conceptlight.models.codes import PATCH_CODE_CHANNELS
 from conceptlight.parts.choosing import ChosenParts, choose_parts
 from conceptlight.parts.features import PartFeatures
+from conceptlight.qpm.model import QPM
 from conceptlight_pipelines.probing import folds_among
 from conceptlight_pipelines.qpm.backbones import Frozen
 from conceptlight_pipelines.qpm.settings import QPMSettings
 from conceptlight_pipelines.runner import Context, Stage, read_result, write_result
+from conceptlight_pipelines.training import StageData
 from datamodules.loaders.features import tables_on_disk
 from datamodules.loaders.pooled import PartVectors, codes_under_parts
+from splitters import Splitter
+from splitters.joining import JoiningSplitter
 
 log = logging.getLogger("conceptlight")
 
@@ -83,6 +87,10 @@ class Parts(Frozen):
 
     def known_codes(self, context: Context) -> tuple[Iterable[Tensor], Sequence[int]]:
         return codes_under_parts(self.batches(context), self.new(context).finder), self.code_widths
+
+    def splitter(self, qpm: QPM, data: StageData) -> Splitter:
+        assert isinstance(data, PartVectors)
+        return JoiningSplitter(super().splitter(qpm, data), qpm, data.class_means(), self.parts.join_rate)
 
     def _chosen(self, context: Context) -> ChosenParts:
         return ChosenParts(**read_result(context.run.path / _PARTS_FILE))

@@ -53,7 +53,7 @@ _DENSE_FILE = "checkpoints/dense/weights.safetensors"
 _HEAD_FILE = "checkpoints/assign/head.safetensors"
 _OF_THE_DENSE_MODEL = re.compile(
     r"training_(images|contents)|data\.(image_size|pixel_range|batch_size|augmentation|class_weights).*"
-    r"|(backbone|parts|adapter)\..*|encoder|encode\.cache|dense\.(?!from_run).*|trainer\..*|callbacks"
+    r"|(backbone|adapter)\..*|parts\.(?!join_rate).*|encoder|encode\.cache|dense\.(?!from_run).*|trainer\..*|callbacks"
 )
 
 
@@ -68,7 +68,7 @@ class QPMPipeline(Pipeline):
 
     def __init__(self, settings: QPMSettings) -> None:
         super().__init__(settings)
-        self.settings, self.dense, self.kind = settings, settings.dense, _kind_of(settings)
+        self.settings, self.dense, self.kind = settings, settings.dense, kind_of(settings)
         self.others = settings.split.others or []
         dense_title = "Training the dense model" if self.dense.epochs else "Evaluating the pretrained classifier"
         self.stages = [
@@ -176,16 +176,16 @@ class QPMPipeline(Pipeline):
             QPMStudy(context.study.folder),
         )
         dense_weights, truth = dense.class_weights.detach().numpy(), GroundTruth.of(data.catalog)
-        splitters = [self.settings.split.monoqpm, *(WardSplitter(dense_weights, splits) for splits in (1, 2))]
         module = self.kind.qpm_module(context, dense, read_result(context.run.path / _HEAD_FILE))
-        every = self.settings.split.every_n_epochs
-        callbacks: list[Callback] = [
-            FeatureSplitting(None, splitters, every_n_epochs=every, at_end=False, codes_file=study.codes),
-            ConformalEvaluation(settings=self.conformal, seed=context.seed, at_end=False),
-        ]
-        if "dense" in context.done_before or not self._dense_epochs:
-            callbacks.append(self._time_estimate(context))
         with self.kind.training_data(context) as learnt:
+            splitters = [self.kind.splitter(module.model, learnt), *(WardSplitter(dense_weights, n) for n in (1, 2))]
+            every = self.settings.split.every_n_epochs
+            callbacks: list[Callback] = [
+                FeatureSplitting(None, splitters, every_n_epochs=every, at_end=False, codes_file=study.codes),
+                ConformalEvaluation(settings=self.conformal, seed=context.seed, at_end=False),
+            ]
+            if "dense" in context.done_before or not self._dense_epochs:
+                callbacks.append(self._time_estimate(context))
             log_final = training.train(context, module, learnt, self.settings.finetune.epochs, callbacks)
 
         qpm, batches = module.model.eval(), data.evaluation_loader("train", context.device)
@@ -288,7 +288,7 @@ class QPMPipeline(Pipeline):
         return TimeEstimate(later_epochs=finetune if dense else 0, evaluation_batches=images / self.data.batch_size)
 
 
-def _kind_of(settings: QPMSettings) -> BackboneKind:
+def kind_of(settings: QPMSettings) -> BackboneKind:
     if settings.naming.model:
         if not (settings.backbone.is_frozen and settings.parts.count):
             raise InputError(

@@ -27,7 +27,7 @@ from conceptlight.settings import flatten, neutral_values
 from conceptlight_pipelines.config.reading import Config
 from conceptlight_pipelines.launch.signals import Signals
 from conceptlight_pipelines.methods import pipeline_of
-from conceptlight_pipelines.qpm.backbones import BackboneKind
+from conceptlight_pipelines.qpm.stages import kind_of
 from conceptlight_pipelines.reporting.tracking import tracking
 from conceptlight_pipelines.runs.run_folder import RunFolder, default_path, id_from_sweep_agent
 from conceptlight_pipelines.runs.sweep_folder import Cell, FitFailedError, SweepFolder, shared_settings
@@ -141,7 +141,7 @@ def _check(axes: Axes, overridden: Collection[str], flat: Mapping[str, Any]) -> 
 def _sizes(settings: Any, axes: Axes) -> tuple[list[tuple[int, int]], list[str]]:
     """The feasible pairs of K and m, and a line for each of the others."""
     data, assign = settings.data, settings.assign
-    n_dense = BackboneKind.of(settings).n_features
+    n_dense = kind_of(settings).n_features
     feasible, skipped = [], []
     pairs = product(axes.n_features or [assign.n_features], axes.n_per_class or [assign.n_per_class])
     for k, m in dict.fromkeys(pairs):

@@ -2,21 +2,22 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from lightning import LightningDataModule
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from conceptlight import distributed
 from conceptlight.io import row_file
 from conceptlight.io.files import require_disk
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, Split
-from datamodules.loaders.loading import EpochDraws, Lookup
+from datamodules.loaders.loading import Draw, EpochDraws
 
 _ROWS_AT_ONCE = 4096
 
@@ -58,6 +59,25 @@ class Standardised:
         return (self.table[rows] - self.mean) / self.deviation
 
 
+@dataclass(frozen=True, eq=False)
+class _Rows(Dataset[Any]):
+    """It reads a whole batch at once, since a step on vectors is quicker than collating them one by one."""
+
+    table: Tensor | Standardised
+    mirrored: Tensor | Standardised | None
+    labels: Tensor
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitems__(self, draws: list[Draw]) -> tuple[Tensor, Tensor]:
+        rows, seeds = torch.from_numpy(np.array(draws)).T
+        vectors = self.table[rows]
+        if self.mirrored is not None:
+            vectors[seeds % 2 == 1] = self.mirrored[rows[seeds % 2 == 1]]
+        return vectors, self.labels[rows]
+
+
 class FeatureTables(LightningDataModule):
     """`features` has [N, F] for each split of `images` that is not empty, whole on every rank.
 
@@ -79,11 +99,9 @@ class FeatureTables(LightningDataModule):
         self.loss_weights = images.loss_weights
 
     def train_dataloader(self) -> DataLoader[Any]:
-        rows = Lookup(self.features["train"], range(len(self.features["train"])), self.catalog.labels("train"))
-        if self.mirrored is not None:
-            rows = replace(rows, other_view=replace(rows, table=self.mirrored))
+        rows = _Rows(self.features["train"], self.mirrored, torch.tensor(self.catalog.labels("train")))
         draws = EpochDraws(rows, self.batch_size, self.trainer)
-        return DataLoader(rows, draws.own_size, sampler=draws, generator=torch.Generator())
+        return DataLoader(rows, draws.own_size, sampler=draws, collate_fn=tuple, generator=torch.Generator())
 
     def evaluation_loader(self, split: Split, device: torch.device | None = None) -> list[tuple[Tensor, Tensor]]:
         """This rank's share of a split, in order."""

@@ -20,7 +20,13 @@ class PartVectors(FeatureTables):
 
     def __init__(self, tokens: EncodedImages, finder: PartFinder, vectors: Tensor, mirrored: Tensor | None) -> None:
         super().__init__(tokens.images, {"train": vectors}, mirrored)
-        self.tokens, self.finder, self.code_widths = tokens, finder, tokens.code_widths
+        self.tokens, self.finder, self.code_widths, self._vectors = tokens, finder, tokens.code_widths, vectors
+
+    def class_means(self) -> Tensor:
+        """[C, G, d]"""
+        labels = torch.tensor(self.catalog.labels("train"))
+        by_class = labels.argsort(stable=True).split(labels.bincount(minlength=len(self.catalog.class_names)).tolist())
+        return torch.stack([self._vectors[rows].sum(dim=0) / max(len(rows), 1) for rows in by_class])
 
     def evaluation_loader(self, split: Split, device: torch.device | None = None) -> Any:
         return self.tokens.evaluation_loader(split, device)

@@ -29,6 +29,9 @@ def outcome(split: ConceptSplit, feature: int) -> str:
     classes = counted(int(np.count_nonzero(owns.any(axis=1))), "class")
     if feature in split.left_whole:
         return f"{classes}. Left whole, because {split.left_whole[feature]}."
+    if (detail := split.details.get(feature)) and len(detail.concepts) > owns.shape[1]:
+        found, left = len(detail.concepts), counted(owns.shape[1], "concept")
+        return f"{classes}. Its {found} clusters are joined into {left}, because the model confuses their classes."
     if owns.shape[1] == 1:
         return f"{classes}. Left whole, because its images show only one concept."
     distinct = np.unique(owns, axis=1).shape[1]
@@ -47,7 +50,7 @@ def split_picture(split: ConceptSplit, labels: Array, feature: int, names: Seque
     density = sheet.axes(_PLOT_LEFT, top, _PLOT_WIDTH, _DENSITY_HEIGHT)
     by_class = sheet.axes(_PLOT_LEFT, top + _DENSITY_HEIGHT + 8, _PLOT_WIDTH, rows_height)
     tints = np.full((len(detail.means), 3), 0.6)
-    tints[detail.is_concept] = colours(owns.shape[1])
+    tints[detail.is_concept] = np.array(colours(owns.shape[1]))[detail.concepts]
     _density(density, detail, tints)
     _classes(by_class, detail, tints, labels[detail.rows], shown)
     for row, label in enumerate(shown):  # Plain text costs far less than a tick.
@@ -90,9 +93,9 @@ def _density(axes: Axes, detail: FeatureDetail, tints: Array) -> None:
         steps = np.linspace(-4, 4, 61)
         curve = np.minimum(peak * np.exp(-(steps**2) / 2), ceiling)
         axes.plot(mean + deviation * steps, curve, color=tints[index], ls="-" if detail.is_concept[index] else ":")
-        if detail.is_concept[index] and detail.is_concept.sum() > 1:
+        if detail.is_concept[index] and detail.concepts.any():
             last_label = max(mean, last_label + 0.022 * (high - low))
-            name = letter(int(detail.is_concept[:index].sum()))
+            name = letter(int(detail.concepts[detail.is_concept[:index].sum()]))
             axes.text(last_label, 1.04 * ceiling, name, ha="center", va="bottom", size=8)
     dropped = " No class joined a dotted one." * (not detail.is_concept.all())
     title = f"All {len(detail.values):,} clustered images, and the fitted normals.{dropped}"

@@ -17,6 +17,7 @@ from PIL import Image
 
 from conceptlight.io.pixel_ranges import WHOLE_RANGES
 from conceptlight.serving.model_folder import read_model
+from conceptlight.runs.retired import without_idle
 from conceptlight_cli import main
 from datamodules import splits
 from tests.support.helpers import CHECKOUT, TINY, fit, read_metrics
@@ -90,7 +91,7 @@ class TestFormat1:
         assert "divides these groups" in said.err
         assert "0 to 4095" in said.err
         assert (state_of(run)["format_version"], read_metrics(run)) == (2, metrics)
-        assert state_of(run)["settings"].items() >= before["settings"].items()
+        assert state_of(run)["settings"].items() >= without_idle(before["settings"]).items()
         assert_test_gives_the_metrics(capsys, run)
         command(capsys, "report", "--run_dir", run)
         assert (run / "report.html").read_text().count("The split divides") == 2
