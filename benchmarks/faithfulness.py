@@ -26,7 +26,8 @@ _GREY = 120
 
 def regions_of(model: StoredQPM, image: Image.Image) -> Tensor:
     """bool [parts in view, rows, columns]"""
-    assert isinstance(backbone := model.qpm.backbone, AdaptedEncoder)
+    backbone = model.qpm.backbone
+    assert isinstance(backbone, AdaptedEncoder)
     regions = model.qpm.gates(backbone.encoder(model.preprocessing(image)[None]))[0] > 0.5
     return regions[regions.flatten(1).any(dim=1)]
 

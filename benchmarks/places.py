@@ -2,7 +2,7 @@
 
 python -m benchmarks.places RUN... [--boxes boxes.csv] [--split train]
 
-Purity needs CUB's keypoints. The table of boxes has the columns path, left, top, right and bottom, in shares of the sides.
+Purity needs CUB's keypoints. The boxes' columns are path, left, top, right and bottom, in shares of the sides.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from torch import Tensor
 from conceptlight.models.adapter import AdaptedEncoder
 from conceptlight.qpm.stored import StoredQPM
 from conceptlight.serving.model_folder import read_model
+from conceptlight_pipelines.qpm.settings import QPMSettings
 from conceptlight_pipelines.runs.opened_run import OpenedRun
 from datamodules.catalog import ImageFile, Sample, Split
 from datamodules.loaders.encoded import EncodedImages
@@ -31,6 +32,7 @@ def maps_of(run: Path, model: StoredQPM, split: Split) -> tuple[list[Sample], Te
     """Those images and their maps [N, K, rows, columns], from the feature cache."""
     settings, backbone = OpenedRun(run).config.settings, model.qpm.backbone
     assert isinstance(backbone, AdaptedEncoder)
+    assert isinstance(settings, QPMSettings)
     blueprint, samples = backbone.encoder.blueprint, settings.data.catalog.of(split)
     images = settings.data.resized_by(blueprint.interpolation, blueprint.size)
     images.use(replace(images.catalog, samples=samples), images.split)
@@ -47,7 +49,7 @@ def parts_at_peak(sample: Sample, heatmap: Tensor) -> set[str]:
 
 
 def purity(model: StoredQPM, samples: list[Sample], maps: Tensor) -> float:
-    """The share of the images of a concept's classes where its peak is near its commonest part. The mean over concepts."""
+    """The mean over concepts of the share of their classes' images where the peak is near its commonest part."""
     shares = []
     for concept in model.concept_list():
         rows = [row for row, each in enumerate(samples) if each.label in concept.classes and each.annotation]
@@ -57,7 +59,7 @@ def purity(model: StoredQPM, samples: list[Sample], maps: Tensor) -> float:
 
 
 def inside_boxes(model: StoredQPM, samples: list[Sample], maps: Tensor, table: Path) -> float:
-    """The share of each map of an image's class that lies in its box, on average. A patch on the edge counts in part."""
+    """The mean share of each map of an image's class that lies in its box. A patch on the edge counts in part."""
     with table.open() as file:
         boxes = {
             (table.parent / row.pop("path")).resolve(): [*map(float, row.values())] for row in csv.DictReader(file)

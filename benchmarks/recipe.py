@@ -74,7 +74,8 @@ class Fold:
         backbone = chosen.backbone(parts, self.grid)
         learnt, dense = vectors[: len(self.rows)], DenseModel(backbone, self.n_classes)
         train(dense, learnt, self.labels, settings.dense, batch_size)
-        qpm = QPM(dense.backbone, **assign_features(dense, [(learnt, self.labels)], settings.assign, seed)[0])
+        head: dict[str, Any] = assign_features(dense, [(learnt, self.labels)], settings.assign, seed)[0]
+        qpm = QPM(backbone, **head)
         train(qpm, learnt, self.labels, settings.finetune, batch_size)
         seen, held = qpm(learnt).features.detach(), qpm(vectors[len(self.rows) :])
         if not rates:

@@ -39,8 +39,8 @@ def probe_stage(encoding: Encoding, settings: ProbeSettings, conformal: Conforma
             deviation, mean = torch.std_mean(tokens["train"], dim=0, correction=0)
             standardised = partial(Standardised, mean=mean, deviation=deviation.clamp_min(1e-6))
             with torch.no_grad():  # Gradient descent needs standardised tokens.
-                probe.model.linear.bias += probe.model.linear.weight @ mean
-                probe.model.linear.weight *= deviation.clamp_min(1e-6)
+                probe.model.linear.bias.add_(probe.model.linear.weight @ mean)
+                probe.model.linear.weight.mul_(deviation.clamp_min(1e-6))
             features = {split: standardised(each) for split, each in tokens.items()}
             tables = FeatureTables(data, features, None if mirrored is None else standardised(mirrored))
             module = LinearModule("probe", probe.model, settings)

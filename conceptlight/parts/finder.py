@@ -21,7 +21,7 @@ class PartFinder(nn.Module):
     Args:
         mask: [D + 1], the weights and the bias of the object's score.
         centres: [G, D], of length 1. Those past `n_parts` are dropped parts, which keep their patches from the others.
-        avoids_rim: Patches at the object's outline count less in a part's vector, since they also show what lies around.
+        avoids_rim: Patches at the object's outline count less, since they also show what lies around it.
     """
 
     mask: Tensor

@@ -72,13 +72,12 @@ class Typical:
         if areas_of:
             areas = np.concatenate([*map(areas_of, batches(pool))])
             self._in_view, sizes = (dict(zip(pool, each, strict=True)) for each in (is_in_view(areas), areas**0.5))
-            for label, own in self.ranked.items():
+            for label, ranked in self.ranked.items():
                 # Usual features do not rule out a second object, or one that is cut off. Usual areas do.
-                oddness = np.abs((found := np.array([sizes[row] for row in own])) - np.median(found, axis=0)).sum(
-                    axis=1
-                )
-                places = np.argsort(np.arange(len(own)) + 2 * oddness.argsort().argsort(), kind="stable")
-                self.ranked[label] = [own[place] for place in places]
+                found = np.array([sizes[row] for row in ranked])
+                oddness = np.abs(found - np.median(found, axis=0)).sum(axis=1)
+                places = np.argsort(np.arange(len(ranked)) + 2 * oddness.argsort().argsort(), kind="stable")
+                self.ranked[label] = [ranked[place] for place in places]
 
     def having(self, feature: int, classes: Sequence[int], count: int) -> list[int]:
         """Rows of as many of the concept's `classes` as there is room for, since what those share is the concept."""

@@ -114,7 +114,7 @@ class Gallery:
                 cut |= {(row, each): Crop(crops.crop(image, maps[each], TILE), label) for each in wanted[row]}
                 if firsts.get(label) == row:
                     own, presence = np.flatnonzero(assignment[label]), presence_of(training.features[row], levels)
-                    colours = [_colour(parts[each].number if parts else place) for place, each in enumerate(own)]
+                    colours = [_colour(parts[k].number if parts else place) for place, k in enumerate(own.tolist())]
                     details = [
                         Detail(_owned(concepts, label, each), colour, cut[row, each].picture, presence[each] >= PRESENT)
                         for each, colour in zip(own.tolist(), colours, strict=True)

@@ -16,8 +16,8 @@ import torch
 from PIL import Image
 
 from conceptlight.io.pixel_ranges import WHOLE_RANGES
-from conceptlight.serving.model_folder import read_model
 from conceptlight.runs.retired import without_idle
+from conceptlight.serving.model_folder import read_model
 from conceptlight_cli import main
 from datamodules import splits
 from tests.support.helpers import CHECKOUT, TINY, fit, read_metrics
