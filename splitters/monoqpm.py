@@ -84,7 +84,7 @@ class MonoQPMSplitter(Splitter):
         def codes_of(feature: int, rows: Array) -> FeatureCodes:
             return FeatureCodes.of(codes_of_part(codes, layer_widths, parts[feature]), device_of(features)).some(rows)
 
-        return self._split_all(codes_of, layer_widths.tolist(), labels, to_numpy(features), assignment)
+        return self._split_all(codes_of, layer_widths.tolist(), labels, to_numpy(features), assignment, by_part=True)
 
     def _split_all(
         self,
@@ -93,6 +93,7 @@ class MonoQPMSplitter(Splitter):
         labels: Array,
         features: Array,
         assignment: Array,
+        by_part: bool = False,
     ) -> ConceptSplit:
         """`codes_of` gives, for a feature and the rows of some of its images, what is to be clustered."""
         correct = ConceptSplit.unsplit(assignment).predicted(features) == labels
@@ -103,7 +104,7 @@ class MonoQPMSplitter(Splitter):
             rows = np.flatnonzero(correct & classes[labels])
             try:
                 with threads.limit(limits=None if len(rows) >= _IMAGES_WORTH_THREADS else 1):
-                    return self._split_feature(codes_of(feature, rows), widths, rows, labels[rows], classes)
+                    return self._split_feature(codes_of(feature, rows), widths, rows, labels[rows], classes, by_part)
             except UnsplittableError as reason:
                 return classes[:, None], str(reason)
 
@@ -114,7 +115,7 @@ class MonoQPMSplitter(Splitter):
         return replace(ConceptSplit.of_owners(owners, features, left_whole), details=details)
 
     def _split_feature(
-        self, codes: FeatureCodes, widths: list[int], rows: Array, labels: Array, classes: Array
+        self, codes: FeatureCodes, widths: list[int], rows: Array, labels: Array, classes: Array, by_part: bool
     ) -> tuple[Array, FeatureDetail]:
         """bool [C, concepts], from the correctly classified images of the feature's classes (bool [C])."""
         if classes.sum() < 3:
@@ -123,7 +124,7 @@ class MonoQPMSplitter(Splitter):
         if len(seen) < 2:
             raise UnsplittableError("fewer than two of its classes have a correctly classified training image")
         ratios = self._ratios(codes, widths)
-        depth = self._depth(ratios, widths)
+        depth = self._depth(ratios, widths, by_part)
         points = self._project(codes.first(sum(widths[: depth + 1])), labels, ratios[depth])
         most = min(self.max_concepts, math.ceil(classes.sum() / 2), len(np.unique(points[:, 0])))
         clusters = self._cluster(points, most)
@@ -148,9 +149,12 @@ class MonoQPMSplitter(Splitter):
             raise UnsplittableError("its codes are constant")
         return ratios
 
-    def _depth(self, ratios: list[int], widths: list[int]) -> int:
-        """The last block to use."""
-        return choose_depth(ratios)
+    def _depth(self, ratios: list[int], widths: list[int], by_part: bool) -> int:
+        """The last block to use.
+
+        Under one part the ratio peaks in the first blocks, which cannot even tell a bird from a car, so all are used.
+        """
+        return int(np.flatnonzero(ratios)[-1]) if by_part else choose_depth(ratios)
 
     def _project(self, codes: FeatureCodes, labels: Array, ratio: int) -> Array:
         """[n, 1], given the participation ratio of the last block in `codes`."""

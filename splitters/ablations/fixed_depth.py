@@ -24,5 +24,5 @@ class FixedDepthSplitter(MonoQPMSplitter):
             raise InputError(f"depth must be above 0 and at most 1, not {self.depth}.")
         object.__setattr__(self, "name", f"depth{100 * self.depth:.0f}")
 
-    def _depth(self, ratios: list[int], widths: list[int]) -> int:
+    def _depth(self, ratios: list[int], widths: list[int], by_part: bool) -> int:
         return int(np.argmax(np.cumsum(widths) / sum(widths) >= self.depth))

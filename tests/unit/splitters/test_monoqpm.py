@@ -217,3 +217,15 @@ def test_the_mixture_is_plain_em_from_the_jenks_groups_and_its_bic_counts_3m_les
     log_likelihood = np.log(norm.pdf(values[:, None], means, np.sqrt(variances + 1e-6)) @ weights).sum()
     np.testing.assert_allclose(fitted.means_[:, 0], means)
     assert fitted.bic(values[:, None]) == pytest.approx(5 * np.log(120) - 2 * log_likelihood)
+
+
+def test_on_parts_a_feature_is_split_by_every_block_under_its_own_part():
+    rng, labels = np.random.default_rng(0), np.arange(6).repeat(30)
+    codes = rng.normal(size=(180, 2, 3, 8)) * np.array([1, 1, 0.2])[:, None]
+    codes[:, 0, 2, 0] += 9 * (labels < 3)  # Only the last block knows, and each part knows something else.
+    codes[:, 1, 2, 0] += 9 * (labels % 2)
+    assignment = np.hstack([np.ones((6, 2)), np.eye(6)]).astype(bool)
+    given = codes.reshape(180, -1), np.array([8, 8, 8]), labels, assignment[labels].astype(float), assignment
+    found = MonoQPMSplitter().split_by_part(*given, np.array([0, 1, 0, 0, 0, 0, 0, 0])).listed()
+    groups = [sorted(each["classes"] for each in found if each["feature"] == feature) for feature in (0, 1)]
+    assert groups == [[[0, 1, 2], [3, 4, 5]], [[0, 2, 4], [1, 3, 5]]]
