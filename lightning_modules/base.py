@@ -80,6 +80,7 @@ class StageModule(LightningModule, ABC):
         self.class_weights = None if class_weights is None else _checked_weights(class_weights, n_classes)
         self.register_buffer("loss_weights", _as_tensor(self.class_weights), persistent=False)
         self._unchecked: list[tuple[int, Tensor]] = []
+        self._unlogged: list[tuple[int, dict[str, Tensor]]] = []
         self._averaging: Averaging | None = None
         self._training_padding, self._padding = Padding(), Padding()
         self._answers = defaultdict[int, list[list[Tensor]]](list)
@@ -141,7 +142,7 @@ class StageModule(LightningModule, ABC):
             warnings.warn(message, stacklevel=1)
 
     def on_train_epoch_start(self) -> None:
-        self._training_padding = Padding()
+        self._training_padding, self._unlogged = Padding(), []
 
     def on_train_end(self) -> None:
         self._averaging = None
@@ -171,17 +172,7 @@ class StageModule(LightningModule, ABC):
             """On the device: a Python number would be copied there, and the copy waits for all before it."""
             return loss.new_full((), value, dtype=torch.float32)
 
-        # Lightning averages the ranks' weights as integers, which is exact for multiples of their number.
-        means: dict[str, Any] = {
-            "on_step": False,
-            "on_epoch": True,
-            "sync_dist": True,
-            "batch_size": n_images * n_ranks,
-        }
-        curves = {"loss": loss, **curves}
-        # A user's callbacks serve every stage, so what they monitor needs a name without the model's.
-        self.log_dict({f"train_{name}": curves[name] for name in _HEADLINES}, prog_bar=True, logger=False, **means)
-        self.log_dict({f"{self.name}/train_{name}": value for name, value in curves.items()}, **means)
+        self._unlogged.append((n_images, {name: value.detach() for name, value in {"loss": loss, **curves}.items()}))
         self.log(f"{self.name}/step_loss", loss)
         self.log(f"{self.name}/lr", filled(self.trainer.optimizers[0].param_groups[0]["lr"]))
         if n_ranks == 1:
@@ -195,8 +186,24 @@ class StageModule(LightningModule, ABC):
         is_last = is_last or trainer.should_stop or 0 <= trainer.max_steps <= self.global_step
         if is_last or len(self._unchecked) >= _STEPS_BETWEEN_CHECKS:
             self._check_losses()
+        if is_last or len(self._unlogged) >= _STEPS_BETWEEN_CHECKS:
+            self._log_means()
         if is_last and self._averaging:  # The module's `on_train_epoch_end` comes only after the callbacks'.
             self._averaging.take_average(self)
+
+    def _log_means(self) -> None:
+        """Of several steps at once, since a call of `log` takes longer than a step on part vectors."""
+        steps, self._unlogged = self._unlogged, []
+        if not steps:
+            return
+        total = sum(n_images for n_images, _ in steps)
+        means = {name: sum(own[name].float() * (n / max(total, 1)) for n, own in steps) for name in steps[0][1]}
+        # Lightning averages the ranks' weights as integers, which is exact for multiples of their number.
+        weight = total * self.trainer.world_size
+        how: dict[str, Any] = {"on_step": False, "on_epoch": True, "sync_dist": True, "batch_size": weight}
+        # A user's callbacks serve every stage, so what they monitor needs a name without the model's.
+        self.log_dict({f"train_{name}": means[name] for name in _HEADLINES}, prog_bar=True, logger=False, **how)
+        self.log_dict({f"{self.name}/train_{name}": value for name, value in means.items()}, **how)
 
     def _check_losses(self) -> None:
         """Reading a loss makes the host wait for a GPU, so there it is done for many steps at once."""
