@@ -8,7 +8,7 @@ demo: $(VENV)/.installed
 	$(BIN)/python train.py fit --config demo_qpm.yaml
 
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 test-slow: $(VENV)/.installed-dev
 	$(BIN)/pytest -m slow -rs

@@ -105,7 +105,7 @@ IN_EVERY_STAGE = {
     QPM: [(STEP, STEPS + 2), (SOLVER, 0), (STEP, 2), (SPLITTER, 1)],
     DOTCBM: [
         ("conceptlight.encoders.cache:FeatureCache.add", 1),
-        (STEP, 10),
+        ("conceptlight.models.probe:_Fits.layers", 1),
         ("lightning_modules.dotcbm:DOTCBMModule.objective", 10),
         ("conceptlight_pipelines.storing:write_model", 0),
         ("conceptlight.report.plots:save", 0),
@@ -113,7 +113,7 @@ IN_EVERY_STAGE = {
 }
 
 
-@pytest.mark.parametrize(("arguments", "ranks"), [(QPM, 1), (QPM, 2), (DOTCBM, 1)])
+@pytest.mark.parametrize(("arguments", "ranks"), [(QPM, 1), pytest.param(QPM, 2, marks=pytest.mark.slow), (DOTCBM, 1)])
 def test_slurms_signal_requeues_the_job_in_every_stage(calm, arguments, ranks, tmp_path, monkeypatch):
     expected = calm(arguments, ranks)[0]
     (tmp_path / "scontrol").write_text('#!/bin/sh\necho "$@" >> calls\n')

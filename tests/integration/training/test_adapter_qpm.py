@@ -48,6 +48,7 @@ def test_a_resumed_run_is_an_undisturbed_one_although_the_cache_has_gone(monkeyp
     assert read_metrics(Path("shaken")) == read_metrics(Path("calm"))
 
 
+@pytest.mark.slow
 @needs_linux
 def test_two_processes_share_the_encoding_and_find_the_concepts_that_one_does():
     # Without batch norm, whose statistics CPU ranks do not share.

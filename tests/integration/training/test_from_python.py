@@ -198,6 +198,7 @@ with open("results.jsonl", "a") as file:
 """
 
 
+@pytest.mark.slow
 @needs_linux
 def test_a_script_fits_on_one_device_and_on_two_and_catches_that_its_ranks_disagree():
     Path("script.py").write_text(SCRIPT)

@@ -1,6 +1,7 @@
 """A QPM on discovered parts, through the commands."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -65,7 +66,7 @@ def test_the_probe_and_the_parts_are_in_the_metrics_the_dashboard_and_the_report
     assert {"probe/accuracy", "probe/aps_fuzziness", "parts/count"} <= metrics.keys() <= logged
     assert "report/parts_figure.path" in logged
     best = max(metrics["probe/accuracy"], metrics["dense/accuracy"])
-    assert f"which cannot be read, gets {best:.1%}" in (run / "report.html").read_text()
+    assert re.search(f"The best black box, [^,]*, gets {best:.1%}", (run / "report.html").read_text())
 
 
 @torch.no_grad()

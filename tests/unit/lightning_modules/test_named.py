@@ -10,7 +10,7 @@ from lightning_modules.settings import FinetuneSettings
 @pytest.mark.parametrize("temperature", [1.0, 0.5])
 def test_under_its_best_line_the_anchor_costs_1_less_the_squared_correlation_with_the_feature_at_birth(temperature):
     torch.manual_seed(0)
-    backbone, vectors = PartFeatures.blank(PartsShape(2, 2, 5, 0, 3, False, True), 7, (2, 2)), torch.randn(60, 2, 5)
+    backbone, vectors = PartFeatures.blank(PartsShape(2, 2, 5, 0, 3, False), 7, (2, 2)), torch.randn(60, 2, 5)
     selected, anchors = torch.tensor([4, 0, 2]), torch.tensor([3.0, 0.0, 1.0])
     born = backbone(vectors, selected).detach().flatten(1)
     deviation, mean = torch.std_mean(born, dim=0, correction=0)

@@ -64,14 +64,14 @@ def test_the_sparsity_losses_and_smoothing_and_a_temperature_that_the_loss_does_
     images, labels = torch.randint(256, (4, 3, 64, 64)), torch.tensor([0, 1, 2, 1])
     assignment, mean, std = torch.tensor([[1, 1, 0], [0, 1, 1], [1, 0, 1]]), torch.rand(3), 0.5 + torch.rand(3)
     head = {"selected": torch.tensor([7, 2, 5]), "assignment": assignment, "feature_mean": mean, "feature_std": std}
-    settings = FinetuneSettings(diversity=0, map_sparsity=5, feature_sparsity=2, label_smoothing=0.3, temperature=0.4)
+    settings = FinetuneSettings(diversity=0, map_sparsity=0.7, feature_sparsity=2, label_smoothing=0.3, temperature=0.4)
     module = QPMModule(backbone, head, settings).eval()
 
     maps = backbone(images)[:, [7, 2, 5]]
     features = (maps.mean(dim=(2, 3)) - mean) / std
     logits = features @ assignment.float().T
     entropy = -((0.7 * torch.eye(3)[labels] + 0.1) * logits.log_softmax(dim=1)).sum(dim=1).mean()
-    expected = entropy + 5 * maps.abs().mean() + 2 * features.abs().mean()
+    expected = entropy + 0.7 * maps.abs().mean() + 2 * features.abs().mean()
     assert maps.abs().mean() > 1e-3
     torch.testing.assert_close(module.objective(images, labels).loss, expected)
     torch.testing.assert_close(module(images).logits, logits / 0.4)

@@ -30,7 +30,7 @@ def fitted(part_words=(1, 0), n_images=48):
 
 
 def features_of(candidates, vectors):
-    unnamed = PartFeatures.blank(PartsShape(2, 2, 5, 8, 4, False, True), 7, (2, 2))
+    unnamed = PartFeatures.blank(PartsShape(2, 2, 5, 8, 4, False), 7, (2, 2))
     return candidates.backbone(unnamed).eval()(vectors).detach().flatten(1)
 
 

@@ -102,7 +102,7 @@ def test_the_terms_of_every_class_sum_to_its_logit(case):
 
 def assert_the_sentence_is_true(why, model):
     seen, not_seen = why.sentence.split(". ")
-    listed = seen.removeprefix(f"{why.label}: ").split(", ") if ": " in seen else []
+    listed = seen.removeprefix(f"{why.label}: ").split("; " if ", look" in seen else ", ") if ": " in seen else []
     assert listed == [each.phrase for each in why.concepts if each.is_own and each.presence >= 0.5][:5]
     assert not_seen.startswith("Less likely" if why.runner_up in why.prediction_set else f"Not {why.runner_up}")
     if lacked := not_seen.removesuffix(".").partition("the image lacks its ")[2]:
