@@ -13,6 +13,7 @@ backbone:
   name: facebook/dinov2-small
 parts:
   count: 8
+  noise: 3.0
 naming:
   model: google/siglip2-base-patch16-224
   object: null

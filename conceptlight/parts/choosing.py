@@ -25,22 +25,25 @@ _SHRINKAGES = (0.8, 0.5, 0.2, 0.05, 0.01)
 _ON_THE_OBJECT, _SAYS_ANYTHING = 0.45, 0.2  # Of what the best part says of the class.
 _COHERENT = 0.4
 _CLEARLY = 0.85  # Times the other's mistakes.
+_NOISE, _FEW_CLASSES, _NOISES_APART = 3.0, 6, 5
 
 
 @dataclass(frozen=True, eq=False)
 class ChosenParts:
-    """The buffers of a `PartFinder` and of its `PartFeatures`, which training does not change."""
+    """What training does not change of a `PartFinder` and its `PartFeatures`."""
 
     mask: Tensor
     centres: Tensor
     centre: Tensor
     projection: Tensor
     avoids_rim: Tensor
+    noise: Tensor
 
     def backbone(self, settings: PartsSettings, grid: tuple[int, int]) -> PartFeatures:
         finder = PartFinder(self.mask, self.centres, len(self.centre), grid, bool(self.avoids_rim))
         each = -(-settings.features // finder.n_parts)
-        return PartFeatures(finder, self.centre, self.projection, settings.hidden, each, settings.noise)
+        noise = self.noise.item() if settings.noise is None else settings.noise
+        return PartFeatures(finder, self.centre, self.projection, settings.hidden, each, noise)
 
 
 class _Trial(NamedTuple):
@@ -90,8 +93,9 @@ def choose_parts(
     log.info("  %d parts %s, whitened at shrinkage %g", finder.n_parts, where, best.shrinkage)
     if n_dropped := len(finder.centres) - finder.n_parts:
         log.info("  dropped %d more, which say next to nothing of the class", n_dropped)
-    whitening = _whitening(best.vectors, labels, n_classes, best.shrinkage)
-    return ChosenParts(finder.mask, finder.centres, *whitening, torch.tensor(finder.avoids_rim))
+    centre, projection = _whitening(best.vectors, labels, n_classes, best.shrinkage)
+    noise = _noise(best.vectors, labels, projection)
+    return ChosenParts(finder.mask, finder.centres, centre, projection, torch.tensor(finder.avoids_rim), noise)
 
 
 def _discovered(
@@ -166,3 +170,13 @@ def _whitening(vectors: Tensor, labels: Tensor, n_classes: int, shrinkage: float
         centres.append(scatter.centre)
         projections.append(whitening @ directions.T)
     return torch.stack(centres), torch.stack(projections)
+
+
+def _noise(vectors: Tensor, labels: Tensor, projection: Tensor) -> Tensor:
+    """A few classes lie so far apart that training would soon have nothing to learn, and trust weak parts too."""
+    classes = labels.unique()
+    if not 1 < len(classes) <= _FEW_CLASSES:
+        return torch.tensor(_NOISE)
+    means = torch.stack([vectors[labels == label].mean(dim=0) for label in classes])
+    nearest = torch.pdist(torch.einsum("cgd,gde->cge", means, projection).flatten(1)).min()
+    return (nearest / _NOISES_APART).clamp_min(_NOISE)

@@ -17,7 +17,8 @@ class PartsSettings:
             an adapter makes the features.
         features: How many the dense model has, over all parts.
         hidden: The width of the hidden layer that each part has. With 0 there is none.
-        noise: The deviation of the noise on the whitened part vectors in training.
+        noise: The deviation of the noise on the whitened part vectors in training. By default 3, or more where a few
+            classes lie far apart.
         mask: True looks for parts on the object alone, and false in the whole image. By default, folds decide.
         shrinkage: Of the whitening, from 0 to 1. By default, folds decide.
         join_rate: Two concepts of a feature are joined if the model confuses their classes in more than this share of
@@ -27,7 +28,7 @@ class PartsSettings:
     count: int | None = None
     features: int = neutral(256)
     hidden: int = neutral(128)
-    noise: float = neutral(3.0)
+    noise: float | None = None
     mask: bool | None = None
     shrinkage: float | None = None
     join_rate: float = neutral(0.002)

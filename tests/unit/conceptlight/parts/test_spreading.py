@@ -19,15 +19,17 @@ def solved(seed, n_classes):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_class_takes_the_features_that_are_best_after_the_cost(seed):
-    affinity, solution = solved(seed, 2)
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_a_class_takes_the_features_that_are_best_after_the_cost(seed, n_classes):
+    affinity, solution = solved(seed, n_classes)
+    offered = range(12) if n_classes == 2 else solution.selected  # Two classes have room for features of their own.
     found = spread(solution, affinity, PARTS, 0.3)
 
     def worth(label, features):
         repeats = sum(n * (n - 1) / 2 for n in Counter(PARTS[[*features]]).values())
         return affinity[[*features], label].sum() - 0.3 * repeats
 
-    table = np.array([[worth(label, each) for each in combinations(solution.selected, 3)] for label in range(2)])
+    table = np.array([[worth(label, each) for each in combinations(offered, 3)] for label in range(n_classes)])
     best = table[linear_sum_assignment(table, maximize=True)].sum()
     assert sum(worth(label, found.selected[own]) for label, own in enumerate(found.assignment)) == pytest.approx(best)
 
