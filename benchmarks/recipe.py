@@ -31,6 +31,8 @@ from datamodules.loaders.pooled import codes_under_parts
 from lightning_modules.settings import TrainingSettings
 from splitters.joining import JoiningSplitter, joined
 
+COLUMNS = "| | Accuracy | Brier score | Best temperature | THR set size at alpha 0.05 |\n|---|---|---|---|---|"
+
 
 def train(model: nn.Module, vectors: Tensor, labels: Tensor, settings: TrainingSettings, batch_size: int) -> None:
     n_steps = settings.epochs * max(settings.min_steps, len(labels) // batch_size)
@@ -106,6 +108,23 @@ def row_of(name: str, logits: Tensor, labels: Tensor) -> str:
     return f"| {name} | {accuracy:.1%} | {brier:.3f} | {temperature:.2f} | {size:.2f} |"
 
 
+def settings_of(configs: list[str], options: list[str]) -> Any:
+    return read_config([each for name in configs for each in from_file(name)], (), options).settings
+
+
+def training_tokens(settings: Any) -> tuple[EncodedImages, Tokens, Tensor]:
+    """With their labels."""
+    encoding, labels = Parts(settings).encoding, torch.tensor(settings.data.catalog.labels("train"))
+    blueprint = encoding.encoder.blueprint
+    images = settings.data.resized_by(blueprint.interpolation, blueprint.size)
+    images.use(replace(images.catalog, samples=images.catalog.of("train")), images.split)
+    cache, cpu = settings.encode.folder(), torch.device("cpu")
+    data = EncodedImages(images, encoding.encoder, cache, cpu, True, encoding.code_widths, by_patch=True)
+    data.fill_cache()
+    batches = (each for each, _ in data.evaluation_loader("train"))
+    return data, Tokens(*map(torch.cat, zip(*batches, strict=True))), labels
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__, allow_abbrev=False)
     parser.add_argument("--config", action="append", required=True)
@@ -115,20 +134,13 @@ def main() -> None:
     arguments, options = parser.parse_known_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("conceptlight").setLevel(logging.INFO)
-    settings: Any = read_config([each for name in arguments.config for each in from_file(name)], (), options).settings
-    encoding, labels = Parts(settings).encoding, torch.tensor(settings.data.catalog.labels("train"))
-    blueprint = encoding.encoder.blueprint
-    images = settings.data.resized_by(blueprint.interpolation, blueprint.size)
-    images.use(replace(images.catalog, samples=images.catalog.of("train")), images.split)
-    cache, cpu = settings.encode.folder(), torch.device("cpu")
-    data = EncodedImages(images, encoding.encoder, cache, cpu, True, encoding.code_widths, by_patch=True)
-    data.fill_cache()
-    tokens = Tokens(*map(torch.cat, zip(*(each for each, _ in data.evaluation_loader("train")), strict=True)))
+    settings = settings_of(arguments.config, options)
+    data, tokens, labels = training_tokens(settings)
     every_fold = folds_of(tokens.cls, labels)
-    folds = [Fold(tokens, labels, every_fold == fold, blueprint.grid) for fold in arguments.folds]
+    folds = [Fold(tokens, labels, every_fold == fold, data.encoder.blueprint.grid) for fold in arguments.folds]
     answers = torch.cat([labels[fold.held] for fold in folds])
 
-    print("| | Accuracy | Brier score | Best temperature | THR set size at alpha 0.05 |\n|---|---|---|---|---|")
+    print(COLUMNS)
     print(row_of("Probe", torch.cat([fold.probe() for fold in folds]).detach(), answers), flush=True)
     for changes in ["", *arguments.vary]:
         by_fold = [fold.logits(varied(settings, changes), data, arguments.join_rates) for fold in folds]
