@@ -83,8 +83,8 @@ class Fold:
         if not rates:
             return [held.logits]
         codes = torch.cat([*codes_under_parts(data, backbone.finder)])[self.rows].numpy()
-        given = codes, np.array(data.code_widths), self.labels.numpy(), seen, qpm.assignment.numpy()
-        split = settings.split.monoqpm.split_by_part(*given, np.array(qpm.feature_parts))
+        known = codes, np.array(data.code_widths), self.labels.numpy(), seen, qpm.assignment.numpy()
+        split = settings.split.monoqpm.split_by_part(*known, np.array(qpm.feature_parts))
         means = torch.stack([learnt[self.labels == label].mean(dim=0) for label in range(self.n_classes)])
         draws = JoiningSplitter(settings.split.monoqpm, qpm, means, 1).draws()
         splits = [joined(split, *draws, rate) for rate in rates]

@@ -80,7 +80,7 @@ def joined(split: ConceptSplit, features: Array, labels: Array, rate: float) -> 
     owners = [split.concept_assignment[:, split.concept_feature == k] for k in range(len(split.inactive_value))]
 
     def groups_of(owns: Array) -> Array:
-        classes = owns.any(axis=1)
+        classes = np.asarray(owns.any(axis=1))
         rows = classes[labels]
         logits = features[rows] @ split.assignment[classes].T.astype(features.dtype)
         true, active = owns[labels[rows]], owns[classes][logits.argmax(axis=1)]
