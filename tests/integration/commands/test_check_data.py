@@ -175,6 +175,7 @@ def cap_memory():
 
 
 @needs_linux
+@pytest.mark.slow
 def test_what_is_excessive_is_refused_under_a_memory_cap():
     def error(*arguments):
         job = Job(*arguments, faults=[Fault("conceptlight_pipelines.config.sources:_find", cap_memory)]).wait()

@@ -109,6 +109,7 @@ def test_other_settings_get_another_name_and_the_same_ones_do_not(copy):
     assert [trial(copy, name)["splitter"]["init_args"]["starts"] for name in ("gmm", "gmm_2")] == [1, 2]
 
 
+@pytest.mark.slow
 def test_table_5_with_dino_similarity_reaches_the_report(copy, tmp_path, capsys):
     encoder = write_hugging_face_vit(tmp_path / "dino", "dinov2")
     options = [

@@ -85,6 +85,7 @@ def assert_same_results(first, other):
     assert read_metrics(other) == pytest.approx(read_metrics(first), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_from_the_same_weights_one_two_and_three_processes_give_the_same_qpm(tmp_path):
     data = ["--data.held_out_per_class=6", "--data.calibration_share=0.4"]
     arguments = [*SMALL_DEMO, *NO_CHANCE, *data, QUIET, "--assign.restarts=5", "--finetune.lr=0", "--finetune.epochs=1"]
@@ -104,6 +105,7 @@ def test_from_the_same_weights_one_two_and_three_processes_give_the_same_qpm(tmp
         assert_same_results(tmp_path / "1", tmp_path / ranks)
 
 
+@pytest.mark.slow
 def test_and_the_same_dotcbm_although_a_rank_gets_no_calibration_image(tmp_path):
     still = [f"--{rate}=0" for rate in ("concepts.lr", "concepts.activation_lr", "head.lr", "probe.lr")]
     arguments = [*SMALL_DOTCBM_DEMO, *still, QUIET, "--data.calibration_share=0.05", "--trainer.max_epochs=1"]

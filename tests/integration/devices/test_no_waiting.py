@@ -10,7 +10,7 @@ from tests.support.helpers import fit
 from tests.support.pretend_gpu import pretend
 from tests.support.pretend_gpu.fits import METHODS
 
-pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_an_empty_folder")]
 
 CUDA = "--trainer.accelerator=cuda"
 

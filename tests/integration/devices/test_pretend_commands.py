@@ -20,7 +20,7 @@ from tests.support.pretend_gpu import pretend
 from tests.support.pretend_gpu.fits import METHODS, on
 from tests.support.tiny_encoders import write_chat_model, write_hugging_face_vit, write_open_clip
 
-pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_an_empty_folder")]
 each_device = pytest.mark.parametrize("kind", ["cuda", "mps"])
 each_method = pytest.mark.parametrize("method", METHODS)
 

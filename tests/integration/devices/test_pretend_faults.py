@@ -17,7 +17,7 @@ from tests.support.jobs import Job, needs_linux
 from tests.support.pretend_gpu import BrokenRuleError, Rule, pretend
 from tests.support.pretend_gpu.fits import METHODS, as_one_of_two_gpus, on
 
-pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_an_empty_folder")]
 
 
 class ForgetfulBackward(torch.autograd.Function):

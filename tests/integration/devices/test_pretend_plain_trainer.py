@@ -10,7 +10,7 @@ from tests.support.jobs import needs_linux
 from tests.support.plain_training import KINDS, TIMMS, loader, module_of, on_ranks, trainer, without_lightnings_hints
 from tests.support.pretend_gpu import pretend
 
-pytestmark = [without_lightnings_hints, pytest.mark.usefixtures("in_an_empty_folder")]
+pytestmark = [pytest.mark.slow, without_lightnings_hints, pytest.mark.usefixtures("in_an_empty_folder")]
 
 SGD = {"optimizer": "sgd", "lr": 0.05}
 

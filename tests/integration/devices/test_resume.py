@@ -57,6 +57,7 @@ def calm(tmp_path_factory):
         *(pytest.param(*each, marks=pytest.mark.slow) for each in ((QPM, 3), (DOTCBM, 2), (FROZEN, 2))),
     ],
 )
+@pytest.mark.slow
 def test_sigkill_at_random_moments(calm, arguments, ranks):
     """`benchmarks/kills.py` does this twenty times."""
     expected, seconds = calm(arguments, ranks)
@@ -163,6 +164,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(calm, damage):
     assert read_metrics(RUN) == calm(QPM)[0]
 
 
+@pytest.mark.slow
 def test_weights_that_a_users_callback_swaps_in_are_the_ones_calibrated_also_after_a_kill(calm):
     averaging = ("--trainer.callbacks=lightning.pytorch.callbacks.EMAWeightAveraging", "--trainer.callbacks.decay=0.8")
     arguments = (*QPM, *averaging, "--split.every_n_epochs=0")

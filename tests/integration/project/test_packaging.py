@@ -35,6 +35,7 @@ def installed_program(tmp_path, source):
     return environment / "bin" / "conceptlight"
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_the_whole_program_and_runs_under_ddp(tmp_path):
     arguments = ["fit", "--config", "demo_qpm.yaml", "--trainer.fast_dev_run=true", "--trainer.accelerator=cpu"]
     done = run_program([installed_program(tmp_path, "wheel"), *arguments, "--trainer.devices=2"], cwd=tmp_path)

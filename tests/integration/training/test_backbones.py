@@ -16,7 +16,7 @@ from tests.support.tiny_backbones import NARROW, SWIN, as_if_trained, normalised
 NAMED = ["resnet18", "resnet34", "resnet50", "inception_v3", SWIN, "convnext_tiny", "efficientnet_b0"]
 DATA = {"n_classes": 5, "train_per_class": 4, "held_out_per_class": 4, "image_size": 64, "batch_size": 10, "seed": 0}
 
-LARGER = ("resnet34", "resnet50", "inception_v3", SWIN, "efficientnet_b0")
+LARGER = ("resnet34", "resnet50", "inception_v3", SWIN, "convnext_tiny", "efficientnet_b0")
 
 
 @pytest.fixture(autouse=True)

@@ -296,6 +296,7 @@ class TestLoad:
         with pytest.raises(conceptlight.InputError, match="damaged"):
             conceptlight.load(tmp_path)
 
+    @pytest.mark.slow
     def test_it_does_not_need_lightning(self, run_dir):
         code = "import sys, conceptlight; conceptlight.load(sys.argv[1]); print('lightning' in sys.modules)"
         assert run_program([sys.executable, "-c", code, run_dir]).stdout == "False\n"

@@ -104,6 +104,7 @@ def test_lightnings_callbacks_and_loggers_serve_every_stage():
     assert (other.path != run.path, len(epochs.seen)) == (True, 4 + 6)
 
 
+@pytest.mark.slow
 def test_a_configs_logger_runs_beside_wandb_and_later_commands_do_without_it():
     logger = ["--trainer.logger=CSVLogger", "--trainer.logger.save_dir=logs", "--trainer.callbacks=LearningRateMonitor"]
     assert fit(*SMALL_DEMO, "--report.draw=false", *logger, "--trainer.log_every_n_steps=1", "--run_dir=run") == 0

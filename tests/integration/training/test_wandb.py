@@ -137,6 +137,7 @@ def leave_from_a_watchdog(folder):
             time.sleep(0.01)
 
 
+@pytest.mark.slow
 def test_one_command_uploads_online_killed_and_offline_parts_in_order(server, folder, caplog):
     whole_part(folder, "online", range(3))
     assert "To upload" not in caplog.text
