@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import struct
 import subprocess
 import sys
@@ -168,3 +169,13 @@ class InterruptAt(Callback):
     def on_train_batch_start(self, trainer, module, batch, batch_idx):
         if os.environ.get("INTERRUPT_AT") == f"{module.name} {trainer.current_epoch} {batch_idx}":
             raise KeyboardInterrupt
+
+
+def assert_resuming_without_the_cache_changes_nothing(arguments, monkeypatch):
+    """`arguments` are those of an `INTERRUPTIBLE` QPM whose feature cache is ./cache."""
+    assert fit(*arguments, "--run_dir=calm") == 0
+    for moment, status in {"dense 1 2": 130, "qpm 1 2": 130, "never": 0}.items():
+        monkeypatch.setenv("INTERRUPT_AT", moment)
+        shutil.rmtree("cache")
+        assert fit(*arguments, "--run_dir=shaken") == status
+    assert read_metrics(Path("shaken")) == read_metrics(Path("calm"))

@@ -1,7 +1,6 @@
 """A QPM with an adapter on a frozen encoder, through the commands."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -16,8 +15,8 @@ from tests.support.helpers import (
     INTERRUPTIBLE,
     SMALL_FROZEN_DEMO,
     assert_model_folder_reproduces_metrics,
+    assert_resuming_without_the_cache_changes_nothing,
     fit,
-    read_metrics,
     small_demo_data,
     wandb_history,
 )
@@ -40,12 +39,7 @@ def test_the_model_folder_alone_gives_the_metrics_and_so_does_a_run_without_the_
 def test_a_resumed_run_is_an_undisturbed_one_although_the_cache_has_gone(monkeypatch):
     arguments = [*SMALL_FROZEN_DEMO, QUIET, INTERRUPTIBLE, "--encode.cache_dir=cache"]
     arguments += ["--dense.optimizer=schedule_free", "--finetune.optimizer=schedule_free"]
-    assert fit(*arguments, "--run_dir=calm") == 0
-    for moment, status in {"dense 1 2": 130, "qpm 1 2": 130, "never": 0}.items():
-        monkeypatch.setenv("INTERRUPT_AT", moment)
-        shutil.rmtree("cache")
-        assert fit(*arguments, "--run_dir=shaken") == status
-    assert read_metrics(Path("shaken")) == read_metrics(Path("calm"))
+    assert_resuming_without_the_cache_changes_nothing(arguments, monkeypatch)
 
 
 @pytest.mark.slow

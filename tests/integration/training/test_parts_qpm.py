@@ -25,6 +25,7 @@ from tests.support.helpers import (
     TINY,
     TINY_FROZEN,
     assert_model_folder_reproduces_metrics,
+    assert_resuming_without_the_cache_changes_nothing,
     fit,
     read_metrics,
     run_program,
@@ -130,12 +131,7 @@ def test_a_dense_model_is_lent_with_its_parts_and_only_to_the_same_settings(run,
 
 def test_a_resumed_run_is_an_undisturbed_one_although_the_cache_has_gone(monkeypatch):
     arguments = [*SMALL_PARTS_DEMO, QUIET, INTERRUPTIBLE, "--encode.cache_dir=cache", "--data.augmentation.flip=true"]
-    assert fit(*arguments, "--run_dir=calm") == 0
-    for moment, status in {"dense 1 2": 130, "qpm 1 2": 130, "never": 0}.items():
-        monkeypatch.setenv("INTERRUPT_AT", moment)
-        shutil.rmtree("cache")
-        assert fit(*arguments, "--run_dir=shaken") == status
-    assert read_metrics(Path("shaken")) == read_metrics(Path("calm"))
+    assert_resuming_without_the_cache_changes_nothing(arguments, monkeypatch)
 
 
 @needs_linux
