@@ -16,4 +16,4 @@ class ConceptEvaluation(PeriodicEvaluation):
 
     def evaluate(self, trainer: Trainer, module: Trainee, is_final: bool) -> dict[str, float]:
         assert isinstance(module.model, DOTCBM)
-        return self.test.measure(module.model, batches_of(trainer, "test"), shows_progress(trainer))
+        return self.test.measure(module.model, batches_of(trainer, "test"), shows_progress(trainer))[0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from conceptlight.io.files import default_cache
 from conceptlight.settings import harmless
 from conceptlight_pipelines.runner import Context
 from datamodules import ImageDataModule
-from datamodules.catalog import Split
+from datamodules.catalog import Sample, Split
 from datamodules.loaders.encoded import EncodedImages
 from datamodules.loaders.features import tables_on_disk
 
@@ -47,6 +47,7 @@ class Encoding:
         find_codes: Gives the widths of the encoder's blocks of activation codes, if those are to be cached.
         mirror: Train on mirror images too.
         by_patch: Cache each patch's own codes.
+        early_depth: Cache the tokens at this share of the encoder's depth too.
     """
 
     key: str
@@ -56,16 +57,18 @@ class Encoding:
     find_codes: Callable[[ImageEncoder], list[int]] | None = None
     mirror: bool = False
     by_patch: bool = False
+    early_depth: float | None = None
     opened: EncodedImages | None = field(default=None, init=False)
 
     @cached_property
     def encoder(self) -> ImageEncoder:
         try:
-            return image_encoder(self.source, self.data.height_and_width, self.key)
+            encoder = image_encoder(self.source, self.data.height_and_width, self.key)
         except PatchSizeError as error:  # Only the encoder's library can tell its patch size.
             if self.data.image_size != "auto":
                 raise
-            return image_encoder(self.source, self.data.size_in_patches(error.patch_size), self.key)
+            encoder = image_encoder(self.source, self.data.size_in_patches(error.patch_size), self.key)
+        return encoder.with_early_block(self.early_depth) if self.early_depth else encoder
 
     @cached_property
     def code_widths(self) -> list[int]:
@@ -91,6 +94,15 @@ class Encoding:
             )
         self.opened.fill_cache()
         return self.opened
+
+    def of_others(self, context: Context, samples: list[Sample], encoder: ImageEncoder | None = None) -> EncodedImages:
+        """Of other images than the run's, or by another encoder. Every rank encodes its share into the cache."""
+        encoder, trainers = encoder or self.encoder, context.trainers
+        images = self.data.resized_by(encoder.blueprint.interpolation, encoder.blueprint.size)
+        images.use(replace(self.data.catalog, samples=samples, has_own_splits=True), self.data.split)
+        others = EncodedImages(images, encoder, self.cache_folder(context), trainers.device, trainers.shows_progress)
+        others.fill_cache()
+        return others
 
     def tables(self, context: Context, width: int, compute: Compute) -> AbstractContextManager[dict[Split, Tensor]]:
         """For each split, the vectors that `compute` makes of its tokens."""

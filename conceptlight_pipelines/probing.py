@@ -59,15 +59,20 @@ def folds_among(data: ImageDataModule, rows: Tensor, cls: Tensor) -> Tensor:
     return folds_of(cls, torch.tensor([each.label for each in chosen]), [each.group or each.subject for each in chosen])
 
 
-def _by_folds(data: ImageDataModule, rows: Tensor, tokens: Tensor, mirrored: Tensor | None) -> Probe:
-    every_label, n_classes = torch.tensor(data.catalog.labels("train")), len(data.catalog.class_names)
-    labels, folds = every_label[rows], folds_among(data, rows, tokens[rows])
-    weights = every_label.bincount() / labels.bincount().clamp_min(1)  # A thinned class keeps its prior.
+def weights_among(data: ImageDataModule, rows: Tensor) -> Tensor:
+    """What each of those rows of the training images counts for. A thinned class keeps its prior."""
+    every_label = torch.tensor(data.catalog.labels("train"))
+    weights = every_label.bincount() / every_label[rows].bincount().clamp_min(1)
     if (given := data.loss_weights()) is not None:
         weights = weights * given[: len(weights)]
+    return weights[every_label[rows]]
+
+
+def _by_folds(data: ImageDataModule, rows: Tensor, tokens: Tensor, mirrored: Tensor | None) -> Probe:
+    labels, folds = torch.tensor(data.catalog.labels("train"))[rows], folds_among(data, rows, tokens[rows])
     views = [each[rows] for each in (tokens, mirrored) if each is not None]
-    labels, folds = labels.repeat(len(views)), folds.repeat(len(views))
-    return best_probe(torch.cat(views), labels, folds, n_classes, weights[labels])
+    labels, folds, weights = (each.repeat(len(views)) for each in (labels, folds, weights_among(data, rows)))
+    return best_probe(torch.cat(views), labels, folds, len(data.catalog.class_names), weights)
 
 
 def _mirrored(encoding: Encoding, context: Context) -> AbstractContextManager[dict[Split, Tensor]]:

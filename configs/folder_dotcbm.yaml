@@ -11,15 +11,11 @@ data:
     batch_size: 32
 image_encoder:
   name: facebook/dinov2-small
-text_encoder:
-  name: sentence-transformers/all-MiniLM-L6-v2
 concept_set:
-  table: null  # null is concepts.csv in DIR
-bottleneck:
-  hidden: 256
-  dropout: 0.1
-concepts:
-  epochs: 12
-  lr: 0.004
+  table: null  # null is concepts.csv in DIR; a plain list of concepts serves too
+  per_image: null  # a table of some images' own concepts
+grounding:
+  enabled: true  # each concept is read where its part is; false gives the paper's adapters
+  model: google/siglip2-base-patch16-224  # finds a part by its name
 keypoints:
-  images: 0  # with data.keypoints, 20 marked images teach the heatmaps where the parts are
+  images: null  # all that data.keypoints marks; three are enough

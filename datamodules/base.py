@@ -37,6 +37,7 @@ from datamodules.loaders.loading import (
     AugmentedImages,
     EpochDraws,
     EvaluationImages,
+    WithExtras,
     leave_inherited_objects_alone,
     run_seed,
 )
@@ -317,11 +318,14 @@ class ImageDataModule(LightningDataModule, ABC):
     def resized(self, samples: Sequence[Sample]) -> EvaluationImages:
         return EvaluationImages(samples, self.preprocessing)
 
-    def shuffled_loader(self, rows: Any, trainer: Trainer | None) -> DataLoader[Any]:
+    def shuffled_loader(
+        self, rows: Any, trainer: Trainer | None, extras: torch.Tensor | None = None
+    ) -> DataLoader[Any]:
         """Over the augmented training images, or over `rows` that stand for them and take a `Draw` as their index."""
         if rows is None:
             augment = self.augmentation.transform(*self.height_and_width)
             rows = AugmentedImages(self.resized(self.catalog.of("train")), augment)
+        rows = rows if extras is None else WithExtras(rows, extras)
         draws, options = EpochDraws(rows, self.batch_size, trainer), self._loader_options(len(rows), trainer)
         return DataLoader(rows, draws.own_size, sampler=draws, persistent_workers=options["num_workers"] > 0, **options)
 

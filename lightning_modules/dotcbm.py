@@ -26,6 +26,8 @@ from lightning_modules.settings import ConceptsSettings, HeadSettings, ImageSize
 
 log = logging.getLogger("conceptlight")
 
+_KEPT_AS_GIVEN = ("concepts", "head_lr", "class_weights", "normalized", "keypoint_weight", "per_image")
+
 
 class DOTCBMModule(StageModule):
     """A concept bottleneck on a frozen encoder. Its batches are (images, labels), as those of `DenseModule`.
@@ -43,6 +45,8 @@ class DOTCBMModule(StageModule):
         image_size: Of the loaders' images.
         normalized: The loaders' images are normalised already, and reach the encoder's network as they are.
         finder: Shows the heatmaps where the concepts' parts are, in a loss of `keypoint_weight`.
+        per_image: A training batch has a third item, the images' own concepts [B, M]. Where one is NaN, the class's
+            value stands in.
     """
 
     name = "dotcbm"
@@ -65,6 +69,7 @@ class DOTCBMModule(StageModule):
         normalized: bool = False,
         finder: PartFinder | Mapping[str, Tensor] | None = None,
         keypoint_weight: float = 0.0,
+        per_image: bool = False,
     ) -> None:
         settings = settings_of(ConceptsSettings(min_steps=1), settings)  # A plain loader has the steps that it has.
         bottleneck = settings_of(BottleneckSettings(), bottleneck)
@@ -87,6 +92,8 @@ class DOTCBMModule(StageModule):
         self.head_lr = head_lr
         self.normalized = normalized
         self.keypoint_weight = keypoint_weight
+        self.per_image = per_image
+        self._own_concepts: Tensor | None = None
         self._has_warned = False
 
     def inputs(self, images: Any) -> Tokens:
@@ -101,6 +108,18 @@ class DOTCBMModule(StageModule):
             )
         return encoder(pixels)
 
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        if self.per_image:
+            if len(batch) != 3 or batch[2].shape[1:] != (len(self.concepts),):
+                raise InputError(
+                    f"With per_image, a batch must be (images, labels, concepts [B, {len(self.concepts)}])."
+                )
+            *batch, self._own_concepts = batch
+        super().on_train_batch_start(batch, batch_idx)
+
+    def training_step(self, batch: Any) -> Tensor:
+        return super().training_step(batch[:2] if self.per_image else batch)
+
     def objective(self, inputs: Tokens, labels: Tensor) -> Objective:
         try:
             match = self.model.match(inputs)
@@ -108,7 +127,11 @@ class DOTCBMModule(StageModule):
             raise self.diverged("the cost is not finite at", self.global_step + 1) from error
         settings, concepts = self.settings, match.concepts[None]
         squared, evenly = settings.orthogonality == "squared", torch.full_like(concepts[:, :, 0], 1 / concepts.shape[1])
-        misses = binary_cross_entropy_with_logits(match.logits, self.model.class_concepts[labels], reduction="none")
+        targets = self.model.class_concepts[labels]
+        if self.training and self._own_concepts is not None:
+            own = self._own_concepts[: len(labels)].to(targets)
+            targets = targets.where(own.isnan(), own)
+        misses = binary_cross_entropy_with_logits(match.logits, targets, reduction="none")
         terms = {
             "concept_loss": Term(settings.concept_loss, self.mean_loss(misses.mean(dim=1), labels)),
             "visual_orthogonality": Term(
@@ -148,7 +171,7 @@ class DOTCBMModule(StageModule):
             "embeddings": model.concept_embeddings,
             "bottleneck": asdict(model.settings),
             "finder": dict(model.finder.state_dict()) if model.finder else None,
-            **{k: getattr(self, k) for k in ("concepts", "head_lr", "class_weights", "normalized", "keypoint_weight")},
+            **{key: getattr(self, key) for key in _KEPT_AS_GIVEN},
         }
 
 

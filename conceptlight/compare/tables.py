@@ -13,7 +13,7 @@ from conceptlight.methods import model_title
 _HEADINGS = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced",
-    "concept_accuracy": "Concept acc.",
+    "concept_accuracy": "Concept agreement",
     "concepts_per_feature": "Concepts/feat.",
     "nll": "NLL",
     "gt_concept_similarity": "GT similarity",

@@ -3,14 +3,16 @@
 import hashlib
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from conceptlight.arrays import Array
-from conceptlight.dotcbm.table_files import Table, loosely, unnumbered
+from conceptlight.dotcbm.class_rows import rows_of
+from conceptlight.dotcbm.part_words import with_common_parts
+from conceptlight.dotcbm.table_files import Table, loosely
 from conceptlight.errors import InputError, did_you_mean, require_at_least, some_of
 from conceptlight.parts.marks import part_named_in
 from conceptlight.settings import harmless
@@ -26,14 +28,17 @@ class ConceptSetSettings:
     """The concepts, and which classes have them.
 
     Args:
-        table: A CSV file with a row for each class and a column for each concept, or a JSON file that lists each
-            class's concepts. By default, the dataset's own attributes, or concepts.csv in a folder of images.
+        table: A CSV file with a row for each class and a column for each concept, a JSON file that lists each class's
+            concepts, or a plain list of concepts. By default, the dataset's own attributes, or concepts.csv in a
+            folder of images.
+        per_image: A table of some or all images' own concepts, or CUB's image_attribute_labels.txt.
         threshold: Turn values from here on into 1 and the others into 0. By default they are learnt as they are.
         min_classes: Drop the concepts that fewer classes have.
-        parts: The part of each concept whose name does not contain it, or null for a concept with no place.
+        parts: The part of each concept whose name does not contain it, or null for a concept about no part.
     """
 
     table: Path | None = harmless(None)
+    per_image: Path | None = harmless(None)
     threshold: float | None = None
     min_classes: int = 0
     parts: dict[str, str | None] = field(default_factory=dict)
@@ -50,12 +55,14 @@ class ConceptSet:
 
     Attributes:
         values: [C, M], from 0 to 1.
-        parts: For each concept, the part of the object that it is about, if the data marks one.
+        parts: For each concept, the part of the object that it is about, if one is known.
+        labelled_by: The model whose scores gave the values.
     """
 
     names: list[str]
     values: Array
     parts: list[str | None]
+    labelled_by: str | None = None
 
     @property
     def present(self) -> Array:
@@ -66,27 +73,36 @@ class ConceptSet:
         return hashlib.sha256(ascii((self.names, self.values.round(6).tolist(), self.parts)).encode()).hexdigest()
 
 
+def of_the_classes(
+    table: Table,
+    source: str,
+    class_names: Sequence[str],
+    left_out: Sequence[str] = (),
+    other_names: Mapping[str, Sequence[str]] | None = None,
+) -> Table:
+    """The table's rows in the order of `class_names`. `source` is what to call it in messages."""
+    counts = Counter(map(loosely, table.concepts))
+    if twice := [name for name in table.concepts if counts[loosely(name)] > 1]:
+        raise InputError(f"{source} has the same concept more than once: {_quoted(twice)}. Rename or remove them.")
+    rows = rows_of(class_names, table.classes, left_out, other_names or {}, source)
+    return Table(list(class_names), table.concepts, table.values[rows])
+
+
 def concept_set(
     table: Table,
     source: str,
     settings: ConceptSetSettings,
-    class_names: Sequence[str],
-    left_out: Sequence[str] = (),
-    parts: Mapping[str, Sequence[str]] | None = None,
+    parts: Mapping[str, Sequence[str]],
+    *,
+    finds_words: bool = False,
 ) -> ConceptSet:
-    """The table's rows in the order of `class_names`.
+    """The useful concepts of a table that has the data's classes.
 
     Args:
-        source: What to call the table in messages.
-        left_out: Classes that the table may list although they are not used.
         parts: The parts that the data marks, each with its other names.
+        finds_words: A part need not be marked, since it can be found by its name.
     """
-    counts = Counter(map(loosely, table.concepts))
-    if twice := [name for name in table.concepts if counts[loosely(name)] > 1]:
-        raise InputError(f"{source} has the same concept more than once: {_quoted(twice)}. Rename or remove them.")
-    values = table.values[_rows_of(class_names, table.classes, left_out, source)]
-    if settings.threshold is not None:
-        values = (values >= settings.threshold).astype(float)
+    values = table.values if settings.threshold is None else (table.values >= settings.threshold).astype(float)
     kept = np.flatnonzero((values >= PRESENT).sum(axis=0) >= settings.min_classes)
     if not len(kept):
         remedy = "Lower concept_set.min_classes." if table.concepts else "List some for each class."
@@ -94,55 +110,32 @@ def concept_set(
     if dropped := len(table.concepts) - len(kept):
         log.info("Dropped %d concepts that fewer than %d classes have.", dropped, settings.min_classes)
 
-    part_of = _parts_of(table.concepts, parts or {}, settings.parts)
+    part_of = parts_of(table.concepts, parts, settings.parts, finds_words)
     chosen = ConceptSet([table.concepts[j] for j in kept], values[:, kept], [part_of[j] for j in kept])
-    _warn_of_weak_spots(chosen, class_names, source)
+    _warn_of_weak_spots(chosen, table.classes, source, has_own_labels=settings.per_image is not None)
     return chosen
 
 
-def _rows_of(class_names: Sequence[str], listed: Sequence[str], left_out: Sequence[str], source: str) -> list[int]:
-    """Each row goes to the class that it names most exactly. CUB's numbers, as in "001.", may be left off."""
-    spellings: list[Callable[[str], str]] = [str, loosely, unnumbered]
-    meanings: list[defaultdict[str, list[str]]] = [defaultdict(list) for _ in spellings]
-    for name in dict.fromkeys([*class_names, *left_out]):
-        for spell, meaning in zip(spellings, meanings, strict=True):
-            meaning[spell(name)].append(name)
-
-    rows: dict[str, int] = {}
-    extra = []
-    for row, name in enumerate(listed):
-        matches = (meaning[spell(name)] for spell, meaning in zip(spellings, meanings, strict=True))
-        if (match := next((names[0] for names in matches if len(names) == 1), None)) is None:
-            extra.append(name)
-        elif rows.setdefault(match, row) != row:
-            raise InputError(f"{source} lists the class {match!r} twice. Keep one row.")
-    missing = [name for name in class_names if name not in rows]
-    if missing or extra:
-        lines = [f"The classes of {source} do not match the data's."]
-        lines += [f"Missing from the table: {_quoted(missing, 10)}."] * bool(missing)
-        lines += [f"Extra, and not in the data: {_quoted(extra, 10)}."] * bool(extra)
-        raise InputError("\n".join([*lines, "Give each class of the data one row, under its name."]))
-    return [rows[name] for name in class_names]
-
-
-def _parts_of(
-    concepts: Sequence[str], parts: Mapping[str, Sequence[str]], given: Mapping[str, str | None]
+def parts_of(
+    concepts: Sequence[str], marked: Mapping[str, Sequence[str]], given: Mapping[str, str | None], finds_words: bool
 ) -> list[str | None]:
+    parts = with_common_parts(marked) if finds_words else marked
     part_of = {loosely(concept): part_named_in(concept, parts) for concept in concepts}
-    spelt = {loosely(part): part for part in parts}
+    spelt = {loosely(name): part for part, others in parts.items() for name in (*others, part)}
     for concept, part in given.items():
-        part = part and spelt.get(loosely(part), part)
+        part = spelt.get(loosely(part), part.strip()) if part and part.strip() else None
         if loosely(concept) not in part_of:
             raise InputError(f"concept_set.parts: there is no concept {concept!r}.{did_you_mean(concept, concepts)}")
-        if part is not None and part not in parts:
+        if part is not None and part not in parts and not finds_words:
             known = f"Its parts are {some_of(list(parts), 20)}." if parts else "It has no part labels: remove the map."
             raise InputError(f"concept_set.parts: the data marks no part {part!r}. {known}")
         part_of[loosely(concept)] = part
     return list(part_of.values())
 
 
-def _warn_of_weak_spots(concepts: ConceptSet, class_names: Sequence[str], source: str) -> None:
-    if unused := [concepts.names[j] for j in np.flatnonzero(~concepts.present.any(axis=0))]:
+def _warn_of_weak_spots(concepts: ConceptSet, class_names: Sequence[str], source: str, has_own_labels: bool) -> None:
+    is_learnt = concepts.values.any(axis=0) if has_own_labels else concepts.present.any(axis=0)
+    if unused := [concepts.names[j] for j in np.flatnonzero(~is_learnt)]:
         log.warning(
             "%s: no class has %s, so the model cannot learn to see it. concept_set.min_classes 1 drops such concepts.",
             *(source, _quoted(unused)),

@@ -26,12 +26,13 @@ class KeypointSettings:
     """Teaching the heatmaps where parts are.
 
     Args:
-        images: How many training images' keypoints or part boxes to use. With 0, no part label is trained on.
-        weight: Of the keypoint loss.
-        prior_share: How much of the patch prior goes to where the parts are found.
+        images: How many training images' keypoints or part boxes to use. With 0, no part label is trained on. With
+            null, those of data.keypoints are, up to 200 images, and those of a published dataset are not.
+        weight: Of the keypoint loss in the paper's model.
+        prior_share: How much of that model's patch prior goes to where the parts are found.
     """
 
-    images: int = 0
+    images: int | None = 0
     weight: float = 0.3
     prior_share: float = 0.5
 
@@ -121,7 +122,7 @@ def _targets(parts: Sequence[Part], names: Sequence[str], grid: tuple[int, int])
     for part in parts:
         if part.name in names:
             corners = torch.tensor(part.box).float().view(2, 2)
-            middle = torch.tensor(part.point) if part.point else corners.mean(dim=0)
+            middle = torch.tensor(part.middle).float()
             spread = (_SPREAD * (corners[1] - corners[0])).clamp_min(centres[0])  # at least half a patch
             bumps[names.index(part.name)] += (-((centres - middle) / spread).square().sum(dim=1) / 2).softmax(dim=0)
     targets = pad(bumps, (0, 1))

@@ -1,7 +1,7 @@
 """How well heatmaps find the parts that their concepts are about. Coordinates are shares of the image's sides."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal, NamedTuple
@@ -14,7 +14,7 @@ from torchvision.ops import box_iou
 
 from conceptlight.arrays import Array
 from conceptlight.errors import require_at_least, require_share
-from conceptlight.parts.marks import Part
+from conceptlight.parts.marks import KEYPOINT_BOX, Part
 from conceptlight.settings import harmless
 
 POINTING_RADIUS = 0.15
@@ -31,24 +31,29 @@ class LocalizationSettings:
             values, as in its supplement.
         box_level: See box_rule.
         every_n_epochs: Epochs between two points of the curves; 0 for none. The final model is always evaluated.
+        transplants: How many test images get another class's part, to see whether the concepts follow; 0 for none.
     """
 
     box_rule: Literal["peak", "top"] = "peak"
     box_level: float = 0.6
     every_n_epochs: int = harmless(4)
+    transplants: int = harmless(200)
 
     def __post_init__(self) -> None:
         require_share({"localization.box_level": self.box_level})
         require_at_least(0, {"localization.every_n_epochs": self.every_n_epochs})
+        require_at_least(0, {"localization.transplants": self.transplants})
 
 
 class Case(NamedTuple):
-    """One heatmap of a concept that the image's class has, and whose part is visible."""
+    """One heatmap of a concept that the image has, and whose part is visible."""
 
     image: int
     concept: int
     is_pointed_at: bool
     iou: float
+    square_iou: float
+    """That of a square of constant size at the peak, which knows nothing of the part's extent."""
 
 
 def patch_centres(grid: tuple[int, int]) -> Tensor:
@@ -86,21 +91,22 @@ def cases_of(
     settings: LocalizationSettings,
 ) -> list[Case]:
     """Judge one image's heatmaps [M, rows, columns]. Of two parts of one name, such as wings, the nearer counts."""
-    visible = defaultdict(list)
+    visible = defaultdict[str | None, list[Part]](list)
     for part in parts:
         visible[part.name].append(part)
     concepts = [j for j in np.flatnonzero(present).tolist() if concept_parts[j] in visible]
     if not concepts:
         return []
-    ious = box_iou(boxes(heatmaps[concepts], settings), torch.tensor([part.box for part in parts]).float()).tolist()
+    found, true_boxes = peaks(heatmaps[concepts]), torch.tensor([part.box for part in parts]).float()
+    squares = torch.cat([found - KEYPOINT_BOX / 2, found + KEYPOINT_BOX / 2], dim=1).clamp(0, 1)
+    is_own = torch.tensor([[part.name == concept_parts[concept] for part in parts] for concept in concepts])
+    ious = (
+        (box_iou(each, true_boxes) * is_own).amax(dim=1).tolist()
+        for each in (boxes(heatmaps[concepts], settings), squares)
+    )
     return [
-        Case(
-            image,
-            concept,
-            is_pointed_at=any(_points_at(x, y, part) for part in parts if part.name == concept_parts[concept]),
-            iou=max(iou for iou, part in zip(row, parts, strict=True) if part.name == concept_parts[concept]),
-        )
-        for concept, (x, y), row in zip(concepts, peaks(heatmaps[concepts]).tolist(), ious, strict=True)
+        Case(image, concept, any(_points_at(x, y, part) for part in visible[concept_parts[concept]]), *own)
+        for concept, (x, y), *own in zip(concepts, found.tolist(), *ious, strict=True)
     ]
 
 
@@ -135,6 +141,21 @@ def localization_metrics(
     metrics = {"pointing": fmean(case.is_pointed_at for case in cases)}
     metrics |= {name: fmean(own[name] for own in scores.values()) for name in ("map", "miou")}
     return metrics | {f"{name}_{part}": value for part, own in scores.items() for name, value in own.items()}
+
+
+def further_metrics(
+    cases: Sequence[Case], activations: Array, concept_parts: Sequence[str | None], shown: Collection[int]
+) -> dict[str, float]:
+    """Pointing as a mean over the parts, pointing over the concepts whose place is `shown`, and the squares' mAP."""
+    metrics = {}
+    for prefix, own in {"": cases, "shown_": [case for case in cases if case.concept in shown]}.items():
+        if own:
+            scores = localization_metrics(own, activations, concept_parts)
+            by_part = (value for key, value in scores.items() if key.startswith("pointing_"))
+            metrics |= {f"{prefix}pointing": scores["pointing"], f"{prefix}part_mean_pointing": fmean(by_part)}
+    if squares := [case._replace(iou=case.square_iou) for case in cases]:
+        metrics["square_map"] = localization_metrics(squares, activations, concept_parts)["map"]
+    return metrics
 
 
 def _mean_average_precision(cases: Sequence[Case], activations: Array) -> float:

@@ -1,4 +1,4 @@
-"""DOT-CBM: from a frozen encoder's tokens to named concepts, and from those to classes.
+"""The paper's DOT-CBM: from a frozen encoder's tokens to named concepts, and from those to classes.
 
 B images, P patches, M concepts, C classes, E the width of the shared space.
 `docs/background/methods.md` explains the repairs.
@@ -68,6 +68,19 @@ class BottleneckSettings:
         if self.activation == "printed" and not self.transport:
             raise InputError("bottleneck.activation: the printed one needs a plan. Set bottleneck.transport to true.")
 
+    def prior_of(self, class_concepts: Tensor) -> Tensor:
+        """[M], the concept prior."""
+        return cooccurrence_prior(
+            class_concepts, self.temperature if self.concept_prior == "cooccurrence" else math.inf
+        )
+
+    def solve(self, cost: Tensor, patch_prior: Tensor, concept_prior: Tensor) -> Transport:
+        if torch.compiler.is_exporting():
+            return exportable_sinkhorn(cost, patch_prior, concept_prior, self.epsilon, self.max_iterations)
+        return sinkhorn(
+            cost, patch_prior, concept_prior, self.epsilon, max_iterations=self.max_iterations, backend=self.backend
+        )
+
 
 class Match(NamedTuple):
     """The concepts of a batch, with what the losses need."""
@@ -113,10 +126,9 @@ class DOTCBM(nn.Module):
         self.token_width = token_width
         self.finder = finder
         table, (n_classes, n_concepts) = class_concepts.float().contiguous(), class_concepts.shape
-        temperature = settings.temperature if settings.concept_prior == "cooccurrence" else math.inf
         self.register_buffer("concept_embeddings", concept_embeddings.float())
         self.register_buffer("class_concepts", table)
-        self.register_buffer("concept_prior", cooccurrence_prior(table, temperature))
+        self.register_buffer("concept_prior", settings.prior_of(table))
         self.patch_adapter = _adapter(token_width, settings)
         self.concept_adapter = _adapter(concept_embeddings.shape[1], settings)
         is_learnt = settings.activation != "printed"
@@ -183,15 +195,12 @@ class DOTCBM(nn.Module):
 
     def _transport(self, cost: Tensor, prior: Tensor) -> Transport:
         settings = self.settings
-        if torch.compiler.is_exporting():
-            return exportable_sinkhorn(cost, prior, self.concept_prior, settings.epsilon, settings.max_iterations)
         if self.training and self.runs_fixed_iterations:
             iterations = min(settings.gpu_iterations or 0, settings.max_iterations)
             return sinkhorn_without_waiting(cost, prior, self.concept_prior, settings.epsilon, iterations)
-        if not cost.sum().isfinite():
+        if not torch.compiler.is_exporting() and not cost.sum().isfinite():
             raise DivergedError("Training has diverged: the adapters' outputs are not finite. Lower concepts.lr.")
-        options = {"max_iterations": settings.max_iterations, "backend": settings.backend}
-        return sinkhorn(cost, prior, self.concept_prior, settings.epsilon, **options)  # type: ignore[arg-type]
+        return settings.solve(cost, prior, self.concept_prior)
 
     def _by_pooling(self, adapted: Tensor, concepts: Tensor, prior: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         pooled = normalize((prior[:, :, None] * adapted).sum(dim=1), dim=1)

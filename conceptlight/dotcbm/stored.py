@@ -7,42 +7,62 @@ from typing import Any
 from torch import Tensor, nn
 
 from conceptlight.dotcbm.concept_set import PRESENT
+from conceptlight.dotcbm.grounded import GroundedCBM
 from conceptlight.dotcbm.model import DOTCBM, BottleneckSettings, within
+from conceptlight.dotcbm.places import of_a_part, of_adapters
 from conceptlight.encoders.base import Blueprint, ImageEncoder
 from conceptlight.encoders.choice import untrained_image_encoder
 from conceptlight.serving.model_folder import StoredModel, Term
-from conceptlight.serving.wording import Concept, Part, Wording
+from conceptlight.serving.wording import Concept, Part, Place, Wording
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class StoredDOTCBM(StoredModel):
+    """`labelled_by` is the model that made the concept table, if one did."""
+
     kind = "dotcbm"
 
     encoder: ImageEncoder
-    dotcbm: DOTCBM
+    dotcbm: DOTCBM | GroundedCBM
     concept_names: list[str]
     concept_parts: list[str | None]
+    places: list[Place]
+    labelled_by: str | None = None
 
     @property
     def network(self) -> nn.Module:
         return nn.ModuleDict({"encoder": self.encoder, "dotcbm": self.dotcbm})
 
     def description(self) -> dict[str, Any]:
-        concepts = zip(self.concept_names, self.concept_parts, strict=True)
+        concepts = zip(self.concept_names, self.concept_parts, self.places, strict=True)
         return {
             "encoder": asdict(self.encoder.blueprint),
             "bottleneck": asdict(self.dotcbm.settings),
-            "concepts": [{"name": name, "part": part} for name, part in concepts],
+            "grounded": isinstance(self.dotcbm, GroundedCBM),
+            "labelled_by": self.labelled_by,
+            "concepts": [
+                {"name": name, "part": part, "place": place.kind, "confidence": place.confidence}
+                for name, part, place in concepts
+            ],
         }
 
     @classmethod
     def rebuild(cls, description: dict[str, Any], weights: dict[str, Tensor]) -> dict[str, Any]:
         encoder = untrained_image_encoder(Blueprint(**description["encoder"]))
+        settings, concepts = BottleneckSettings(**description["bottleneck"]), description["concepts"]
+        model: DOTCBM | GroundedCBM
+        if description.get("grounded"):
+            model = GroundedCBM.from_weights(settings, encoder.blueprint.grid, within("dotcbm", weights))
+            places = [of_a_part(each["part"], each["place"] == "marked", each["confidence"]) for each in concepts]
+        else:
+            places = of_adapters(model := DOTCBM.from_weights(settings, within("dotcbm", weights)))
         return {
             "encoder": encoder,
-            "dotcbm": DOTCBM.from_weights(BottleneckSettings(**description["bottleneck"]), within("dotcbm", weights)),
-            "concept_names": [concept["name"] for concept in description["concepts"]],
-            "concept_parts": [concept["part"] for concept in description["concepts"]],
+            "dotcbm": model,
+            "concept_names": [concept["name"] for concept in concepts],
+            "concept_parts": [concept["part"] for concept in concepts],
+            "places": places,
+            "labelled_by": description.get("labelled_by"),
         }
 
     def _look(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -57,7 +77,10 @@ class StoredDOTCBM(StoredModel):
         parts = {
             name: Part(number, name) for number, name in enumerate(dict.fromkeys(filter(None, self.concept_parts)))
         }
-        wordings = (Wording(part=parts[name] if name else None) for name in self.concept_parts)
+        wordings = (
+            Wording(part=parts[name] if name else None, model_labelled_by=self.labelled_by, place=place)
+            for name, place in zip(self.concept_parts, self.places, strict=True)
+        )
         return list(map(Concept, self.concept_names, count(), owners, wordings))
 
     def activations(self, features: Tensor) -> Tensor:
@@ -70,6 +93,9 @@ class StoredDOTCBM(StoredModel):
 
     def named_concepts(self, features: Tensor, label: int) -> dict[str, float]:
         return dict(zip(self.concept_names, features.tolist(), strict=True))
+
+    def model_labelled(self, label: int) -> list[str]:
+        return self.concept_names if self.labelled_by else []
 
     def correctable(self) -> list[str]:
         return self.concept_names

@@ -76,7 +76,8 @@ def _tidied(rows: Sequence[Row]) -> list[Row]:
 
 
 @lru_cache(maxsize=4096)
-def _value(cell: str) -> float | None:
+def value_of(cell: str) -> float | None:
+    """A number, a percentage, yes or no."""
     try:
         value = (
             _WORDS[cell.casefold()] if cell.casefold() in _WORDS else float(cell.replace(",", ".").removesuffix("%"))
@@ -87,7 +88,7 @@ def _value(cell: str) -> float | None:
 
 
 def _n_values(row: Row) -> int:
-    return sum(_value(cell) is not None for cell in row[1][1:])
+    return sum(value_of(cell) is not None for cell in row[1][1:])
 
 
 def _is_of_a_class(row: Row, known: set[str]) -> bool:
@@ -138,7 +139,7 @@ def _from_rows(path: Path, rows: Sequence[Row], known: set[str]) -> Table:
         )
     for place, name in enumerate(concepts, start=1):
         texts = [cells[place] for _, cells in body if cells[place]]
-        if texts and all(_value(text) is None for text in texts):
+        if texts and all(value_of(text) is None for text in texts):
             raise InputError(
                 f"{path}: the column {name!r} holds text, such as {texts[0][:40]!r}. "
                 "Remove it, or write a number from 0 to 1, yes or no for each class."
@@ -153,7 +154,7 @@ def _from_rows(path: Path, rows: Sequence[Row], known: set[str]) -> Table:
 
 
 def _checked_value(cell: str, place: str) -> float:
-    value = _value(cell)
+    value = value_of(cell)
     if value is None or not 0 <= value <= 1:
         found = f"{cell[:40]!r} is not allowed" if cell else "the cell is empty"
         raise InputError(f"{place}: {found}. Write a number from 0 to 1, yes or no, or TRUE or FALSE.")
@@ -161,15 +162,17 @@ def _checked_value(cell: str, place: str) -> float:
 
 
 def _from_lists(path: Path, content: Any) -> Table:
-    """LaBo's format: each class has the concepts that are listed for it, and no others."""
+    """The format of LaBo and Label-free CBM: each class has the concepts that are listed for it, and no others."""
     layout = 'It must map each class to a list of concepts, as in {"crow": ["black wings"]}.'
     pairs = list(content.items()) if isinstance(content, dict) else None
     if pairs is None or not all(
-        isinstance(own, list) and all(isinstance(concept, str) and loosely(concept) for concept in own)
-        for _, own in pairs
+        isinstance(own, list) and all(isinstance(concept, str | None) for concept in own) for _, own in pairs
     ):
         raise InputError(f"{path} is not a concept set. {layout}")
     require_few_classes(len(pairs), path)
+    if n_blank := sum(not loosely(concept or "") for _, own in pairs for concept in own):
+        log.info("%s: left out %d blank concepts.", path, n_blank)
+        pairs = [(name, [concept for concept in own if loosely(concept or "")]) for name, own in pairs]
     concepts: dict[str, str] = {}
     for _, own in pairs:
         for concept in own:

@@ -5,11 +5,12 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import layer_norm
 
 from conceptlight.errors import InputError
 
@@ -22,7 +23,7 @@ class Tokens(NamedTuple):
     cls: Tensor
     """[B, D]"""
     patches: Tensor
-    """[B, P, D]"""
+    """[B, P, D]. If the encoder has an `early_block`, [B, P, 2D]: the last block's tokens, and then that one's."""
     attention: Tensor
     """[B, P]: the last block's attention from CLS, averaged over the heads. Each row sums to 1."""
     rollout: Tensor
@@ -45,6 +46,7 @@ class Blueprint:
         size: The height and width of the images.
         mean: With `std`, the normalisation of pixels from 0 to 1.
         interpolation: How the encoder's own preprocessing resizes.
+        early_block: The block, counted from 1, whose patch tokens are given too.
     """
 
     library: str
@@ -54,6 +56,7 @@ class Blueprint:
     mean: Sequence[float]
     std: Sequence[float]
     interpolation: str
+    early_block: int | None = None
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -90,6 +93,21 @@ class ImageEncoder(nn.Module, ABC):
     def _run(self, pixels: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
         """The normalised output tokens [B, N, D], CLS first and patches last, and each block's attention [B, N, N]."""
 
+    @property
+    def blocks(self) -> nn.ModuleList | nn.Sequential:
+        """The transformer's, which every library keeps in its largest list of layers."""
+        lists = (each for each in self.network.modules() if isinstance(each, nn.ModuleList | nn.Sequential))
+        return max(lists, key=lambda each: len([*each.parameters()]))
+
+    @property
+    def patch_width(self) -> int:
+        return self.width * (2 if self.blueprint.early_block else 1)
+
+    def with_early_block(self, depth: float) -> Self:
+        """From now on it also gives the tokens at this share of its depth. They know less of the rest of the image."""
+        self.blueprint = replace(self.blueprint, early_block=max(round(depth * len(self.blocks)), 1))
+        return self
+
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
 
@@ -101,7 +119,11 @@ class ImageEncoder(nn.Module, ABC):
         return join_tokens([self._encode(some) for some in images.split(IMAGES_AT_ONCE)])
 
     def _encode(self, images: Tensor) -> Tokens:
-        tokens, attentions = self._run((images / 255 - self.pixel_mean) / self.pixel_std)
+        early = list[Any]()
+        with ExitStack() as hooks:
+            if number := self.blueprint.early_block:
+                hooks.enter_context(self.blocks[number - 1].register_forward_hook(lambda *call: early.append(call[2])))
+            tokens, attentions = self._run((images / 255 - self.pixel_mean) / self.pixel_std)
         last = attentions[-1][:, 0].float()
         flow = torch.zeros_like(last)
         flow[:, 0] = 1
@@ -110,15 +132,16 @@ class ImageEncoder(nn.Module, ABC):
         rows, columns = self.blueprint.grid
         patches = slice(-rows * columns, None)
         shares = (each[:, patches].clamp_min(1e-12) for each in (last, flow))
-        return Tokens(
-            tokens[:, 0].float(), tokens[:, patches].float(), *(each / each.sum(dim=1, keepdim=True) for each in shares)
-        )
+        own = tokens[:, patches].float()
+        for output in early:  # Some blocks return a tuple.
+            hidden = output if isinstance(output, Tensor) else output[0]
+            own = torch.cat([own, layer_norm(hidden[:, patches].float(), (self.width,))], dim=2)
+        return Tokens(tokens[:, 0].float(), own, *(each / each.sum(dim=1, keepdim=True) for each in shares))
 
     def fingerprint(self) -> str:
         """A digest of everything that decides the tokens, given the resized image."""
-        return hashlib.sha256(
-            json.dumps([vars(self.blueprint), self.weights_digest], sort_keys=True).encode()
-        ).hexdigest()
+        blueprint = {key: value for key, value in vars(self.blueprint).items() if value is not None}
+        return hashlib.sha256(json.dumps([blueprint, self.weights_digest], sort_keys=True).encode()).hexdigest()
 
     @property
     def weights_digest(self) -> str:

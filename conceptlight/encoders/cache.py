@@ -51,7 +51,8 @@ class FeatureCache:
         self._codes_name, code_bytes = codes or ("", 0)
         self.has_codes = codes is not None
         n_patches = encoder.blueprint.grid[0] * encoder.blueprint.grid[1]
-        self.bytes_per_image = (n_patches + 1) * encoder.width * dtype.itemsize + 2 * n_patches * 4 + code_bytes
+        n_values = encoder.width + n_patches * encoder.patch_width
+        self.bytes_per_image = n_values * dtype.itemsize + 2 * n_patches * 4 + code_bytes
         self.images_per_shard = max(1, min(_SHARD_IMAGES, _SHARD_BYTES // self.bytes_per_image))
         self._places: dict[bytes, tuple[Path, int]] = {}
         self._shards: dict[Path, Any] = {}

@@ -24,6 +24,7 @@ _IMAGES_JUDGED = 800  # Once the folds so far hold so many, the others are spare
 _SHRINKAGES = (0.8, 0.5, 0.2, 0.05, 0.01)
 _ON_THE_OBJECT, _SAYS_ANYTHING = 0.45, 0.2  # Of what the best part says of the class.
 _COHERENT = 0.4
+_USUAL_COUNT = 8
 _CLEARLY = 0.85  # Times the other's mistakes.
 _NOISE, _FEW_CLASSES, _NOISES_APART = 3.0, 6, 5
 
@@ -96,6 +97,13 @@ def choose_parts(
     centre, projection = _whitening(best.vectors, labels, n_classes, best.shrinkage)
     noise = _noise(best.vectors, labels, projection)
     return ChosenParts(finder.mask, finder.centres, centre, projection, torch.tensor(finder.avoids_rim), noise)
+
+
+def object_of(sample: Tokens, labels: Tensor, grid: tuple[int, int], seed: int) -> Tensor:
+    """The object's mask alone, from some training images. Where they have no object, every patch counts."""
+    attended = object_mask(sample.patches, sample.attention)
+    mask = _discovered(sample.patches, labels, attended, _USUAL_COUNT, grid, seed, refines=True).mask
+    return mask if coherence(sample.patches, mask, grid) >= _COHERENT else no_mask(sample.patches.shape[2])
 
 
 def _discovered(

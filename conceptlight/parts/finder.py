@@ -47,12 +47,12 @@ class PartFinder(nn.Module):
 
         Of several clusterings it takes the one whose parts lie closest together in the images, as real parts do.
         """
-        generator, on_object = torch.Generator().manual_seed(seed), _on_object(patches, mask)
-        directions = functional.normalize(patches - _object_means(patches, on_object), dim=2)
-        chances = on_object.flatten().clamp_min(1e-12)
+        generator, found = torch.Generator().manual_seed(seed), on_object(patches, mask)
+        directions = functional.normalize(patches - _object_means(patches, found), dim=2)
+        chances = found.flatten().clamp_min(1e-12)
         points = directions.flatten(0, 1)[chances.multinomial(_PATCHES_CLUSTERED, True, generator=generator)]
         finders = [cls(mask, _spherical_k_means(points, count, generator), count, grid) for _ in range(_CLUSTERINGS)]
-        return min(finders, key=lambda each: each._scatter(each._gates(directions @ each.centres.T, on_object)))
+        return min(finders, key=lambda each: each._scatter(each._gates(directions @ each.centres.T, found)))
 
     def keeping(self, parts: list[int]) -> Self:
         """With only those parts, numbered in that order."""
@@ -60,10 +60,10 @@ class PartFinder(nn.Module):
         return type(self)(self.mask, self.centres[order], len(parts), self.grid, self.avoids_rim)
 
     def forward(self, patches: Tensor) -> Tensor:
-        on_object = _on_object(patches, self.mask)
+        found = on_object(patches, self.mask)
         # Less its own image's mean, a token tells parts apart, and no longer classes.
-        centred = patches - _object_means(patches, on_object)
-        return self._gates(centred @ self.centres.T / centred.norm(dim=2, keepdim=True).clamp_min(1e-6), on_object)
+        centred = patches - _object_means(patches, found)
+        return self._gates(centred @ self.centres.T / centred.norm(dim=2, keepdim=True).clamp_min(1e-6), found)
 
     def shares(self, gates: Tensor) -> Tensor:
         """What each patch adds to each part's vector [B, G, P]. They sum to 1, and are even for a part that is nowhere.
@@ -83,8 +83,8 @@ class PartFinder(nn.Module):
         areas = gates.sum(dim=2, keepdim=True)
         return vectors * (areas / (areas + 1)), shares
 
-    def _gates(self, cosines: Tensor, on_object: Tensor) -> Tensor:
-        return ((_PART_SHARPNESS * cosines).softmax(dim=2)[:, :, : self.n_parts] * on_object[:, :, None]).mT
+    def _gates(self, cosines: Tensor, found: Tensor) -> Tensor:
+        return ((_PART_SHARPNESS * cosines).softmax(dim=2)[:, :, : self.n_parts] * found[:, :, None]).mT
 
     def _scatter(self, gates: Tensor) -> float:
         """How far a part's patches lie from their middle, in patches, on average."""
@@ -95,7 +95,7 @@ class PartFinder(nn.Module):
 
 def coherence(patches: Tensor, mask: Tensor, grid: tuple[int, int]) -> float:
     """The correlation of the mask between neighbouring patches: high for an object, and near 0 for speckles."""
-    found = _on_object(patches, mask).unflatten(1, grid)
+    found = on_object(patches, mask).unflatten(1, grid)
     pairs = torch.stack([found[:, 1:].flatten(), found[:, :-1].flatten()])
     return pairs.corrcoef()[0, 1].nan_to_num().item() if grid[0] > 1 else 0.0
 
@@ -125,13 +125,14 @@ def no_mask(width: int) -> Tensor:
     return torch.cat([torch.zeros(width), torch.tensor([3.0])])
 
 
-def _on_object(patches: Tensor, mask: Tensor) -> Tensor:
+def on_object(patches: Tensor, mask: Tensor) -> Tensor:
+    """[B, P], from 0 to 1."""
     return torch.sigmoid(_MASK_SHARPNESS * (patches @ mask[:-1] + mask[-1]))
 
 
-def _object_means(patches: Tensor, on_object: Tensor) -> Tensor:
+def _object_means(patches: Tensor, found: Tensor) -> Tensor:
     """[B, 1, D]"""
-    return (on_object / on_object.sum(dim=1, keepdim=True).clamp_min(1e-6))[:, None] @ patches
+    return (found / found.sum(dim=1, keepdim=True).clamp_min(1e-6))[:, None] @ patches
 
 
 def _spherical_k_means(points: Tensor, count: int, generator: torch.Generator) -> Tensor:

@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 from conceptlight.io.images import Box
 
 Point = tuple[float, float]
 
-_KEYPOINT_BOX = 0.3
-_IRREGULAR_PLURALS = {"feet": "foot", "hooves": "hoof", "teeth": "tooth"}
+KEYPOINT_BOX = 0.3
+"""The side of a part that is marked only by a point, as a share of the object's."""
+
+_IRREGULAR_PLURALS = {"feet": "foot", "hooves": "hoof", "teeth": "tooth", "leaves": "leaf", "nuclei": "nucleus"}
 
 
 class Part(NamedTuple):
@@ -22,6 +25,11 @@ class Part(NamedTuple):
     box: Box
     point: Point | None = None
     """The keypoint, in data that has them."""
+
+    @property
+    def middle(self) -> Point:
+        left, top, right, bottom = self.box
+        return self.point or ((left + right) / 2, (top + bottom) / 2)
 
     @classmethod
     def within(cls, frame: Box, name: str, box: Box, point: Point | None = None) -> Self | None:
@@ -41,7 +49,7 @@ class Part(NamedTuple):
 def box_around(point: Point, whole: Box) -> Box:
     """The box of a part that is marked only by a point: centred on it, with a fixed share of the object's sides."""
     (x, y), (left, top, right, bottom) = point, whole
-    dx, dy = _KEYPOINT_BOX * (right - left) / 2, _KEYPOINT_BOX * (bottom - top) / 2
+    dx, dy = KEYPOINT_BOX * (right - left) / 2, KEYPOINT_BOX * (bottom - top) / 2
     return x - dx, y - dy, x + dx, y + dy
 
 
@@ -64,6 +72,7 @@ def part_named_in(concept: str, parts: Mapping[str, Sequence[str]]) -> str | Non
     return min(mentions)[2] if mentions else None
 
 
+@lru_cache(maxsize=4096)
 def _words(text: str) -> str:
     """In lower case and a crude singular, with a space on both sides of each."""
     words = (_IRREGULAR_PLURALS.get(word, word) for word in re.findall(r"[^\W_]+", text.casefold()))

@@ -25,7 +25,8 @@ _SIDE = 224
 @dataclass(frozen=True)
 class Panel:
     title: str
-    picture: Image.Image
+    picture: Image.Image | str
+    """Or some lines of text in its place."""
 
 
 def thumbnail(image: Image.Image) -> Image.Image:
@@ -56,11 +57,18 @@ def panel_grid(rows: Sequence[Sequence[Panel]], caption: str) -> Figure:
         for axes in axes_row:
             axes.set_axis_off()
         for axes, panel in zip(axes_row, panels, strict=False):
-            lines = (textwrap.fill(line, 28, max_lines=2, placeholder="...") for line in panel.title.splitlines())
-            axes.imshow(panel.picture)
-            axes.set_title("\n".join(lines), fontsize=8, parse_math=False)
+            if isinstance(panel.picture, str):
+                axes.text(0.5, 0.9, _wrapped(panel.picture), fontsize=8, parse_math=False, ha="center", va="top")
+                axes.set_box_aspect(1)
+            else:
+                axes.imshow(panel.picture)
+            axes.set_title(_wrapped(panel.title), fontsize=8, parse_math=False)
     figure.supxlabel(textwrap.fill(caption, int(14 * figure.get_figwidth())), fontsize=9)
     return figure
+
+
+def _wrapped(text: str) -> str:
+    return "\n".join(textwrap.fill(line, 28, max_lines=2, placeholder="...") for line in text.splitlines())
 
 
 def save(figure: Figure, path: Path) -> None:

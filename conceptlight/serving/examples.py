@@ -1,7 +1,7 @@
 """`RUN/examples/`: training images of each concept. They lie outside `model/`, so sharing a model shares no image."""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -81,9 +81,9 @@ def small(image: Image.Image) -> Image.Image:
 class Examples:
     """Those of the run that a model's folder lies in, if it lies in one."""
 
-    def __init__(self, model_folder: Path, model: StoredModel) -> None:
+    def __init__(self, model_folder: Path, class_names: Sequence[str], display_names: Sequence[str]) -> None:
         self._run = run_around(model_folder)
-        self._names = list(zip(model.class_names, model.display_names, strict=True))
+        self._names = list(zip(class_names, display_names, strict=True))
 
     def having(self, feature: int, classes: Collection[int]) -> list[Example]:
         """Of the concept that these classes have."""

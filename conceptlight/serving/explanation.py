@@ -37,7 +37,8 @@ class Explanation(Reasoning):
                 key: [{"file": str(each.file), "class_name": each.class_name} for each in vars(reason)[key]]
                 for key in ("examples", "counterexamples")
             }
-            return vars(reason) | {"heatmap": heatmap, "is_present": reason.is_present} | files
+            place = reason.place and reason.place._asdict()
+            return vars(reason) | {"place": place, "heatmap": heatmap, "is_present": reason.is_present} | files
 
         def compared(difference: Difference) -> dict[str, Any]:
             own = {key: value for key, value in vars(difference).items() if key != "concept"}
@@ -157,6 +158,7 @@ def _side(
             part=first.part.number if first.part else None,
             model_labelled_by=first.model_labelled_by,
             correlation=first.correlation,
+            place=first.place,
             heatmap=np.array(heatmaps[feature]),
             examples=examples.having(feature, classes) if classes else [],
             counterexamples=examples.lacking(feature, classes) if classes else [],

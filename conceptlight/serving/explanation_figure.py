@@ -87,6 +87,8 @@ def _answer(sheet: Sheet, explanation: Reasoning, shown: Sequence[Reason]) -> No
     for line in _numbers(explanation, shown, explanation.display_names):
         sheet.text(left, baseline := baseline + 22, line, 9.5, color=SOFT)
     legend = "A glow shows where a concept is read, and how strongly. In a crop, a thin line marks that place."
+    if not any(each.has_a_place for each in shown):
+        legend = "No heatmap is drawn, since the model does not know where these concepts' parts are."
     sheet.text(left, _MARGIN + _PHOTO, legend, 8.5, color=SOFT)
     top = _PHOTO + 2 * _MARGIN - 8
     if explanation.unfamiliar:
@@ -131,7 +133,8 @@ def _row(sheet: Sheet, image: Image.Image, reason: Reason, corner: tuple[int, in
     _badge(sheet, left, top + 6, reason)
     tag = f"concept {reason.tag}" if reason.tag and not reason.phrase.startswith(("concept ", "feature ")) else ""
     corrected = f"set to {reason.value:g}" * reason.is_corrected
-    notes = [*filter(None, [tag, origin(reason.model_labelled_by, reason.correlation), corrected])]
+    place = f"place {reason.place.title}" if reason.place else ""
+    notes = [*filter(None, [tag, place, origin(reason.model_labelled_by, reason.correlation), corrected])]
     adds, room = f"adds {reason.share:+.2f}", width - _BADGE - 8 - 620 * is_wide
     end = sheet.text(left + _BADGE + 8, top + 22, reason.phrase, 11, room, weight="bold")
     if is_wide:
@@ -142,18 +145,27 @@ def _row(sheet: Sheet, image: Image.Image, reason: Reason, corner: tuple[int, in
         beside = left + 2 * _STEP + 4
         _gauge(sheet, beside, top + _TITLE + 4, reason)
         lines = [adds, *(line for note in notes for line in wrapped(note, (right - beside) / em_of(8.5), 2))]
-        for place, line in enumerate(lines):
-            sheet.text(beside, top + _TITLE + 34 + 18 * place, line, 8.5, right - beside + 12, color=SOFT)
+        for number, line in enumerate(lines):
+            sheet.text(beside, top + _TITLE + 34 + 18 * number, line, 8.5, right - beside + 12, color=SOFT)
 
-    where = crops.heated(crops.fitted_into(image, TILE), reason.heatmap, reason.presence)
-    sheet.paste(where if reason.is_present else crops.framed(where, reason.heatmap), left, top + _TITLE)
-    sheet.paste(crops.crop(image, reason.heatmap, TILE), left + _STEP, top + _TITLE)
-    sheet.tiles(_HAVING_LEFT, top + _TITLE, [*map(_tile, reason.examples)])
-    sheet.tiles(_LACKING_LEFT, top + _TITLE, [*map(_tile, reason.counterexamples)])
+    photo = crops.fitted_into(image, TILE)
+    if reason.place and not reason.place.is_known:
+        sheet.paste(photo, left, top + _TITLE)
+        for number, line in enumerate(wrapped(reason.place.remedy, TILE / em_of(7.5), 8)):
+            sheet.text(left + _STEP, top + _TITLE + 14 + 16 * number, line, 7.5, TILE + GAP, color=SOFT)
+    else:
+        where = crops.heated(photo, reason.heatmap, reason.presence)
+        sheet.paste(where if reason.is_present else crops.framed(where, reason.heatmap), left, top + _TITLE)
+        sheet.paste(crops.crop(image, reason.heatmap, TILE), left + _STEP, top + _TITLE)
+    for start, examples in ((_HAVING_LEFT, reason.examples), (_LACKING_LEFT, reason.counterexamples)):
+        sheet.tiles(start, top + _TITLE, [_tile(each, reason.has_a_place) for each in examples])
 
 
-def _tile(example: Example) -> tuple[Image.Image, str]:
-    return crops.crop(open_image(example.file), example.heatmap, TILE), example.class_title
+def _tile(example: Example, has_a_place: bool) -> tuple[Image.Image, str]:
+    image = open_image(example.file)
+    return crops.crop(image, example.heatmap, TILE) if has_a_place else crops.fitted_into(
+        image, TILE
+    ), example.class_title
 
 
 def _badge(sheet: Sheet, left: int, top: int, reason: Reason) -> None:

@@ -106,6 +106,7 @@ def _described(concept: Concept) -> dict[str, Any]:
         "part": wording.part.number if wording.part else None,
         "model_labelled_by": wording.model_labelled_by,
         "correlation": wording.correlation,
+        "place": wording.place and wording.place._asdict(),
     }
 
 

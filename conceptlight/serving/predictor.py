@@ -69,7 +69,8 @@ def load(
     """
     folder, usable = find_model(Path(path).expanduser()), usable_device(device)
     stored = read_model(folder, trust_code=trust_code, calibration=calibration)
-    return Predictor(stored if model is None else stored.as_model(model), usable, Examples(folder, stored))
+    examples = Examples(folder, stored.class_names, stored.display_names)
+    return Predictor(stored if model is None else stored.as_model(model), usable, examples)
 
 
 class Predictor:

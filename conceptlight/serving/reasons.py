@@ -8,6 +8,7 @@ from PIL import Image
 from conceptlight.arrays import Array
 from conceptlight.report.typical import PRESENT
 from conceptlight.serving.examples import Example
+from conceptlight.serving.wording import Place
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,8 @@ class Reason:
         tag: What `concept_names.csv` calls a QPM's concept.
         part: The number of the part that it reads.
         model_labelled_by: The model that gave the name. `correlation` is its check, on images that did not give it.
-        heatmap: [rows, columns], over the whole image.
+        place: Of a DOT-CBM's concept.
+        heatmap: [rows, columns], over the whole image. Unless it `has_a_place`, it need not lie on the concept's part.
         examples: Training images that have the concept. `counterexamples` lack it.
     """
 
@@ -38,6 +40,7 @@ class Reason:
     part: int | None
     model_labelled_by: str | None
     correlation: float | None
+    place: Place | None
     heatmap: Array = field(repr=False)
     examples: Sequence[Example] = field(repr=False)
     counterexamples: Sequence[Example] = field(repr=False)
@@ -45,6 +48,10 @@ class Reason:
     @property
     def is_present(self) -> bool:
         return self.presence >= PRESENT
+
+    @property
+    def has_a_place(self) -> bool:
+        return self.place is None or self.place.is_known
 
     @property
     def verb(self) -> str:

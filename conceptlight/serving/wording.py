@@ -1,7 +1,7 @@
 """What concepts and parts are called, and the sentence that an explanation opens with."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 _MOST_LISTED = 5
 
@@ -18,6 +18,27 @@ class Part(NamedTuple):
         return self.name or f"part {self.number}"
 
 
+class Place(NamedTuple):
+    """How far a concept's heatmap can be taken for the part that its name speaks of.
+
+    Attributes:
+        confidence: From 0 to 1, if the part was looked for by its name.
+        remedy: Why the place is unknown, and what would make it known.
+    """
+
+    kind: Literal["marked", "from its name", "unknown"]
+    confidence: float | None = None
+    remedy: str = ""
+
+    @property
+    def is_known(self) -> bool:
+        return self.kind != "unknown"
+
+    @property
+    def title(self) -> str:
+        return self.kind + (f", confidence {self.confidence:.2f}" if self.is_known and self.confidence else "")
+
+
 class Wording(NamedTuple):
     """How a concept came by its name.
 
@@ -28,6 +49,7 @@ class Wording(NamedTuple):
         look: If the name is "<look> <part>".
         model_labelled_by: The model that gave some of the name's words.
         correlation: Of the feature with that model's score for the look, on images that did not give the name.
+        place: If the name makes a claim about the heatmap, as a DOT-CBM's do.
     """
 
     stem: str = ""
@@ -37,6 +59,7 @@ class Wording(NamedTuple):
     look: str | None = None
     model_labelled_by: str | None = None
     correlation: float | None = None
+    place: Place | None = None
 
 
 class Concept(NamedTuple):

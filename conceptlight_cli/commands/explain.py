@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from conceptlight.errors import some_of
 from conceptlight.io.own_files import OwnFiles
 from conceptlight.io.private_paths import shortened
 from conceptlight.io.text import file_stem, printable
@@ -89,7 +90,10 @@ def _gist(path: str, explanation: "Explanation", picture: Path) -> list[str]:
     shown, lead = explanation.display_names, explanation.logit - explanation.runner_up_logit
     terms = [f"{each.statement} {each.share:+.2f}" for each in explanation.concepts[:_MOST_CONCEPTS]]
     gaps = [f"{each.statement} {each.lead:+.2f}" for each in explanation.differences[:_MOST_DIFFERENCES]]
-    before = explanation.label_before
+    before, unplaced = explanation.label_before, dict[str, list[str]]()
+    for each in explanation.concepts:
+        if each.is_own and each.place and not each.place.is_known:
+            unplaced.setdefault(each.place.remedy, []).append(each.name)
     return [
         f"{path}: {explanation.sentence}",
         *([f"  {model_options.UNFAMILIAR}"] if explanation.unfamiliar else []),
@@ -97,6 +101,7 @@ def _gist(path: str, explanation: "Explanation", picture: Path) -> list[str]:
         f"  prediction set: {', '.join(shown[name] for name in explanation.prediction_set)}",
         f"  logit {explanation.logit:.2f}: {'; '.join(terms)}",
         f"  {lead:.2f} ahead of {shown[explanation.runner_up]}: {'; '.join(gaps)}",
+        *(f"  place unknown, so no heatmap: {some_of(names, 3)}. {remedy}" for remedy, names in unplaced.items()),
         *([f"  not checked for being unfamiliar. {why}"] if (why := explanation.unfamiliar_reason) else []),
         f"  picture: {picture}",
     ]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from conceptlight.dotcbm.concept_set import ConceptSetSettings
+from conceptlight.dotcbm.grounded import GroundingSettings
 from conceptlight.dotcbm.keypoints import KeypointSettings
 from conceptlight.dotcbm.localization import LocalizationSettings
 from conceptlight.dotcbm.model import BottleneckSettings
@@ -20,6 +21,7 @@ class DOTCBMSettings(Settings):
     encode: EncodeSettings
     probe: ProbeSettings
     concept_set: ConceptSetSettings
+    grounding: GroundingSettings
     bottleneck: BottleneckSettings
     concepts: ConceptsSettings
     keypoints: KeypointSettings

@@ -13,9 +13,9 @@ WORKSPACE = Workspace(
             "Concepts",
             [
                 Curves(
-                    "Concept accuracy",
+                    "Agreement with the class's row",
                     "concepts/epoch",
-                    ["dotcbm/concept_accuracy", "dotcbm/majority_concept_accuracy"],
+                    ["dotcbm/class_row_agreement", "dotcbm/majority_concept_accuracy"],
                 ),
                 Curves(
                     "Accuracy as concepts are corrected",
@@ -27,7 +27,7 @@ WORKSPACE = Workspace(
         ),
         panels.conformal("head", "dotcbm"),
         panels.figures({}),
-        Section("Heatmaps and classes", [Table("dotcbm/heatmaps"), panels.CLASSES], columns=1),
+        Section("Heatmaps and classes", [Table("dotcbm/heatmaps"), Table("dotcbm/places"), panels.CLASSES], columns=1),
         Section(
             "Training",
             [

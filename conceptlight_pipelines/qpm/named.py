@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -26,7 +25,6 @@ from conceptlight_pipelines import training
 from conceptlight_pipelines.qpm.parts import Parts
 from conceptlight_pipelines.qpm.settings import QPMSettings
 from conceptlight_pipelines.runner import Context, Stage, read_result, write_result
-from datamodules.loaders.encoded import EncodedImages
 from lightning_modules.named import NamedQPMModule, UnnamedQPMModule
 
 log = logging.getLogger("conceptlight")
@@ -126,7 +124,8 @@ class Named(Parts):
         assert words is not None
         identities = [sample.picture.identity() for sample in catalog.of("train")]
         rows = sample_of(identities, catalog.labels("train"), self.naming.n_images(len(catalog.class_names)))
-        seen, backbone = self._seen_by(encoder, rows, context), self.new(context).eval()
+        samples, backbone = catalog.of("train"), self.new(context).eval()
+        seen = self.encoding.of_others(context, [samples[row] for row in rows], encoder)
         self.batches(context)
 
         def fit() -> Candidates:
@@ -146,20 +145,6 @@ class Named(Parts):
         self._warn_of_a_small_check(len(candidates.check_scores))
         context.log(metrics := {"naming/named_parts": float(sum(word >= 0 for word in part_words))})
         return metrics
-
-    def _seen_by(self, encoder: ImageEncoder, rows: list[int], context: Context) -> EncodedImages:
-        """Those training images. Every rank encodes its share of them into the feature cache."""
-        catalog, trainers = self.data.catalog, context.trainers
-        images, training = (
-            self.data.resized_by(encoder.blueprint.interpolation, encoder.blueprint.size),
-            catalog.of("train"),
-        )
-        images.use(replace(catalog, samples=[training[row] for row in rows], has_own_splits=True), self.data.split)
-        seen = EncodedImages(
-            images, encoder, self.encoding.cache_folder(context), trainers.device, trainers.shows_progress
-        )
-        seen.fill_cache()
-        return seen
 
     def _warn_of_a_small_check(self, n_images: int) -> None:
         if (needed := least_significant(n_images)) > self.naming.min_correlation:

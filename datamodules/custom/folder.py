@@ -12,9 +12,10 @@ from conceptlight.io.tables import Table
 from conceptlight.io.text import tidy_name
 from conceptlight.settings import harmless
 from datamodules.base import ImageDataModule
-from datamodules.catalog import Catalog, ImageFile
+from datamodules.catalog import Catalog, ImageFile, Sample, file_of
 from datamodules.custom.folder_labels import FolderAnnotation, read_keypoints
 from datamodules.custom.format_1 import read_format_1
+from datamodules.custom.keypoint_exports import read_export
 from datamodules.custom.layout import Layout
 from datamodules.custom.reading_settings import Columns, Hints
 from datamodules.custom.suspect_classes import doubts_about
@@ -38,7 +39,8 @@ class ImageFolderDataModule(ImageDataModule):
             finds the group's name in the path from root. By default a column such as patient_id. False for none.
         held_out_share: With no test or val split, the share of each class that is kept for calibration and testing.
         masks: For the shortcut test, a folder laid out like root with a PNG for each image, white on the object.
-        keypoints: For DOT-CBM, a table with the columns image (its path from root), part, x and y (in pixels).
+        keypoints: For DOT-CBM, a table with the columns image (its path from root), part, x and y (in pixels), or an
+            export of COCO Keypoints, CVAT or Label Studio.
     """
 
     root: Path | None = harmless(None)
@@ -50,6 +52,17 @@ class ImageFolderDataModule(ImageDataModule):
     held_out_share: float = 0.3
     masks: Path | None = harmless(None)
     keypoints: Path | None = harmless(None)
+
+    @property
+    def folder(self) -> Path:
+        """Where the paths in the user's tables start."""
+        return self._places()[0]
+
+    def name_of(self, sample: Sample) -> str:
+        """Its path from there."""
+        file = file_of(sample)
+        assert file is not None
+        return tidy_name(_from_root(file, self.folder))
 
     def _check_root(self) -> None:
         require_share({f"{self._key}.held_out_share": self.held_out_share})
@@ -126,7 +139,11 @@ class ImageFolderDataModule(ImageDataModule):
     def _annotated(self, catalog: Catalog, root: Path) -> Catalog:
         files = catalog.files()
         names = [_from_root(file, root) for file in files]
-        keypoints = read_keypoints(Path(self.keypoints).expanduser(), set(names)) if self.keypoints else {}
+        keypoints = {}
+        if self.keypoints:
+            path = Path(self.keypoints).expanduser()
+            by_path = {os.path.normpath(file.location): name for file, name in zip(files, names, strict=True)}
+            keypoints = read_export(path, root, by_path) or read_keypoints(path, set(names))
         samples = []
         for sample, file, name in zip(catalog.samples, files, names, strict=True):
             mask = Path(self.masks, name).expanduser().with_suffix(".png") if self.masks else None

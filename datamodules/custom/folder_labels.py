@@ -13,7 +13,7 @@ from conceptlight.errors import InputError, did_you_mean
 from conceptlight.io.images import open_image, upright_size
 from conceptlight.io.limits import LARGE
 from conceptlight.io.tables import Table
-from conceptlight.io.text import tidy_name
+from conceptlight.io.text import as_meant, tidy_name
 from conceptlight.io.typed_numbers import Notation
 from conceptlight.parts.marks import Part, Point, box_around
 
@@ -56,20 +56,24 @@ def read_keypoints(path: Path, images: Collection[str]) -> dict[str, list[Keypoi
     """A table's keypoints under each of `images`, which are paths from the data's root with forward slashes."""
     table = Table.read(path, "data.keypoints", dict.fromkeys(("image", "part", "x", "y"), ()), LARGE)
     known = {_spelling(image): image for image in images}
-    rows, keypoints = list(table.rows()), defaultdict(list)
+    # A part with neither x nor y is out of sight.
+    rows = [(line, cells) for line, cells in table.rows() if any(cells[column] for column in table.columns[2:])]
+    keypoints = defaultdict(list)
     if not rows:
-        raise InputError(f"{path} lists no keypoint. Add rows of an image, a part, x and y, or unset data.keypoints.")
+        raise InputError(
+            f"{path} lists no keypoint. Give an image, a part, x and y in each row, or unset data.keypoints."
+        )
     _refuse_split_numbers(table, rows)
     notation = Notation.of([cells[column] for _, cells in rows for column in table.columns[2:]], _LONGEST_SIDE)
     for line, cells in rows:
-        image, part, *numbers = (cells[column] for column in table.columns)
+        image, part, *numbers = (as_meant(cells[column]) for column in table.columns)
         if not part or not all(numbers):
             raise InputError(f"{path}, line {line}: give an image, a part's name, and its x and y in pixels.")
         x, y = (notation.read(number, f"{path}, line {line}") for number in numbers)
         if _spelling(image) not in known:
             hint = did_you_mean(image, images) or " Give its path from data.root."
             raise InputError(f"{path}, line {line}: there is no image {image!r}.{hint}")
-        keypoints[known[_spelling(image)]].append((_part_name(part), (x, y)))
+        keypoints[known[_spelling(image)]].append((part_name(part), (x, y)))
     if keypoints and all(max(point) <= 1 for own in keypoints.values() for _, point in own):
         raise InputError(f"{path} has no x or y above 1. Give them in pixels, not as shares of the image.")
     return dict(keypoints)
@@ -89,7 +93,7 @@ def _refuse_split_numbers(table: Table, rows: Sequence[tuple[int, list[str]]]) -
         )
 
 
-def _part_name(cell: str) -> str:
+def part_name(cell: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", cell).casefold().split()).removesuffix(".")
 
 

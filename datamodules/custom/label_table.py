@@ -44,14 +44,16 @@ class LabelTable:
         own_split: That which its name gives a table that was found, as train_labels.csv, or else a folder above it.
     """
 
-    def __init__(self, path: Path, files: NamedFiles, hints: Hints, *, found: bool, most_bytes: int = LARGE) -> None:
+    def __init__(
+        self, path: Path, files: NamedFiles, hints: Hints, *, found: bool, most_bytes: int = LARGE, key: str = ""
+    ) -> None:
         self.path, self._files, self._hints, self._found = path, files, hints, found
         self._starts = list(dict.fromkeys([files.root, os.path.normpath(path.parent)][:: -1 if found else 1]))
         *folders, name = Path(os.path.relpath(path, files.root)).with_suffix("").parts if found else [""]
         named = hints.split_of(name, loosely=True), *map(hints.split_of, reversed(folders))
         self.own_split = next(filter(None, named), "")
         separators = ",;\t| " if path.suffix.lower() == ".txt" else ",;\t|"
-        rows = read_rows(path, f"{hints.key}.labels", self._fit, most_bytes=most_bytes, separators=separators)
+        rows = read_rows(path, key or f"{hints.key}.labels", self._fit, most_bytes=most_bytes, separators=separators)
         if not (columns := self._path_columns(rows.first())):
             raise NamesNoImagesError(self._why_no_paths(rows.first()))
         best, *others = columns

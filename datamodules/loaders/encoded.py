@@ -50,6 +50,9 @@ class EncodedImages(LightningDataModule):
         code_widths: The blocks of the encoder's activation codes, if `codes` is going to be asked for.
         mirror: Cache the training images' mirror images too, and train on either.
         by_patch: Keep each patch's own codes, as bits, in place of the image's.
+
+    Attributes:
+        extras: If set, a row for each training image, which becomes the third item of a training batch.
     """
 
     def __init__(
@@ -72,6 +75,7 @@ class EncodedImages(LightningDataModule):
         self.code_widths = code_widths
         self.mirror = mirror
         self.by_patch = by_patch
+        self.extras: Tensor | None = None
         self._n_patches, width = math.prod(encoder.blueprint.grid), sum(code_widths)
         codes = CachedCodes("codes", 2 * width)
         if by_patch:
@@ -118,14 +122,14 @@ class EncodedImages(LightningDataModule):
         self.encoder.cpu()
 
     def train_dataloader(self) -> DataLoader[Any]:
-        return self.images.shuffled_loader(self._cached("train") if self._caches else None, self.trainer)
+        return self.images.shuffled_loader(self._cached("train") if self._caches else None, self.trainer, self.extras)
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         if self._caches:
             return batch
         assert self.trainer is not None
         with self.trainer.precision_plugin.forward_context():
-            return self.encoder.to(self.device)(batch[0]), batch[1]
+            return self.encoder.to(self.device)(batch[0]), *batch[1:]
 
     def evaluation_loader(self, split: Split, device: torch.device | None = None) -> "DataLoader[Any] | _Encoding":
         """This rank's share of a split, in order, with no augmentation and no padding."""

@@ -87,6 +87,20 @@ class AugmentedImages(Dataset[tuple[Tensor, int]]):
             return self.augment(image), label
 
 
+@dataclass(frozen=True, eq=False)
+class WithExtras(Dataset[tuple[Any, ...]]):
+    """Each of the `rows`, and after it its row of `extras`."""
+
+    rows: Any
+    extras: Tensor
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, draw: int | Draw) -> tuple[Any, ...]:
+        return *self.rows[draw], self.extras[draw if isinstance(draw, int) else draw[0]]
+
+
 @dataclass(frozen=True)
 class Lookup(Dataset[tuple[Any, int]]):
     """What was computed from each image before, found in `table` under the image's key.

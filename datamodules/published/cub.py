@@ -17,12 +17,14 @@ from conceptlight.io.images import Box, frame_of, open_image
 from conceptlight.parts.marks import Part, Point, box_around
 from conceptlight.settings import harmless
 from datamodules.base import ImageDataModule
-from datamodules.catalog import Catalog, ImageFile, Sample, Split
+from datamodules.catalog import Catalog, ImageFile, Sample, Split, file_of
 from datamodules.published.download import download_and_unpack
 
 log = logging.getLogger("conceptlight")
 
 T = TypeVar("T")
+
+IMAGE_ATTRIBUTES = "image_attribute_labels.txt"
 
 _URL = "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz"
 _MD5 = "97eceeb196236b17998738112f37df78"
@@ -78,18 +80,16 @@ class CUBDataModule(ImageDataModule):
         for image, path in paths.items():
             file = ImageFile(folder / "images" / path, boxes.get(image))
             samples.append(Sample(file, labels[image], splits[image], _Bird(file, image, keypoints)))
-        places = (folder, folder / "attributes", folder.absolute().parent, folder.resolve().parent)
-        attribute_list = next((p / "attributes.txt" for p in places if (p / "attributes.txt").is_file()), None)
         attributes = _read_attributes(folder / "attributes" / "class_attribute_labels_continuous.txt", list(names))
         if attributes is None:
             # Answers about held-out images would leak into what the model learns from.
             training = {image: labels[image] for image in paths if splits[image] == "train"}
-            attributes = _mean_answers(folder / "attributes" / "image_attribute_labels.txt", training, len(names))
+            attributes = _mean_answers(folder / "attributes" / IMAGE_ATTRIBUTES, training, len(names))
         return Catalog(
             list(names.values()),
             samples,
             attributes=attributes,
-            attribute_names=list(_read_table(attribute_list, _as_phrase).values()) if attribute_list else (),
+            attribute_names=_attribute_names(folder),
             parts={name: _OTHER_NAMES.get(name, ()) for name in keypoints.part_names.values()},
         )
 
@@ -144,6 +144,27 @@ class _Bird:
         )
 
 
+def read_image_attributes(path: Path, catalog: Catalog) -> tuple[list[str], Array]:
+    """The attributes' names, and each sample's values [N, A]. What its annotator could not see is NaN."""
+    image, attribute, is_present, certainty = _answers(path)
+    folder = path.absolute().parent.parent
+    names, paths = _attribute_names(folder), _read_table(folder / "images.txt", str)
+    if len(names) < attribute.max():
+        raise InputError(f"{path} needs the attributes' names in attributes.txt, in or beside {folder}. {_RESTORE}")
+    number_of = {Path(name).parts[-2:]: number for number, name in paths.items()}
+    files = map(file_of, catalog.samples)
+    numbers = np.array([number_of.get(file.path.parts[-2:], 0) if file else 0 for file in files])
+    values, is_seen = np.full((max(*paths, image.max()) + 1, len(names)), np.nan, np.float32), certainty != _NOT_VISIBLE
+    values[image[is_seen], attribute[is_seen] - 1] = is_present[is_seen]
+    return names, values[numbers]
+
+
+def _attribute_names(folder: Path) -> list[str]:
+    places = (folder, folder / "attributes", folder.absolute().parent, folder.resolve().parent)
+    path = next((place / "attributes.txt" for place in places if (place / "attributes.txt").is_file()), None)
+    return list(_read_table(path, _as_phrase).values()) if path else []
+
+
 def _as_phrase(attribute: str) -> str:
     """Words, for people and the text encoder: has_wing_color::blue becomes "wing color: blue"."""
     return attribute.removeprefix("has_").replace("::", ": ").replace("_", " ")
@@ -185,20 +206,25 @@ def _read_attributes(path: Path, class_ids: list[int]) -> Array | None:
         raise InputError(f"{path} is not a table with a row for each class ({error}). {_RESTORE}") from error
 
 
+def _answers(path: Path) -> Array:
+    """[4, answers]: the image's number, the attribute's, whether it is present, and how certain that is."""
+    try:
+        # Some rows of the official file have a field too many, after these four.
+        columns = np.loadtxt(path, np.int32, usecols=range(4), ndmin=2, encoding="utf-8-sig").T
+        if columns[:2].min() < 1 or not np.isin(columns[2], (0, 1)).all():
+            raise ValueError("a value is out of range")
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{path} is not a table of image, attribute, presence and certainty ({error}). {_RESTORE}"
+        ) from error
+    return columns
+
+
 def _mean_answers(path: Path, labels: dict[int, int], n_classes: int) -> Array | None:
     """[C, A]: of the images in `labels` that show the part in question, the share that have the attribute."""
     if not path.is_file():
         return None
-    try:
-        # Some rows of the official file have a field too many, after these four.
-        rows = np.loadtxt(path, np.int32, usecols=range(4), ndmin=2, encoding="utf-8-sig")
-        image, attribute, is_present, certainty = rows.T
-        if attribute.min() < 1 or not np.isin(is_present, (0, 1)).all():
-            raise ValueError("a value is out of range")
-    except ValueError as error:
-        raise InputError(
-            f"{path} is not a table of image, attribute, presence and certainty ({error}). {_RESTORE}"
-        ) from error
+    image, attribute, is_present, certainty = _answers(path)
     images, index = np.unique(image, return_inverse=True)
     label = np.array([labels.get(number, -1) for number in images.tolist()])[index]
     counted = (label >= 0) & (certainty != _NOT_VISIBLE)

@@ -1,6 +1,7 @@
 """ImageNet-1K (Russakovsky et al., 2015), as its own archives or Kaggle's unpack."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,6 +45,23 @@ def imagenet_classes() -> dict[str, str]:
         synset: _NAMESAKES.get(synset) or info.label_name_to_description(synset).split(",")[0]
         for synset in sorted(info.label_names())
     }
+
+
+def other_names(class_names: Sequence[str]) -> dict[str, list[str]]:
+    """If the classes are ImageNet's, by name or by synset, what else each is called: first by CLIP, then by WordNet."""
+    from timm.data import ImageNetInfo
+
+    classes, info = imagenet_classes(), ImageNetInfo()
+    synset_of = {name: synset for synset, own in classes.items() for name in (synset, own)}
+    if not synset_of.keys() >= set(class_names):
+        return {}
+    from open_clip import IMAGENET_CLASSNAMES
+
+    of_clip, found = dict(zip(classes, IMAGENET_CLASSNAMES, strict=True)), {}
+    for name in class_names:
+        words = info.label_name_to_description(synset := synset_of[name])
+        found[name] = [of_clip[synset], classes[synset], synset, words, *words.split(", ")]
+    return found
 
 
 @dataclass(kw_only=True, eq=False)

@@ -1,4 +1,4 @@
-"""Figures of the head's weights, and of what correcting concepts does."""
+"""Figures of the head's weights, of the heatmaps, and of what correcting concepts does."""
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
@@ -10,13 +10,16 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from conceptlight.arrays import Array
 from conceptlight.dotcbm.concept_set import PRESENT
 from conceptlight.dotcbm.interventions import Curves
+from conceptlight.dotcbm.report.pictures import TestImage
 from conceptlight.report.class_figures import MOST_CLASSES, NAME_EMS
 from conceptlight.report.concept_figures import MOST_COLUMNS, class_matrix, pair_figure, title_of_some
 from conceptlight.report.confusions import hardest_pair, most_confused
 from conceptlight.report.curve_figures import with_legend
 from conceptlight.report.findings import Curve, Findings
 from conceptlight.report.lettering import fitted
+from conceptlight.report.plots import Panel, panel_grid
 from conceptlight.report.style import BLUE, INK, ORANGE, PALETTE, percent
+from conceptlight.serving.wording import Place
 
 LINES = {"dotcbm": (BLUE, "-")}
 _MOST_BARS = 16
@@ -77,6 +80,33 @@ def interventions(curves: Mapping[str, Curve]) -> Figure | None:
     axes.set_yticks([tick for tick in axes.get_yticks() if low <= tick <= min(high, 1 + 1e-9)])
     axes.grid()
     return with_legend(figure)
+
+
+def gallery_plot(
+    gallery: Sequence[TestImage], names: Sequence[str], places: Sequence[Place], is_marked: bool
+) -> Figure:
+    """For `figures/heatmaps.png`. `is_marked`: some of the images have their parts' true places."""
+    rows = []
+    for _, truth, predicted, photo, sightings in gallery:
+        rows.append([Panel(truth if predicted == truth else f"{truth}\ntaken for {predicted}", photo)])
+        rows[-1] += [
+            Panel(f"{names[concept]}\n{activation:.2f}, {places[concept].kind}", heatmap)
+            for concept, activation, heatmap in sightings
+            if heatmap
+        ]
+        if others := [
+            f"{names[concept]} {activation:.2f}" for concept, activation, heatmap in sightings if not heatmap
+        ]:
+            rows[-1].append(Panel("Place unknown", "\n".join(others)))
+    seen = [places[each.concept] for image in gallery for each in image.sightings]
+    caption = ["Each image's most active concepts."]
+    if any(place.is_known for place in seen):
+        caption += ["A glow is as strong as the activation; its box is white."]
+        caption += ["The part's true place is cyan."] * is_marked
+    caption += [
+        f"Where a concept's place is unknown: {remedy}" for remedy in sorted({place.remedy for place in seen} - {""})
+    ]
+    return panel_grid(rows, " ".join(caption))
 
 
 def intervention_plot(curves: Curves) -> Figure:

@@ -1,15 +1,55 @@
 // Runs after report.js, whose names it uses.
 const LISTED = 8;
 const packed = { weights: atob(data.weights), table: atob(data.table) };
+const cell = (label, concept) => label * data.concepts.length + concept;
+const weight = (at) => ((packed.weights.charCodeAt(at) << 24) >> 24) * data.step;
+const has = (at) => (packed.table.charCodeAt(at >> 3) >> (at & 7)) & 1;
+const chip = (href, text) => element("a", { className: "chip", href }, element("bdi", {}, text));
+
+function photos(title, examples) {
+  const tiles = examples.map(([photo, name, frame]) => {
+    const tile = element("div", { className: "photo" }, element("img", { src: data.photos[photo], alt: name }));
+    if (frame) {
+      const [left, top, width, height] = frame.map((percent) => `${percent}%`);
+      Object.assign(tile.appendChild(element("span", {})).style, { left, top, width, height });
+    }
+    return element("figure", {}, tile, element("figcaption", {}, element("bdi", {}, name)));
+  });
+  const none = element("small", {}, "No typical training image does.");
+  return [element("h4", {}, title), tiles.length ? element("div", { className: "gallery" }, ...tiles) : none];
+}
+
+function showConcept(concept) {
+  const { part, title, remedy } = data.places[data.place[concept]];
+  const owners = [...data.names.keys()].filter((label) => has(cell(label, concept)));
+  const [having, lacking] = data.examples[concept];
+  byId("concept").value = concept;
+  byId("concept-view").replaceChildren(
+    element("p", {}, ...(part ? ["Part: ", element("bdi", {}, part), ". "] : []), `Place: ${title}. `, remedy || "A frame shows it."),
+    element("h4", {}, owners.length ? "Classes that have it" : "No class has it as a rule"),
+    element("p", { className: "owners" }, ...owners.flatMap((label) => [chip(`#class-${label}`, data.names[label]), " "])),
+    ...photos("Training images that have it", having),
+    ...photos("Similar ones that lack it", lacking),
+  );
+}
+
+// #concept-3 opens a concept, and #class-3 goes to a class's row. So links and the Back button work.
+function follow() {
+  const [, kind, number] = location.hash.match(/^#(concept|class)-(\d+)$/) ?? [];
+  for (const row of rows) row.classList.remove("found");
+  if (kind === "concept" && number < data.concepts.length) {
+    showConcept(Number(number));
+    byId("concepts").scrollIntoView();
+  } else if (kind === "class" && rows[number]) {
+    Object.assign(rows[number], { hidden: false, className: "found" }).scrollIntoView({ block: "center" });
+  }
+}
 
 function weightedConcepts(first, second) {
-  const place = (label, concept) => label * data.concepts.length + concept;
-  const weight = (at) => ((packed.weights.charCodeAt(at) << 24) >> 24) * data.step;
-  const has = (at) => (packed.table.charCodeAt(at >> 3) >> (at & 7)) & 1;
   const leads = data.concepts.map((name, concept) => {
-    const [one, other] = [place(first, concept), place(second, concept)];
+    const [one, other] = [cell(first, concept), cell(second, concept)];
     const holders = ["neither", "A", "B", "both"][has(one) + 2 * has(other)];
-    return { name, holders, lead: weight(one) - weight(other) };
+    return { name, concept, holders, lead: weight(one) - weight(other) };
   });
   const longest = leads.reduce((most, each) => Math.max(most, Math.abs(each.lead)), 0);
   const side = (sign) =>
@@ -17,13 +57,22 @@ function weightedConcepts(first, second) {
       .filter((each) => sign * each.lead > 0)
       .sort((one, other) => sign * (other.lead - one.lead))
       .slice(0, LISTED)
-      .map(({ name, holders, lead }) => {
+      .map(({ name, concept, holders, lead }) => {
         const bar = element("div", { className: "bar" });
         bar.style.width = `${(100 * Math.abs(lead)) / longest}%`;
         const note = element("small", {}, ` by about ${Math.abs(lead).toPrecision(2)}; the table gives it to ${holders}`);
-        return element("li", {}, element("bdi", {}, name), note, bar);
+        return element("li", {}, chip(`#concept-${concept}`, name), note, bar);
       });
   return [column(["Most for ", nameOf(first)], side(1)), column(["Most for ", nameOf(second)], side(-1))];
 }
 
+byId("concept").append(...data.concepts.map((name, concept) => new Option(name, concept)));
+byId("concept").addEventListener("change", ({ target }) => {
+  history.replaceState(null, "", `#concept-${target.value}`);
+  showConcept(Number(target.value));
+});
+addEventListener("hashchange", follow);
+document.addEventListener("click", ({ target }) => target.closest("a")?.hash === location.hash && setTimeout(follow));
+showConcept(Math.max(data.place.findIndex((kind) => !data.places[kind].remedy), 0));
 start(weightedConcepts);
+follow();

@@ -12,6 +12,7 @@ from tests.support.helpers import (
     SMALL_DEMO,
     SMALL_DOTCBM_DEMO,
     SMALL_FROZEN_DEMO,
+    SMALL_PARTS_DEMO,
     command,
     fit,
     read_metrics,
@@ -30,6 +31,7 @@ both_methods = pytest.mark.parametrize(
     [
         (SMALL_DEMO, "monoqpm", "qpm 1 2"),
         (SMALL_FROZEN_DEMO, "monoqpm", "qpm 1 2"),
+        (SMALL_PARTS_DEMO, "monoqpm", "qpm 1 2"),
         (SMALL_DOTCBM_DEMO, "dotcbm", "concepts 1 2"),
     ],
 )
