@@ -115,10 +115,11 @@ def transplant(model: StoredDOTCBM, data: ImageDataModule) -> dict[str, float]:
 
 
 def recolouring(model: StoredDOTCBM, data: ImageDataModule) -> dict[str, float]:
-    """One part of a test creature gets another colour, which no class has with the rest. All its concepts must be right."""
+    """One part of a test creature gets a colour that no class has with the rest. All its concepts must be right."""
     random, samples, wanted = np.random.default_rng(data.seed), [], []
     for sample in data.catalog.of("test")[:_RECOLOURED]:
-        assert isinstance(creature := sample.picture, Creature)
+        creature = sample.picture
+        assert isinstance(creature, Creature)
         part = [*OUTLINES[creature.family]][place := int(random.integers(len(creature.colours)))]
         colours = [name.split()[0] for name in model.concept_names if name.endswith(f" {part}")]
         new = str(random.choice([each for each in colours if each != creature.colours[place]]))
@@ -157,7 +158,7 @@ def measured(row: str, seed: int, arguments: argparse.Namespace, options: list[s
             f"--concept_set.per_image={arguments.data}/cells/attributes.csv",
         ],
     }
-    if not (run_dir / "report.html").exists() and not (run_dir / "figures" / "interventions.csv").exists():
+    if not (run_dir / "figures" / "interventions.csv").exists():
         quiet = ["--wandb.mode=disabled", "--report.draw=false", f"--run_dir={run_dir}"]
         with redirect_stdout(sys.stderr):
             if status := conceptlight_cli.main(["fit", "--config=folder_dotcbm.yaml", *configs[dataset], *own, *quiet]):
@@ -166,7 +167,8 @@ def measured(row: str, seed: int, arguments: argparse.Namespace, options: list[s
     found = {key.removeprefix("dotcbm/"): value for key, value in metrics.items()} | {
         "probe": metrics["probe/accuracy"]
     }
-    assert isinstance(model := read_model(run_dir / "model"), StoredDOTCBM)
+    model = read_model(run_dir / "model")
+    assert isinstance(model, StoredDOTCBM)
     if dataset == "birds":
         birds = Birds(root=root, class_step=2, image_size=224, halves=halves, seed=seed)
         found |= transplant(model, birds)

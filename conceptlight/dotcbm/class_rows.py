@@ -19,7 +19,7 @@ def rows_of(
 
     Args:
         left_out: Classes that the table may list although they are not used.
-        other_names: Of some classes, the likeliest first.
+        other_names: Of some classes, the likeliest first. Two classes may share a row under one of the first four.
     """
     classes = list(dict.fromkeys([*class_names, *left_out]))
     exact = [(spell, _by(spell, {name: [name] for name in classes})) for spell in (str, loosely, unnumbered)]
@@ -41,10 +41,11 @@ def rows_of(
                     claims[names[0]].append(row)
             rows |= {name: own[0] for name, own in claims.items() if len(own) == 1}
             extra = sorted(set(extra) - set(rows.values()))
-    for name in (name for name in class_names if name not in rows and other_names.get(name)):
-        # CLIP calls two of ImageNet's classes "missile", so a JSON file has one entry for both.
-        if other_names[name][0] in listed:
-            rows[name] = listed.index(other_names[name][0])
+    # CLIP calls two of ImageNet's classes "missile", and WordNet two "crane". A JSON file has one entry for both.
+    for name in (name for name in classes if name not in rows):
+        if shared := next((other for other in other_names.get(name, ())[:4] if other in listed), None):
+            rows[name] = listed.index(shared)
+    extra = sorted(set(extra) - set(rows.values()))
 
     missing = [repr(name) for name in class_names if name not in rows]
     if missing or extra:

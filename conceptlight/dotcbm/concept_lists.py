@@ -1,6 +1,7 @@
 """A plain list of concepts, as Label-free CBM's .txt files are, and the table that a model's scores make of it."""
 
 import logging
+import re
 from collections.abc import Collection
 from itertools import islice
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from conceptlight.arrays import Array
-from conceptlight.dotcbm.table_files import loosely
+from conceptlight.dotcbm.table_files import loosely, value_of
 from conceptlight.errors import InputError
 from conceptlight.io.table_rows import FIRST_ROWS, read_json, read_rows, unquoted
 from conceptlight.io.text import as_meant
@@ -30,22 +31,20 @@ def read_list(path: Path, class_names: Collection[str], key: str = "concept_set.
     else:
         rows = read_rows(path, key, lambda first: (len(first),), separators="\t", prose=True)
         lines = [unquoted("\t".join(cells).strip(",;\t ")) for _, cells in islice(rows, MOST_LISTED + 2)]
-        starts = (line.replace(";", ",").replace("\t", ",").split(",") for line in lines[:FIRST_ROWS])
-        classes, cells = set(map(loosely, class_names)), [[loosely(each.strip('"')) for each in own] for own in starts]
-        is_table = any(
-            len(own) > 1 and any(each.replace(".", "").isdigit() or each in classes for each in own) for own in cells
-        )
-        if is_table or classes <= {own[0] for own in cells}:
+        cells = [[each.strip('" ') for each in re.split("[,;\t]", line)] for line in lines[:FIRST_ROWS]]
+        has_values = any(value_of(each) is not None for own in cells for each in own[1:])
+        if has_values or {loosely(own[0]) for own in cells} >= set(map(loosely, [*class_names][: FIRST_ROWS // 2])):
             return None
     names = [" ".join(as_meant(line).split()) for line in lines if loosely(line)]
     names = names[1:] if names and loosely(names[0]) in _HEADINGS else names
     if len(names) > MOST_LISTED:
         raise InputError(f"{path} lists more than {MOST_LISTED:,} concepts, which is the limit. Keep fewer.")
-    once = list({loosely(name): name for name in reversed(names)}.items())
+    once = dict[str, str]()
+    for name in names:
+        once.setdefault(loosely(name), name)
     if repeats := len(names) - len(once):
         log.info("%s: left out %d repeats of a concept.", path, repeats)
-    first = dict(once)
-    return [first[key] for key in dict.fromkeys(map(loosely, names))] or None
+    return list(once.values()) or None
 
 
 def table_from_scores(scores: Array, labels: Array, n_classes: int) -> Array:

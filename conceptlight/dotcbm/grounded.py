@@ -45,13 +45,33 @@ class GroundingSettings:
             raise InputError(f"grounding.depth must be above 0 and at most 1, not {self.depth}.")
 
 
+class EvidenceHead(LinearModel):
+    """A linear layer on each concept's log-odds, scaled to run from 0 at `low` [M] to 1 at `high` [M].
+
+    Activations are chances, most of them next to 0 or 1. They would hide from the layer how sure each concept is.
+    """
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, n_concepts: int, n_classes: int) -> None:
+        super().__init__(n_concepts, n_classes)
+        self.register_buffer("low", -torch.ones(n_concepts))
+        self.register_buffer("high", torch.ones(n_concepts))
+
+    def inputs(self, features: Tensor) -> Tensor:
+        chances = features.clamp(1e-5, 1 - 1e-5)
+        return (((chances / (1 - chances)).log() - self.low) / (self.high - self.low)).clamp(0, 1)
+
+
 class GroundedCBM(nn.Module):
     """Each patch gets a linear score for each concept, and the concept's logit follows their mean under the plan.
 
     Args:
         window_of: [M], each concept's row in what the locator gives.
         class_concepts: [C, M], from 0 to 1.
-        weight: [M, 2D]. With `offset` [M] it gives the scores, which are near 0 without the concept and 1 with it.
+        weight: [M, 2D], on CLS and on a patch's early token. With `offset` [M] it gives the scores, which are near 0
+            without the concept and near 1 with it. Only a concept about the whole object has weights on CLS.
     """
 
     window_of: Tensor
@@ -83,7 +103,7 @@ class GroundedCBM(nn.Module):
         }
         for name, tensor in buffers.items():
             self.register_buffer(name, tensor.contiguous())
-        self.head = LinearModel(table.shape[1], len(table))
+        self.head = EvidenceHead(table.shape[1], len(table))
 
     @classmethod
     def from_weights(cls, settings: BottleneckSettings, grid: tuple[int, int], weights: Mapping[str, Tensor]) -> Self:
@@ -100,7 +120,8 @@ class GroundedCBM(nn.Module):
     def read(self, tokens: Tokens) -> tuple[Tensor, Tensor]:
         """Each concept's score [B, M], and its column of the plan [B, M, P], which sums to 1."""
         patches = tokens.patches.float()
-        scores = patches @ self.weight.T + self.offset
+        of_cls, of_patches = self.weight.chunk(2, dim=1)
+        scores = early_block(patches) @ of_patches.T + (tokens.cls.float() @ of_cls.T + self.offset)[:, None]
         log_windows = self.locator(last_block(patches)).index_select(1, self.window_of).mT
         plan = log_windows.exp()
         if self.settings.transport:
@@ -117,3 +138,7 @@ class GroundedCBM(nn.Module):
 
 def last_block(patches: Tensor) -> Tensor:
     return patches[:, :, : patches.shape[2] // 2]
+
+
+def early_block(patches: Tensor) -> Tensor:
+    return patches[:, :, patches.shape[2] // 2 :]

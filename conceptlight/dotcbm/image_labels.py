@@ -39,12 +39,10 @@ def labels_in(heading: str, cells: Sequence[str], place: Callable[[int], str]) -
                 "a word. If the column is no concept, remove it."
             )
         concepts, rows = [heading] * bool(known), {cell: [value] for cell, value in numbers.items()}
-    elif 2 * sum(map(numbers.__contains__, cells)) > sum(cell in known for cell in cells) and len(known) - len(
-        numbers
-    ) < 3 <= len(known):
+    elif len(set(numbers.values())) > 1:  # Beside words, a lone "no" is one more word.
         odd = next(cell for cell in known if cell not in numbers)
         raise InputError(
-            f"{place(cells.index(odd))}: {heading!r} is {odd[:40]!r}, but most of its cells are numbers, yes or no. "
+            f"{place(cells.index(odd))}: {heading!r} is {odd[:40]!r}, but other cells are numbers, yes or no. "
             "Mend the cell, or empty it if the value is unknown."
         )
     else:

@@ -11,13 +11,13 @@ from torch import Tensor
 from torch.nn.functional import interpolate, normalize
 
 from conceptlight.dotcbm.keypoints import fit_part_finder
-from conceptlight.dotcbm.localization import POINTING_RADIUS, patch_centres
+from conceptlight.dotcbm.localization import patch_centres
 from conceptlight.dotcbm.locator import part_scores, regression, sharpened, spread
 from conceptlight.encoders.text import TextEncoder
 from conceptlight.parts.finder import PartFinder, on_object
 from conceptlight.parts.marks import KEYPOINT_BOX, Part
 
-TRUSTED = 0.5
+TRUSTED = 0.35
 """The confidence from which a place that comes from a name is shown."""
 
 _PROMPT = "a close-up photo of the {}"
@@ -25,6 +25,7 @@ _PROMPT = "a close-up photo of the {}"
 _RIVALS = """head eye mouth ear neck body leg foot tail wing fin horn wheel door window roof handle blade screen leaf
     petal stem fruit nucleus membrane sleeve label lid"""
 _DISCOVERED_PARTS = 16
+_NEAR = 0.1
 _FILLING_SPREAD = 0.27  # Of an object that fills its image. A smaller one has smaller parts.
 _KINDS_OF_PATCH = 1000
 
@@ -112,7 +113,7 @@ def from_words(
     cleaned = normalize((scores - scores.mean(dim=2, keepdim=True)).relu() * allowed, p=1, dim=2) * shown[:, :, None]
     weight = sharpened(regression(patches, cleaned, 0.1), patches, shown)
     peaks = part_scores(weight, patches).argmax(dim=2)
-    return weight, _confidence(peaks, (3 * own).softmax(dim=2) * found, fits, shown, grid)
+    return weight, _confidence(peaks, (6 * own).softmax(dim=2) * found, fits, shown, grid)
 
 
 def _confidence(peaks: Tensor, siglips: Tensor, fits: Tensor, shown: Tensor, grid: tuple[int, int]) -> Tensor:
@@ -122,7 +123,7 @@ def _confidence(peaks: Tensor, siglips: Tensor, fits: Tensor, shown: Tensor, gri
     to SigLIP, the "back" of a bird is its tail.
     """
     points, shares = patch_centres(grid), normalize(shown, p=1, dim=0)
-    is_near = (torch.cdist(points, points) <= POINTING_RADIUS)[peaks]
+    is_near = (torch.cdist(points, points) <= _NEAR)[peaks]
     agreement = ((normalize(siglips, p=1, dim=2) * is_near).sum(dim=2) * shares).sum(dim=0)
     at_peaks = (fits.gather(2, peaks[:, None].expand(-1, fits.shape[1], -1)) * shares[:, None]).sum(dim=0)
     return agreement * (at_peaks.diagonal() / at_peaks.amax(dim=0).clamp_min(1e-9)).clamp(0, 1)

@@ -17,10 +17,11 @@ BUMP = 0.06
 """The deviation of a Gaussian on a part's middle, which is what the scores learn."""
 
 _PEAK_SCORE = 6.0
-_RIDGE = 0.3
+_RIDGE = 0.03
 _EDGE = math.log(0.6)  # The level at which a heatmap's box is drawn.
 _FLOOR = -20.0
 _FEWEST_FOR_A_LAYOUT = 4
+_LOOSE, _FREE = 0.14, 1e3  # A part that strays further, as one of two arms does, would be pulled between its places.
 
 
 class PartLocator(nn.Module):
@@ -76,7 +77,7 @@ class PartLocator(nn.Module):
         images keeps only what they have in common.
         """
         n_parts, shown = guesses.shape[1], guesses.sum(dim=2)
-        free = torch.eye(n_parts), torch.full((n_parts,), 1e3)
+        free = torch.eye(n_parts), torch.full((n_parts,), _FREE)
         locator = cls(grid, mask, torch.zeros(n_parts, patches.shape[2]), *free, reach, most)
         if not n_parts:
             return locator
@@ -158,4 +159,4 @@ def _layout(middles: Tensor, shown: Tensor) -> tuple[Tensor, Tensor]:
         found = torch.linalg.solve(gram, (inputs * weights) @ (values[:, part] - mean))
         layout[part, others] = found + (1 - found.sum()) / (n_parts - 1)
         slack[part] = (weights @ (values @ layout[part] - values[:, part]).square()).sqrt()
-    return layout, slack.clamp_min(BUMP)
+    return layout, slack.clamp_min(BUMP).where(slack < _LOOSE, _FREE)

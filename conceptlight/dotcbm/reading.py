@@ -12,17 +12,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from conceptlight.dotcbm.grounded import GroundedCBM, last_block
+from conceptlight.dotcbm.grounded import EvidenceHead, GroundedCBM, early_block, last_block
 from conceptlight.dotcbm.locator import PartLocator
 from conceptlight.dotcbm.model import BottleneckSettings
 from conceptlight.encoders.base import Tokens
 from conceptlight.inference import exactly
-from conceptlight.models.probe import Probe, best_probe
+from conceptlight.models.probe import best_probe
 
 _IMAGES_AT_ONCE = 32
 _RIDGES = (0.003, 0.03, 0.1, 0.3, 1.0, 3.0)  # Times the mean variance of the tokens.
-_SOFTNESS = 3.0  # Divides the log-odds. Activations that are all 0 or 1 would hide from the head how sure they are.
-_CORRECTED_COPIES, _MOST_CORRECTED = 2, 0.2
+_BESIDE_CLS = (0.1, 1.0)  # How much the object's early tokens count.
+_CLIPPED, _LEAST_LOG_ODDS, _MOST_LOG_ODDS = 0.02, 2.0, 8.0
 
 
 class Targets(NamedTuple):
@@ -44,6 +44,12 @@ class Targets(NamedTuple):
         return cls(rows if own is None else own.where(is_known, rows), is_known | ~is_known.any(dim=0))
 
 
+class _Ridge(NamedTuple):
+    error: float
+    weight: Tensor
+    offset: Tensor
+
+
 @dataclass(frozen=True, eq=False)
 class Training:
     """The images, and what does not depend on the concept table.
@@ -51,7 +57,7 @@ class Training:
     Attributes:
         tokens_of: For some of their rows.
         weights: [N], what each image counts for.
-        vectors: [N, K + 1, 2D], from `window_means`.
+        cls: [N, D], and `vectors` [N, K + 1, D], as `window_means` gives them.
     """
 
     tokens_of: Callable[[Tensor], Tokens]
@@ -59,6 +65,7 @@ class Training:
     weights: Tensor
     folds: Tensor
     locator: PartLocator
+    cls: Tensor
     vectors: Tensor
 
     def concepts(
@@ -76,28 +83,29 @@ class Training:
             for other, rows in zip(others, held_out, strict=True):
                 for some in rows.nonzero()[:, 0].split(_IMAGES_AT_ONCE):
                     scores[some] = other.read(self.tokens_of(some).to(device))[0].cpu()
-        scale, bias = (each / _SOFTNESS for each in _log_odds(scores, targets))
+        scale, bias = _log_odds(scores, targets)
         model.scale, model.bias = scale.to(device), bias.to(device)
         return model, (scale * scores + bias).sigmoid()
 
     def _layers(self, window_of: Tensor, targets: Targets, subsets: list[Tensor]) -> tuple[Tensor, Tensor]:
         """The weights [subsets, M, 2D] and the offsets [subsets, M]. The images outside a subset choose the ridge."""
         n_windows, width = self.vectors.shape[1:]
-        weight, offset = torch.zeros(len(subsets), len(window_of), width), torch.zeros(len(subsets), len(window_of))
+        weight, offset = torch.zeros(len(subsets), len(window_of), 2 * width), torch.zeros(len(subsets), len(window_of))
         for window in window_of.unique().tolist():
-            # The last block knows the class, and would recite its row. Only the whole object may be read from it.
-            start = 0 if window == n_windows - 1 else width // 2
-            vectors, concepts = self.vectors[:, window, start:], (window_of == window).nonzero()[:, 0]
-            by_block = vectors.var(dim=0, correction=0).view(-1, width // 2).mean(dim=1)
-            units = by_block.clamp_min(1e-8).sqrt().repeat_interleave(width // 2)
+            vectors, concepts = self.vectors[:, window], (window_of == window).nonzero()[:, 0]
+            choices = [_units(vectors)]
+            if window == n_windows - 1:  # CLS knows the class, and would recite its row for a part.
+                choices = [torch.cat([_units(self.cls), share * choices[0]]) for share in _BESIDE_CLS]
+                vectors = torch.cat([self.cls, vectors], dim=1)
             patterns, pattern_of = targets.teach[:, concepts].unique(dim=1, return_inverse=True)
             for number, teach in enumerate(patterns.T):
                 own = concepts[pattern_of == number]
-                found, offset[:, own] = self._ridge(vectors / units, targets.values[:, own], teach, subsets)
-                weight[:, own, start:] = found / units
+                fits = (self._ridge(vectors, units, targets.values[:, own], teach, subsets) for units in choices)
+                _, weight[:, own, -vectors.shape[1] :], offset[:, own] = min(fits, key=lambda each: each.error)
         return weight, offset
 
-    def _ridge(self, vectors: Tensor, values: Tensor, teach: Tensor, subsets: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def _ridge(self, vectors: Tensor, units: Tensor, values: Tensor, teach: Tensor, subsets: list[Tensor]) -> _Ridge:
+        vectors = vectors * units
         errors, weights, offsets = torch.zeros(len(_RIDGES)), [], []
         for rows in subsets:
             inputs, shares = vectors[rows], self.weights[rows] / self.weights[rows].sum().clamp_min(1e-12)
@@ -115,30 +123,40 @@ class Training:
                 (vectors[judged] @ weights[-1].mT + offsets[-1][:, None] - values[judged]).square().sum(dim=(1, 2))
             )
         best = int(errors.argmin())
-        return torch.stack(weights)[:, best], torch.stack(offsets)[:, best]
+        return _Ridge(errors[best].item(), torch.stack(weights)[:, best] * units, torch.stack(offsets)[:, best])
 
 
 def window_means(locator: PartLocator, batches: Iterator[Tokens]) -> tuple[Tensor, Tensor]:
-    """The CLS tokens [N, D], and the mean tokens [N, K + 1, 2D] under the locator's windows."""
+    """The CLS tokens [N, D], and the mean early tokens [N, K + 1, D] under the locator's windows."""
     found, device = [], locator.mask.device
     with exactly(device):
         for tokens in batches:
             patches = tokens.patches.to(device)
-            found.append((tokens.cls, (locator(last_block(patches)).exp() @ patches).cpu()))
+            found.append((tokens.cls, (locator(last_block(patches)).exp() @ early_block(patches)).cpu()))
     cls, vectors = map(torch.cat, zip(*found, strict=True))
     return cls, vectors
 
 
 def fit_head(
     activations: Tensor, truth: Tensor, labels: Tensor, folds: Tensor, weights: Tensor, n_classes: int
-) -> Probe:
+) -> EvidenceHead:
     """It also sees the activations [N, M] with some set to their `truth`, so that a user's corrections help."""
-    generator, copies = torch.Generator().manual_seed(0), [activations]
-    for _ in range(_CORRECTED_COPIES):
-        shares = _MOST_CORRECTED * torch.rand(len(labels), 1, generator=generator)
-        copies.append(truth.where(torch.rand(truth.shape, generator=generator) < shares, activations))
-    labels, folds, weights = (each.repeat(len(copies)) for each in (labels, folds, weights))
-    return best_probe(torch.cat(copies), labels, folds, n_classes, weights)
+    head, generator = EvidenceHead(activations.shape[1], n_classes), torch.Generator().manual_seed(0)
+    ranked, clipped = activations.sort(dim=0).values.logit(), int(_CLIPPED * len(labels))
+    head.low = ranked[clipped].clamp(-_MOST_LOG_ODDS, -_LEAST_LOG_ODDS)
+    head.high = ranked[-1 - clipped].clamp(_LEAST_LOG_ODDS, _MOST_LOG_ODDS)
+    shares = torch.rand(len(labels), 1, generator=generator) ** 4  # Mostly a few concepts, and now and then all.
+    corrected = truth.where(torch.rand(truth.shape, generator=generator) < shares, activations)
+    labels, folds, weights = (each.repeat(2) for each in (labels, folds, weights))
+    head.linear = best_probe(
+        head.inputs(torch.cat([activations, corrected])), labels, folds, n_classes, weights
+    ).model.linear
+    return head
+
+
+def _units(vectors: Tensor) -> Tensor:
+    """[D]: what gives the vectors [N, D] a mean variance of 1."""
+    return vectors.var(dim=0, correction=0).mean().clamp_min(1e-8).rsqrt().expand(vectors.shape[1])
 
 
 def random_table(class_concepts: Tensor, seed: int) -> Tensor:

@@ -88,7 +88,9 @@ class StoredDOTCBM(StoredModel):
 
     def terms(self, features: Tensor, label: int) -> tuple[list[Term], float]:
         linear, is_own = self.dotcbm.head.linear, self.dotcbm.class_concepts[label] >= PRESENT
-        columns = (each.tolist() for each in (features, linear.weight[label] * features, is_own))
+        columns = (
+            each.tolist() for each in (features, linear.weight[label] * self.dotcbm.head.inputs(features), is_own)
+        )
         return list(map(Term, count(), self.concept_names, *columns)), linear.bias[label].item()
 
     def named_concepts(self, features: Tensor, label: int) -> dict[str, float]:

@@ -22,6 +22,10 @@ class LinearModel(nn.Module):
         super().__init__()
         self.linear = nn.Linear(n_features, n_classes)
 
+    def inputs(self, features: Tensor) -> Tensor:
+        """What the weights multiply."""
+        return features
+
     def forward(self, features: Tensor) -> Output:
         with torch.autocast(features.device.type, enabled=False):
-            return Output(self.linear(features), features, features[:, :, None])
+            return Output(self.linear(self.inputs(features)), features, features[:, :, None])

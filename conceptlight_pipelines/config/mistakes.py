@@ -104,21 +104,23 @@ def in_one_line(error: Exception) -> str:
     return textwrap.shorten(str(error), _LONGEST_COMPLAINT)
 
 
-def refuse_what_slips_through(values: Namespace, defaults: Namespace, prefix: str = "") -> None:
+def refuse_what_slips_through(
+    values: Namespace, defaults: Namespace, types: Mapping[str, Any], prefix: str = ""
+) -> None:
     """The parser accepts null for any type, and a single value for a whole group."""
     for name, value in vars(values).items():
         key, default = prefix + name, defaults.get(name)
         if isinstance(value, Namespace) and "class_path" in value and key != "backbone":  # Its class is optional.
             parameters = inspect.signature(resolve_name(value.class_path)).parameters
             own_defaults = Namespace({each.name: each.default for each in parameters.values()})
-            refuse_what_slips_through(value.get("init_args", Namespace()), own_defaults, f"{key}.")
+            refuse_what_slips_through(value.get("init_args", Namespace()), own_defaults, types, f"{key}.")
         elif isinstance(value, Namespace) and is_dataclass(default):
-            refuse_what_slips_through(value, Namespace(vars(default)), f"{key}.")
+            refuse_what_slips_through(value, Namespace(vars(default)), types, f"{key}.")
         elif isinstance(value, Namespace):
             # With no defaults to go by, as in a dataset's nested group, every key needs a value.
             own_defaults = default if isinstance(default, Namespace) else Namespace(dict.fromkeys(vars(value), True))
-            refuse_what_slips_through(value, own_defaults, f"{key}.")
-        elif value is None and default is not None:
+            refuse_what_slips_through(value, own_defaults, types, f"{key}.")
+        elif value is None and default is not None and NoneType not in get_args(types.get(key)):
             raise InputError(f"{key} has no value. Give it one, or leave the key out for its default.")
         elif isinstance(default, Namespace):
             raise InputError(f"{key} is a group of settings and cannot be {value!r}. `fit --help` lists its keys.")

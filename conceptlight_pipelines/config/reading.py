@@ -74,7 +74,7 @@ def read_config(
         first = Source({"data": DEFAULT_DATA})
         raise retold(error, [first, *sources], options, types_of_keys(method), remedies_for(method)) from error
     safety.refuse_unsafe_options(values.as_dict())
-    refuse_what_slips_through(values, defaults)
+    refuse_what_slips_through(values, defaults, types_of_keys(method))
     set_timms_keys_aside(values, given)
     try:
         settings = build(parser, values)

@@ -76,7 +76,7 @@ def _concepts(settings: DOTCBMSettings, catalog: Catalog) -> tuple[ConceptSet, d
         parts, blank = parts_of(names, catalog.parts, given.parts, finds_words), np.zeros((0, len(names)))
         return (listed := ConceptSet(names, blank, parts, settings.grounding.model)), {}, listed.fingerprint()
 
-    table, source = _class_table(path, catalog, given)
+    table, source = class_table(path, catalog, given)
     if not given.per_image:
         concepts = concept_set(table, source, given, catalog.parts, finds_words=finds_words)
         return concepts, {}, concepts.fingerprint()
@@ -94,7 +94,7 @@ def _concepts(settings: DOTCBMSettings, catalog: Catalog) -> tuple[ConceptSet, d
     )
 
 
-def _class_table(path: Path | None, catalog: Catalog, settings: ConceptSetSettings) -> tuple[Table, str]:
+def class_table(path: Path | None, catalog: Catalog, settings: ConceptSetSettings) -> tuple[Table, str]:
     """The user's, or else the dataset's own, and what to call it. With each image's concepts, it may have none."""
     names, every = catalog.class_names, [*catalog.class_names, *catalog.left_out]
     if path:

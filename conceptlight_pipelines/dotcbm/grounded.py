@@ -77,8 +77,7 @@ class Grounded(Learner):
     def train_head(self, context: Context, model: Model, activations: FeatureTables) -> Evaluated:
         unseen = read_result(context.run.path / _UNSEEN_FILE)
         head = distributed.on_first_rank(lambda: fit_head(**unseen, n_classes=len(model.class_concepts)))
-        log.info("  folds chose %s", head.choice)
-        model.head.load_state_dict(head.model.state_dict())
+        model.head.load_state_dict(head.state_dict())
         module = LinearModule("dotcbm", model.head, self.settings.head)
         found = training.evaluate_and_keep(context, module, activations, self.settings.conformal)
         context.log(found.metrics)
@@ -159,7 +158,7 @@ class Grounded(Learner):
                 "folds": folds_among(self.data, rows, cls),
                 "weights": weights_among(self.data, rows),
             }
-            images = Training(tokens_of, locator=locator, vectors=vectors, **shared)
+            images = Training(tokens_of, locator=locator, cls=cls, vectors=vectors, **shared)
 
             def learn(table: Tensor, own: Tensor | None) -> tuple[GroundedCBM, dict[str, Tensor]]:
                 targets = Targets.of(table, labels, own)
@@ -168,7 +167,7 @@ class Grounded(Learner):
 
             model, unseen = learn(table, torch.tensor(self.inputs.own["train"])[rows] if self.inputs.own else None)
             control, its_unseen = learn(random_table(table, context.seed), None)
-            control.head = fit_head(**its_unseen, n_classes=len(table)).model
+            control.head = fit_head(**its_unseen, n_classes=len(table))
             return model.cpu().state_dict(), unseen, control.cpu().state_dict()
 
         weights, unseen, control = distributed.on_first_rank(fit)

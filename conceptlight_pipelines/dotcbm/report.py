@@ -12,7 +12,7 @@ from conceptlight.dotcbm.evaluation import ConceptTest
 from conceptlight.dotcbm.interventions import intervention_curves
 from conceptlight.dotcbm.localization import boxes
 from conceptlight.dotcbm.report.figures import gallery_plot, intervention_plot
-from conceptlight.dotcbm.report.pictures import ConceptExamples, Sighting, TestImage
+from conceptlight.dotcbm.report.pictures import ConceptExamples, GalleryImage, Sighting
 from conceptlight.inference import Predictions
 from conceptlight.io.files import write_text
 from conceptlight.report import plots
@@ -67,7 +67,7 @@ class Report:
         return metrics, {order: Curve(np.array(curves.counts), np.array(y)) for order, y in curves.accuracy.items()}
 
     @torch.no_grad()
-    def gallery(self) -> list[TestImage]:
+    def gallery(self) -> list[GalleryImage]:
         """Of test images at even steps through the split, so that they are not chosen for looking good."""
         samples, names, concepts = self.data.catalog.of("test"), self._class_names, self.test.concepts
         chosen = np.unique(np.linspace(0, len(samples) - 1, _IMAGES).round().astype(int)).tolist()
@@ -82,7 +82,9 @@ class Report:
                     marked = [each for each in self.test.parts[index] if each.name == concepts.parts[concept]]
                     picture = plots.overlay(image, maps[concept].numpy(), activation, box, marked)
                 sightings.append(Sighting(concept, activation, picture))
-            gallery.append(TestImage(index, names[samples[index].label], names[int(logits.argmax())], image, sightings))
+            gallery.append(
+                GalleryImage(index, names[samples[index].label], names[int(logits.argmax())], image, sightings)
+            )
         is_marked = any(self.test.parts[index] for index in chosen)
         plots.save(gallery_plot(gallery, concepts.names, self.places, is_marked), self.folder / "heatmaps.png")
         if self.context.logger:

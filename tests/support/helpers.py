@@ -35,6 +35,7 @@ SMALL_FROZEN_DEMO = ["--config", str(CHECKOUT / "tests" / "support" / "frozen_de
 SMALL_PARTS_DEMO = ["--config", str(CHECKOUT / "tests" / "support" / "parts_demo.yaml"), *TINY_FROZEN, *_SMALL_QPM]
 TINY_DOTCBM = ["--config", str(CHECKOUT / "tests" / "support" / "tiny_dotcbm.yaml")]
 SMALL_DOTCBM_DEMO = ["--config", "demo_dotcbm.yaml", *TINY_DOTCBM, *_FEW_IMAGES]
+SMALL_GROUNDED_DEMO = [*SMALL_DOTCBM_DEMO, "--grounding.enabled=true", "--keypoints.images=4"]
 INTERRUPTIBLE = "--trainer.callbacks=tests.support.helpers.InterruptAt"
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,7 +10,9 @@ from PIL import Image, ImageDraw
 from scipy.stats import binomtest
 
 from conceptlight import conformal
+from conceptlight.dotcbm.places import of_a_part
 from conceptlight.dotcbm.report.findings import DOTCBMFindings
+from conceptlight.dotcbm.report.pictures import ConceptExamples, GalleryImage, Sighting
 from conceptlight.naming.born import BornNames
 from conceptlight.qpm.concept_names import UsersNames, named_concepts
 from conceptlight.qpm.concepts import ConceptSplit
@@ -17,6 +20,7 @@ from conceptlight.qpm.report.findings import QPMFindings
 from conceptlight.qpm.report.gallery import TrainingImages
 from conceptlight.report.findings import ClassResults, Curve, Rate
 from conceptlight.runs.study import HeldOut
+from conceptlight.serving.examples import Example
 from splitters import MonoQPMSplitter
 
 HOSTILE = [
@@ -31,6 +35,7 @@ HOSTILE = [
     "Чайка évoluée",
     "海鸥 نورس",
 ]
+PHOTO = Path(__file__).parents[1] / "fixtures/format1/images/0.png"
 WIDTHS = [8, 12, 16, 12]
 SCORES = ("thr", "aps")
 
@@ -132,12 +137,22 @@ def dotcbm_findings(n_classes=12, n_concepts=10, hostile=False, n_test=20):
         **common,
         concept_names=concepts,
         concept_parts=["left_wing"] * n_concepts,
+        places=[of_a_part("left_wing", j > 1, j * 0.9) for j in range(n_concepts)],
         class_concepts=table,
         head_weights=weights,
-        heatmaps=[
-            (image, names[image], names[0], concepts[concept], 0.9, "left_wing", picture(concept))
+        gallery=[
+            GalleryImage(
+                image,
+                names[image],
+                names[0],
+                picture(image),
+                [Sighting(j, 0.9, picture(j) if j else None) for j in range(4)],
+            )
             for image in range(2)
-            for concept in range(4)
+        ],
+        examples=[
+            ConceptExamples([Example(PHOTO, name, name, np.eye(4)) for name in names[: 1 + j % 3]], [])
+            for j in range(n_concepts)
         ],
         interventions={
             order: Curve(corrected, 1 - 0.3 * (1 - corrected / n_concepts) ** power)

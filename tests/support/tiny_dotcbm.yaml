@@ -10,7 +10,7 @@ text_encoder: {name: words}
 probe: {epochs: 2, min_steps: 1}
 bottleneck: {hidden: 16}
 concepts: {epochs: 3, min_steps: 1}
-localization: {every_n_epochs: 1}
+localization: {every_n_epochs: 1, transplants: 16}
 head: {epochs: 2, min_steps: 1}
 conformal: {every_n_epochs: 1}
 report: {draw: false}

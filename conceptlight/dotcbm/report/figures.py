@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from conceptlight.arrays import Array
 from conceptlight.dotcbm.concept_set import PRESENT
 from conceptlight.dotcbm.interventions import Curves
-from conceptlight.dotcbm.report.pictures import TestImage
+from conceptlight.dotcbm.report.pictures import GalleryImage
 from conceptlight.report.class_figures import MOST_CLASSES, NAME_EMS
 from conceptlight.report.concept_figures import MOST_COLUMNS, class_matrix, pair_figure, title_of_some
 from conceptlight.report.confusions import hardest_pair, most_confused
@@ -83,7 +83,7 @@ def interventions(curves: Mapping[str, Curve]) -> Figure | None:
 
 
 def gallery_plot(
-    gallery: Sequence[TestImage], names: Sequence[str], places: Sequence[Place], is_marked: bool
+    gallery: Sequence[GalleryImage], names: Sequence[str], places: Sequence[Place], is_marked: bool
 ) -> Figure:
     """For `figures/heatmaps.png`. `is_marked`: some of the images have their parts' true places."""
     rows = []

@@ -12,7 +12,7 @@ from conceptlight.arrays import Array
 from conceptlight.dotcbm.concept_set import PRESENT
 from conceptlight.dotcbm.method import METHOD
 from conceptlight.dotcbm.report import figures, tables, verdict
-from conceptlight.dotcbm.report.pictures import ConceptExamples, TestImage, for_the_page
+from conceptlight.dotcbm.report.pictures import ConceptExamples, GalleryImage, for_the_page
 from conceptlight.report.findings import Curve, Findings
 from conceptlight.report.page import as_base64, lossy
 from conceptlight.report.pieces import FigureMakers, Rows, Sections, Statement, Table
@@ -42,7 +42,7 @@ class DOTCBMFindings(Findings):
     labelled_by: str | None = None
     class_concepts: Array
     head_weights: Array
-    gallery: Sequence[TestImage]
+    gallery: Sequence[GalleryImage]
     examples: Sequence[ConceptExamples]
     interventions: Mapping[str, Curve]
 

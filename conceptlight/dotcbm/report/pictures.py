@@ -23,7 +23,7 @@ class Sighting(NamedTuple):
     """None where the concept's place is unknown."""
 
 
-class TestImage(NamedTuple):
+class GalleryImage(NamedTuple):
     number: int
     truth: str
     predicted: str

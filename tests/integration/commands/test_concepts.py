@@ -20,7 +20,7 @@ from conceptlight.dotcbm.concept_set import ConceptSetSettings, concept_set
 from conceptlight.dotcbm.table_files import read_table
 from conceptlight_cli import main
 from conceptlight_pipelines.dotcbm import writing_concepts
-from conceptlight_pipelines.dotcbm.concept_inputs import concepts_for
+from conceptlight_pipelines.dotcbm.concept_inputs import class_table
 from datamodules import ImageFolderDataModule
 from tests.support.helpers import TINY_DOTCBM, command, fit, read_metrics, write_class_folders
 from tests.support.llm_server import ANIMALS, CLASSES, Response, has, serving
@@ -354,7 +354,7 @@ def test_names_and_the_models_words_stay_text():
     assert any("Does the {concept} Größe usually" in question for question in server.asked)
     table = read_table(Path("out/concepts.csv"), world)
     assert table.classes == list(world)
-    read = concept_set(table, "", ConceptSetSettings(), list(world))
+    read = concept_set(table, "", ConceptSetSettings(), {})
     assert set(read.names) == {'=HYPERLINK("x")', "@home,=1+1", "-dark rim", "[31mred, round"}
 
 
@@ -403,8 +403,8 @@ def test_step_4_sees_fits_training_images_alone(scored, capsys):
     assert_is_true_table("data/concepts.csv")
     catalog = ImageFolderDataModule(root=Path("data")).catalog
     assert not catalog.skipped
-    read = concepts_for(catalog, ConceptSetSettings())
-    assert read.present.tolist() == [[has(animal, name) for name in read.names] for animal in ANIMALS]
+    read = class_table(catalog.concept_table, catalog, ConceptSetSettings())[0]
+    assert read.values.tolist() == [[has(animal, name) for name in read.concepts] for animal in ANIMALS]
 
 
 @pytest.mark.slow

@@ -127,9 +127,9 @@ def test_the_published_cub_settings_run_on_real_birds(real_files, tmp_path):
 @pytest.mark.slow
 def test_dotcbm_finds_the_parts_of_real_birds(real_files, tmp_path):
     configs = ["--config=folder_dotcbm.yaml", "--config", CHECKOUT / "benchmarks/birds_dotcbm.yaml"]
-    changes = ["--data.classes=8", "--concept_set.min_classes=1", "--keypoints.images=20"]
+    changes = ["--data.classes=8", "--concept_set.min_classes=1", "--keypoints.images=3"]
     assert fit(*configs, *changes, "--data.root", real_files / "data/birds100", "--run_dir", tmp_path) == 0
     metrics = read_metrics(tmp_path)
     assert metrics["dotcbm/accuracy"] >= 0.95
-    assert metrics["dotcbm/concept_accuracy"] >= 0.97
-    assert metrics["dotcbm/pointing"] >= 0.7 > 0.4 > metrics["dotcbm/prior_pointing"]
+    assert metrics["dotcbm/transplant_follows"] >= 0.3
+    assert metrics["dotcbm/pointing"] >= 0.8 > 0.4 > metrics["dotcbm/prior_pointing"]

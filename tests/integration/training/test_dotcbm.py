@@ -1,4 +1,4 @@
-"""DOT-CBM through the real command line."""
+"""The paper's DOT-CBM through the real command line."""
 
 import json
 import os
@@ -30,7 +30,8 @@ from tests.support.helpers import (
 )
 from tests.support.tiny_encoders import write_hugging_face_vit, write_sentence_encoder
 
-DEMO = [*SMALL_DOTCBM_DEMO, "--keypoints.images=5"]
+DEMO = [*SMALL_DOTCBM_DEMO, "--keypoints.images=5", "--localization.transplants=0"]
+ADAPTERS = ["--config=folder_dotcbm.yaml", *TINY_DOTCBM, "--grounding.enabled=false"]
 QUIET = ["--wandb.mode=disabled"]
 TWO_PROCESSES = ["--trainer.devices=2", "--trainer.strategy=ddp"]
 
@@ -124,7 +125,7 @@ def test_two_processes_fill_one_cache_and_train_what_one_does(run_dir, tmp_path)
     cache, two = tmp_path / "cache", tmp_path / "two"
     done = run_program(command("fit", *DEMO, *TWO_PROCESSES, "--run_dir", two, "--encode.cache_dir", cache))
     assert "warn" not in done.stderr.lower()
-    assert done.stdout.count("Concept accuracy") == 1
+    assert done.stdout.count("They agree with") == 1
     shards = [load_file(path)["keys"] for path in cache.rglob("*.safetensors")]
     # Each rank encodes half. The second has the last 14 training images and the 49 held-out ones, in another precision.
     assert sorted(map(len, shards)) == [14, 49, 63]
@@ -150,10 +151,10 @@ def test_the_no_transport_row_has_grad_cam_and_rollout_and_the_shortcut_test_its
     switches = ["--bottleneck.transport=false", "--bottleneck.patch_prior=uniform", "--data.shortcut=true"]
     assert fit(*SMALL_DOTCBM_DEMO, *QUIET, *switches, "--run_dir", tmp_path) == 0
     metrics, out = read_metrics(tmp_path), capsys.readouterr().out
-    table = out[out.index("Grad-CAM") :].splitlines()
-    assert table[0].split() == ["Grad-CAM", "rollout", "baseline"]
+    table = out[out.index("rollout") :].splitlines()
+    assert table[0].split() == ["rollout", "baseline"]
     keys = [f"dotcbm/{kind}{name}" for kind in ("", "rollout_", "prior_") for name in ("pointing", "map", "miou")]
-    assert table[2].split() == ["all", "parts", *(f"{metrics[key]:.2f}" for key in keys)]
+    assert table[2].split() == ["All", "parts", *(f"{metrics[key]:.2f}" for key in keys)]
     assert max(map(len, table[:-1])) <= 80
 
     model, data = conceptlight.load(tmp_path), small_demo_data()
@@ -188,17 +189,17 @@ class TestOwnImages:
     def test_concepts_with_one_embedding_stop_a_new_run_but_not_one_that_has_begun(self, root, tmp_path, capsys):
         (root / "concepts.csv").write_text(self.TABLE.replace("$\\red$ wing;long tail", "翅膀;尾巴"), encoding="utf-8")
         encoder, run = write_sentence_encoder(tmp_path / "text", "mean_tokens"), tmp_path / "run"
-        arguments = ["--config=folder_dotcbm.yaml", *TINY_DOTCBM, *QUIET, "--data.root", root, "--run_dir", run]
+        arguments = [*ADAPTERS, *QUIET, "--data.root", root, "--run_dir", run]
         arguments += ["--text_encoder.name", encoder]
         assert fit(*arguments) == 2
         assert "'翅膀' = '尾巴'.\nReword them, or set text_encoder.name" in capsys.readouterr().err
         assert not run.exists()
-        with mock.patch("conceptlight_pipelines.dotcbm.stages.check_text_encoder"):
+        with mock.patch("conceptlight_pipelines.dotcbm.adapters.check_text_encoder"):
             assert fit(*arguments) == 0
         assert fit(*arguments) == 0
 
     def arguments(self, root):
-        return ["--config=folder_dotcbm.yaml", *TINY_DOTCBM, *QUIET, "--data.root", root, "--conformal.alpha=0.3"]
+        return [*ADAPTERS, *QUIET, "--data.root", root, "--conformal.alpha=0.3"]
 
     def test_from_a_folder_to_corrected_predictions_with_the_encoders_gone(self, root, tmp_path, capsys):
         encoders = [
@@ -209,7 +210,7 @@ class TestOwnImages:
         capsys.readouterr()
         assert fit(*self.arguments(root), *encoders, "--run_dir", tmp_path / "run") == 0
         out, err = capsys.readouterr()
-        assert (err, "the heatmaps are unchecked" in out) == ("", True)
+        assert (err, "no heatmap is drawn" in out) == ("", True)
 
         shutil.rmtree(tmp_path / "hub")
         model, wren = conceptlight.load(tmp_path / "run/model"), root / "wren/images0.png"

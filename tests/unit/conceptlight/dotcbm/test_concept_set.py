@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from conceptlight import InputError
-from conceptlight.dotcbm.concept_set import ConceptSetSettings, concept_set
+from conceptlight.dotcbm.concept_set import ConceptSetSettings, concept_set, of_the_classes, parts_of
 from conceptlight.dotcbm.table_files import read_table
 from conceptlight.parts.marks import part_named_in
 
@@ -21,8 +21,8 @@ def read(tmp_path):
     def read(content, classes=CLASSES, left_out=(), name="concepts.csv", **settings):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        table = read_table(path, [*classes, *left_out])
-        return concept_set(table, str(path), ConceptSetSettings(**settings), classes, left_out, PARTS)
+        table = of_the_classes(read_table(path, [*classes, *left_out]), str(path), classes, left_out)
+        return concept_set(table, str(path), ConceptSetSettings(**settings), PARTS)
 
     return read
 
@@ -146,6 +146,12 @@ def test_a_map_overrules_the_names(read):
         read(CLEAN, parts={"blue wings": "tail"})
     with pytest.raises(InputError, match=r"'fin'.*wing, tail, beak"):
         read(CLEAN, parts={"blue wing": "fin"})
+
+
+def test_with_words_a_part_need_not_be_marked():
+    concepts = ["hooked beak", "nucleus_shape: round", "lobed leaves", "size: small", "rote Kehle", "blue wing"]
+    given = {"rote Kehle": "throat pouch", "blue wing": None}
+    assert parts_of(concepts, {"bill": ()}, given, True) == ["bill", "nucleus", "leaf", None, "throat pouch", None]
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def test_the_scores_against_scikit_learn():
     about = ["wing", "wing", "tail", None]
     activations = rng.random((80, 4)).round(1)  # with ties
     is_case, hits, ious = rng.random((80, 3)) < [0.5, 0.3, 0.1], rng.random((80, 3)) < 0.4, rng.random((80, 3))
-    cases = [Case(i, j, hits[i, j], ious[i, j]) for i, j in zip(*np.nonzero(is_case), strict=True)]
+    cases = [Case(i, j, hits[i, j], ious[i, j], 0) for i, j in zip(*np.nonzero(is_case), strict=True)]
     right = is_case & (ious >= 0.5)
     # scikit-learn counts recall among the right boxes, and detection among all the parts that there were to find.
     aps = [

@@ -145,6 +145,30 @@ def test_two_classes_differ_by_the_heads_weights(page, findings):
         assert column.locator("small").first.text_content().endswith(f"the table gives it to {holder}")
 
 
+@pytest.mark.parametrize("kind", ["dotcbm"])
+def test_a_class_leads_to_all_its_concepts_and_a_concept_to_its_classes_and_pictures(page, findings):
+    has = findings.class_concepts >= 0.5
+    chips = page.locator("#class-table tbody tr").nth(label := int(has.sum(axis=1).argmax())).locator(".chip")
+    assert sorted(chips.all_text_contents()) == sorted(np.array(findings.concept_names)[has[label]])
+    chips.last.click()
+    concept = findings.concept_names.index(chips.last.text_content())
+    page.wait_for_function(f"() => document.getElementById('concept').value == {concept}")
+    assert (
+        page.locator("#concept-view .chip").all_text_contents()
+        == np.array(findings.class_names)[has[:, concept]].tolist()
+    )
+    page.locator("#concept-view .chip").last.click()
+    assert page.locator("tr.found th bdi").text_content() == findings.class_names[np.flatnonzero(has[:, concept])[-1]]
+    for concept, (photos, frames, words) in {
+        0: (1, 0, "unknown. Mark"),
+        1: (2, 2, "confidence 0.90"),
+        2: (3, 3, "marked"),
+    }.items():
+        page.select_option("#concept", index=concept)
+        assert [page.locator(f"#concept-view .photo {tag}").count() for tag in ("img", "span")] == [photos, frames]
+        assert words in page.locator("#concept-view p").first.text_content()
+
+
 def test_the_policy_stops_requests_and_foreign_scripts(browser, reports):
     heard = []
 

@@ -75,10 +75,20 @@ def test_a_class_that_the_sets_miss_is_named(sound):
 
 def test_dotcbm_is_held_to_its_baselines():
     findings = dotcbm_findings()
-    assert "find parts better than the baseline" in said(findings, "good")
+    assert "find their parts" in said(findings, "good")
+    assert "Nothing checks that the concepts are seen" in said(findings, "note")
     cautions = said(changed(findings, dotcbm__pointing=0.3, dotcbm__concept_accuracy=0.6), "caution")
-    assert "no better than guessing" in cautions
-    assert "do not clearly beat the baseline" in cautions
+    assert "agree with the class's row of the table 60.0%" in cautions
+    assert "often miss their parts" in cautions
+
+
+@pytest.mark.parametrize(
+    ("key", "reciting", "seeing"), [("transplant_follows", 0.15, 0.45), ("within_class_auc", 0.55, 0.78)]
+)
+def test_concepts_that_only_recite_are_called_so(key, reciting, seeing):
+    findings = dotcbm_findings()
+    assert "recite the class's row" in said(changed(findings, **{f"dotcbm__{key}": reciting}), "caution")
+    assert "follow the image" in said(changed(findings, **{f"dotcbm__{key}": seeing}), "good")
 
 
 @pytest.mark.parametrize("make", [qpm_findings, dotcbm_findings])

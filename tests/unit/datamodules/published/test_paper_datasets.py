@@ -14,7 +14,7 @@ from torchvision import datasets
 from conceptlight import InputError
 from conceptlight.dotcbm.concept_set import ConceptSetSettings
 from conceptlight.dotcbm.table_files import loosely
-from conceptlight_pipelines.dotcbm.concept_inputs import concepts_for
+from conceptlight_pipelines.dotcbm.concept_inputs import class_table
 from datamodules import (
     AircraftDataModule,
     AwA2DataModule,
@@ -89,7 +89,7 @@ class TestEveryReader:
         catalog = reader(root=WRITERS[reader](tmp_path)).catalog
         if catalog.attributes is None:
             with pytest.raises(InputError, match=rf"there is no {tmp_path}/concepts\.csv"):
-                concepts_for(catalog, ConceptSetSettings())
+                class_table(None, catalog, ConceptSetSettings())
 
 
 class TestCars:
