@@ -45,6 +45,7 @@ ROWS = {
     "20 marks": ("birds", [_TWENTY]),
     "15 a class, no marks": ("birds", [_FEWER]),
     "15 a class, 3 marks": ("birds", [_FEWER, _THREE]),
+    "generated, no marks": ("generated", []),
     "generated, 3 marks": ("generated", [_THREE]),
     "generated, 20 marks": ("generated", [_TWENTY]),
     "cells": ("cells", []),
@@ -169,6 +170,8 @@ def measured(row: str, seed: int, arguments: argparse.Namespace, options: list[s
     }
     model = read_model(run_dir / "model")
     assert isinstance(model, StoredDOTCBM)
+    pairs = zip(model.concept_parts, model.places, strict=True)
+    found |= {f"confidence_{part}": place.confidence for part, place in pairs if place.confidence is not None}
     if dataset == "birds":
         birds = Birds(root=root, class_step=2, image_size=224, halves=halves, seed=seed)
         found |= transplant(model, birds)
@@ -193,11 +196,18 @@ def main() -> None:
     arguments, options = parser.parse_known_args()
     styles = dict.fromkeys(_PERCENT, ".1%") | dict.fromkeys((*_SHARES, *_TESTS), ".3f")
     print(f"| | {' | '.join(styles)} |\n|{'---|' * (len(styles) + 1)}")
+    by_name = list[str]()
     for row in arguments.rows:
         runs = [measured(row, seed, arguments, options) for seed in arguments.seeds]
         values = {key: [run[key] for run in runs if key in run] for key in styles}
         cells = (format(fmean(own), styles[key]) if own else "" for key, own in values.items())
         print(f"| {row} | {' | '.join(cells)} |", flush=True)
+        named = (key.removeprefix("confidence_") for key in runs[0] if key.startswith("confidence_"))
+        for part in (part for part in named if f"pointing_{part}" in runs[0]):
+            confidence, pointing = (fmean(run[f"{key}_{part}"] for run in runs) for key in ("confidence", "pointing"))
+            by_name.append(f"| {row} | {part} | {confidence:.2f} | {pointing:.2f} |")
+    if by_name:
+        print("\n| | part, found by its name | confidence | pointing |\n|---|---|---|---|", *by_name, sep="\n")
 
 
 if __name__ == "__main__":

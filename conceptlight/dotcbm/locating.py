@@ -17,7 +17,7 @@ from conceptlight.encoders.text import TextEncoder
 from conceptlight.parts.finder import PartFinder, on_object
 from conceptlight.parts.marks import KEYPOINT_BOX, Part
 
-TRUSTED = 0.35
+TRUSTED = 0.42
 """The confidence from which a place that comes from a name is shown."""
 
 _PROMPT = "a close-up photo of the {}"
@@ -26,6 +26,7 @@ _RIVALS = """head eye mouth ear neck body leg foot tail wing fin horn wheel door
     petal stem fruit nucleus membrane sleeve label lid"""
 _DISCOVERED_PARTS = 16
 _NEAR = 0.1
+_ALIKE, _WEAKER = 0.8, 0.85
 _FILLING_SPREAD = 0.27  # Of an object that fills its image. A smaller one has smaller parts.
 _KINDS_OF_PATCH = 1000
 
@@ -113,20 +114,21 @@ def from_words(
     cleaned = normalize((scores - scores.mean(dim=2, keepdim=True)).relu() * allowed, p=1, dim=2) * shown[:, :, None]
     weight = sharpened(regression(patches, cleaned, 0.1), patches, shown)
     peaks = part_scores(weight, patches).argmax(dim=2)
-    return weight, _confidence(peaks, (6 * own).softmax(dim=2) * found, fits, shown, grid)
+    return weight, _confidence(peaks, (6 * own).softmax(dim=2) * found, fits * found.sqrt(), shown, grid)
 
 
 def _confidence(peaks: Tensor, siglips: Tensor, fits: Tensor, shown: Tensor, grid: tuple[int, int]) -> Tensor:
-    """How much of SigLIP's own map lies near our peak, times how nearly the word is the best one for that place.
+    """The share of SigLIP's own map that lies near our peak, which is low for a word that means no one place.
 
-    The first is low for a word that means no one place. The second is low for a word that means another part there:
-    to SigLIP, the "back" of a bird is its tail.
+    It is cut down for a word whose map is only a weaker copy of another's: to SigLIP, the "back" of a bird is its tail.
     """
     points, shares = patch_centres(grid), normalize(shown, p=1, dim=0)
     is_near = (torch.cdist(points, points) <= _NEAR)[peaks]
     agreement = ((normalize(siglips, p=1, dim=2) * is_near).sum(dim=2) * shares).sum(dim=0)
     at_peaks = (fits.gather(2, peaks[:, None].expand(-1, fits.shape[1], -1)) * shares[:, None]).sum(dim=0)
-    return agreement * (at_peaks.diagonal() / at_peaks.amax(dim=0).clamp_min(1e-9)).clamp(0, 1)
+    likeness = fits.transpose(0, 1).flatten(1).corrcoef()[:, : peaks.shape[1]].nan_to_num()
+    is_copy = (likeness > _ALIKE) & (at_peaks.diagonal() < _WEAKER * at_peaks)
+    return agreement * (1 - (likeness * is_copy).amax(dim=0))
 
 
 def worth_marking(candidates: Tensor, patches: Tensor, mask: Tensor, count: int) -> list[int]:

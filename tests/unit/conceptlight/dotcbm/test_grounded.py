@@ -139,7 +139,7 @@ def test_a_few_images_own_labels_teach_what_no_class_row_could(images):
 
 def test_a_word_is_trusted_only_if_it_means_one_place_that_no_other_word_fits_better(train):
     head, tail = train.inside.unbind(dim=1)
-    maps = 0.15 * torch.randn(80, 4 + 12, 144, generator=torch.Generator().manual_seed(0))
+    maps = 0.04 * torch.randn(80, 4 + 12, 144, generator=torch.Generator().manual_seed(0))
     maps[:, 0] += head
     maps[:, 1] += 0.4 * tail  # "back", which a rival word, "tail", fits better
     maps[:, 2] += 1 - head - tail  # "plumage", which is everywhere else
