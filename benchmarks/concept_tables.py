@@ -17,6 +17,7 @@ from datamodules import CUBDataModule
 
 _CLASSES = 10
 _FIT = ["fit", "--config=folder_dotcbm.yaml", "--data=CUBDataModule", "--data.image_size=168", "--wandb.mode=disabled"]
+_FIT += ["--grounding.enabled=false"]
 
 
 def main() -> None:

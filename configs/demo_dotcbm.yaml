@@ -1,4 +1,5 @@
 # Generated birds and robots, seen through a small ViT with random weights. No download, and minutes on two cores.
+# Random weights know no part, so this is the paper's model, and --keypoints.images 20 gives it heatmaps.
 method: dotcbm
 data:
   class_path: datamodules.GeneratedDataModule
