@@ -19,6 +19,11 @@ def device_of(*arrays: ArrayOrTensor) -> torch.device:
     return next((each.device for each in arrays if isinstance(each, torch.Tensor) and each.is_cuda), CPU)
 
 
+def sent_to(device: torch.device, batch: Any) -> Any:
+    """A tensor or a tuple of tokens. Only CUDA may copy in the background: MPS can then read memory that is gone."""
+    return batch.to(device, non_blocking=device.type == "cuda")
+
+
 def is_on_host(tensor: torch.Tensor) -> bool:
     """Whether Python can read its values without waiting for a device."""
     return tensor.device.type == "cpu"

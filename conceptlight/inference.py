@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from conceptlight import distributed
+from conceptlight.arrays import sent_to
 from conceptlight.encoders.base import Tokens
 from conceptlight.errors import DivergedError, InputError
 from conceptlight.models.backbone import in_eval_mode
@@ -96,7 +97,7 @@ def embeddings(model: nn.Module, batches: Batches, progress: str | None = None) 
 def on_device_of(model: nn.Module, batches: Batches, progress: str | None) -> Batches:
     device = next(model.parameters()).device
     for images, labels in _shown(batches, progress):
-        yield images.to(device, non_blocking=True), labels
+        yield sent_to(device, images), labels
 
 
 def _shown(batches: Batches, progress: str | None) -> Batches:

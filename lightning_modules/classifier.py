@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from conceptlight.arrays import sent_to
 from conceptlight.encoders.base import Tokens
 from conceptlight.errors import InputError
 from conceptlight.io.loaders import as_pixels
@@ -35,7 +36,7 @@ class ClassifierModule(StageModule):
     def inputs(self, images: Any) -> Tensor | Tokens:
         if not isinstance(backbone := self.model.backbone, Backbone):
             return images
-        images = images.to(backbone.pixel_mean.device, non_blocking=True) if isinstance(images, Tensor) else images
+        images = sent_to(backbone.pixel_mean.device, images) if isinstance(images, Tensor) else images
         return as_pixels(images, (backbone.pixel_mean, backbone.pixel_std) if self.normalized else None)
 
     def objective(self, inputs: Tensor | Tokens, labels: Tensor) -> Objective:

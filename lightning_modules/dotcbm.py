@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from conceptlight.arrays import ArrayOrTensor, checked
+from conceptlight.arrays import ArrayOrTensor, checked, sent_to
 from conceptlight.dotcbm.keypoints import PartFinder, keypoint_loss
 from conceptlight.dotcbm.losses import orthogonality_loss
 from conceptlight.dotcbm.model import DOTCBM, BottleneckSettings
@@ -99,7 +99,7 @@ class DOTCBMModule(StageModule):
     def inputs(self, images: Any) -> Tokens:
         if (encoder := self.encoder) is None:
             return images
-        images = images.to(encoder.pixel_mean.device, non_blocking=True) if isinstance(images, Tensor) else images
+        images = sent_to(encoder.pixel_mean.device, images) if isinstance(images, Tensor) else images
         pixels = as_pixels(images, (encoder.pixel_mean, encoder.pixel_std) if self.normalized else None)
         if (size := tuple(pixels.shape[2:])) != tuple(encoder.blueprint.size):
             raise InputError(

@@ -18,6 +18,8 @@ from conceptlight.models.linear import LinearModel, Output
 from conceptlight.settings import neutral
 
 MOST_PARTS = 32
+MOST_CONCEPTS = 5000
+"""The head inverts matrices of this size."""
 
 _PULL = 0.05  # The most that a patch's score changes its cost. At an epsilon of 0.1 that is a factor of 1.6 in mass.
 
@@ -46,7 +48,7 @@ class GroundingSettings:
 
 
 class EvidenceHead(LinearModel):
-    """A linear layer on each concept's log-odds, scaled to run from 0 at `low` [M] to 1 at `high` [M].
+    """A linear layer on each concept's log-odds, which are cut at `low` [M] and `high` [M] and scaled to a range of 1.
 
     Activations are chances, most of them next to 0 or 1. They would hide from the layer how sure each concept is.
     """
@@ -61,7 +63,7 @@ class EvidenceHead(LinearModel):
 
     def inputs(self, features: Tensor) -> Tensor:
         chances = features.clamp(1e-5, 1 - 1e-5)
-        return (((chances / (1 - chances)).log() - self.low) / (self.high - self.low)).clamp(0, 1)
+        return (chances / (1 - chances)).log().maximum(self.low).minimum(self.high) / (self.high - self.low)
 
 
 class GroundedCBM(nn.Module):

@@ -52,7 +52,7 @@ def overlay(
 
 def panel_grid(rows: Sequence[Sequence[Panel]], caption: str) -> Figure:
     n_columns = max(map(len, rows))
-    figure = Figure(figsize=(max(1.9 * n_columns, 7), 2.3 * len(rows) + 0.4), layout="constrained")
+    figure = Figure(figsize=(max(1.9 * n_columns, 7), 2.5 * len(rows) + 0.6), layout="constrained")
     for axes_row, panels in zip(figure.subplots(len(rows), n_columns, squeeze=False), rows, strict=True):
         for axes in axes_row:
             axes.set_axis_off()

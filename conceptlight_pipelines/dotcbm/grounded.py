@@ -10,13 +10,13 @@ from conceptlight import distributed, inference
 from conceptlight.conformal.held_out import Evaluated
 from conceptlight.dotcbm import places
 from conceptlight.dotcbm.concept_set import ConceptSet
-from conceptlight.dotcbm.grounded import MOST_PARTS, GroundedCBM, last_block
+from conceptlight.dotcbm.grounded import MOST_CONCEPTS, MOST_PARTS, GroundedCBM, last_block
 from conceptlight.dotcbm.locator import PartLocator
 from conceptlight.dotcbm.model import within
 from conceptlight.dotcbm.reading import Targets, Training, fit_head, random_table, window_means
 from conceptlight.encoders.base import Tokens
 from conceptlight.encoders.choice import siglip
-from conceptlight.errors import some_of
+from conceptlight.errors import InputError, some_of
 from conceptlight.folds import even_sample
 from conceptlight.parts.marks import Part
 from conceptlight.serving.wording import Place
@@ -49,6 +49,11 @@ class Grounded(Learner):
         ]
 
     def check(self) -> None:
+        if (n_concepts := len(self.inputs.concepts.names)) > MOST_CONCEPTS:
+            raise InputError(
+                f"concept_set has {n_concepts:,} concepts, and a grounded DOT-CBM takes at most {MOST_CONCEPTS:,}. "
+                "Keep fewer, raise concept_set.min_classes, or pass --grounding.enabled false."
+            )
         groups = {name: getattr(self.settings, name) for name in _OF_THE_ADAPTERS}
         groups["data.augmentation"] = self.data.augmentation
         if idle := [

@@ -51,7 +51,7 @@ class DOTCBMPipeline(Pipeline):
     def check(self) -> None:
         _ = self.learner.inputs
         if getattr(self.data, "keypoints", None) and self.settings.keypoints.images == 0:
-            log.warning("data.keypoints is only scored, not learnt from, while keypoints.images is 0. Try null.")
+            log.warning("data.keypoints is only scored, not learnt from, while keypoints.images is 0. Set it to null.")
         self.learner.check()
 
     def fingerprints(self) -> dict[str, str]:

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
 from conceptlight import distributed
+from conceptlight.arrays import sent_to
 from conceptlight.encoders.base import IMAGES_AT_ONCE, ImageEncoder, Tokens, join_tokens
 from conceptlight.encoders.cache import CachedCodes, FeatureCache
 from conceptlight.inference import exactly
@@ -167,7 +168,7 @@ class EncodedImages(LightningDataModule):
 
     def encode(self, images: Tensor) -> Tokens:
         with exactly(self.device):
-            return self.encoder.to(self.device)(images.to(self.device, non_blocking=True))
+            return self.encoder.to(self.device)(sent_to(self.device, images))
 
     def _cached(self, split: Split) -> Lookup:
         def of(view: _View) -> Lookup:

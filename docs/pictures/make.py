@@ -25,13 +25,14 @@ def keep(picture: Path, name: str) -> None:
 
 
 def make(runs: Path) -> None:
-    qpm = demo("qpm", runs)
+    qpm = fitted("demo_qpm", runs)
     features = [each["feature"] for each in json.loads((qpm / "model/model.json").read_text())["concepts"]]
     first_in_two = next(feature for feature in features if features.count(feature) == 2)
     keep(qpm / f"figures/features/{first_in_two}.png", "split-feature.png")
 
-    dotcbm = demo("dotcbm", runs, "--keypoints.images=20")
-    data = GeneratedDataModule(n_classes=12, train_per_class=150, held_out_per_class=40, seed=0)
+    generated = Path(__file__).parents[2] / "benchmarks/generated_dotcbm.yaml"
+    dotcbm = fitted("folder_dotcbm", runs, f"--config={generated}", "--keypoints.images=3")
+    data = GeneratedDataModule(train_per_class=30, held_out_per_class=12, seed=0)
     load(dotcbm).explain(data.catalog.of("test")[0].picture.open()).save(picture := runs / "explanation.png")
     keep(picture, "heatmaps.png")
 

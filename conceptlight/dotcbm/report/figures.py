@@ -103,9 +103,7 @@ def gallery_plot(
     if any(place.is_known for place in seen):
         caption += ["A glow is as strong as the activation; its box is white."]
         caption += ["The part's true place is cyan."] * is_marked
-    caption += [
-        f"Where a concept's place is unknown: {remedy}" for remedy in sorted({place.remedy for place in seen} - {""})
-    ]
+    caption += [f"Unknown place? {remedy}" for remedy in sorted({place.remedy for place in seen} - {""})]
     return panel_grid(rows, " ".join(caption))
 
 

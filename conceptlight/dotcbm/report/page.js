@@ -41,7 +41,7 @@ function follow() {
     showConcept(Number(number));
     byId("concepts").scrollIntoView();
   } else if (kind === "class" && rows[number]) {
-    Object.assign(rows[number], { hidden: false, className: "found" }).scrollIntoView({ block: "center" });
+    Object.assign(rows[number], { hidden: false, className: "found" }).cells[0].firstChild.scrollIntoView({ block: "center" });
   }
 }
 

@@ -31,6 +31,7 @@ def _seen_or_recited(own: Mapping[str, float]) -> Statement:
         details.append("Reciting gives 0.50.")
     if follows is not None:
         details.append(f"When another class's part is pasted on, {follows:.0%} of that part's concepts follow.")
+        details.append("This cannot test concepts about the whole object.")
     if (stays := own.get("transplant_stays")) is not None:
         details.append(f"Of the concepts about distant parts, {stays:.0%} stay as they were.")
     remedy = "Label some images in concept_set.per_image, or mark their parts in data.keypoints."
@@ -65,7 +66,9 @@ def _places(own: Mapping[str, float]) -> Statement:
     marked, named, unknown = (round(own[f"places_{kind}"]) for kind in ("marked", "from_names", "unknown"))
     known, lost = marked + named, round(own["concepts_about_a_part"]) - marked - named
     lead = f"The place is known for {known:,} of {counted(known + unknown, 'concept')}."
-    details = [f"It is marked for {marked:,}, and comes from the name for {named:,}."] * bool(known)
+    details = [f"It is marked for {marked:,}."] * bool(marked) + [f"It comes from the name for {named:,}."] * bool(
+        named
+    )
     details += ["Where it is unknown, no heatmap is drawn."] * bool(unknown)
     if lost:
         details.append(
@@ -74,7 +77,7 @@ def _places(own: Mapping[str, float]) -> Statement:
             "--keypoints.images 3 if the dataset has part labels."
         )
     if unknown > lost:
-        details.append(f"Of the concepts, {unknown - lost:,} name no part. concept_set.parts can give them one.")
+        details.append(f"The other {unknown - lost:,} name no part, unless concept_set.parts gives them one.")
     return Statement("note" if known else "caution", lead, " ".join(details))
 
 

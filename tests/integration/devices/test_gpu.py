@@ -12,6 +12,7 @@ from tests.support.helpers import (
     SMALL_DEMO,
     SMALL_DOTCBM_DEMO,
     SMALL_FROZEN_DEMO,
+    SMALL_GROUNDED_DEMO,
     SMALL_PARTS_DEMO,
     command,
     fit,
@@ -72,6 +73,12 @@ def test_a_resumed_run_is_an_undisturbed_one(demo, model, moment, precision, mon
 def test_every_stage_runs_under_nccl(demo, model, moment, devices):
     run_program(command("fit", *demo, *CUDA, "--trainer.strategy=ddp", f"--trainer.devices={devices}", "--run_dir=run"))
     assert_the_cpu_agrees(Path("run"), model)
+
+
+@pytest.mark.parametrize("strategy", ["auto", "ddp"])
+def test_the_grounded_dotcbm(strategy):
+    run_program(command("fit", *SMALL_GROUNDED_DEMO, *CUDA, f"--trainer.strategy={strategy}", "--run_dir=run"))
+    assert_the_cpu_agrees(Path("run"), "dotcbm")
 
 
 @needs_two

@@ -178,8 +178,10 @@ def test_a_bad_table_of_images_is_named_with_its_fault(folder, tmp_path, text, m
 def test_cubs_answers_for_each_image(tmp_path):
     path = write_cub(tmp_path) / "CUB_200_2011/attributes/image_attribute_labels.txt"
     path.write_text("100 1 1 3 27.7080\n100 2 0 1 4.2\n101 1 0 4 0 1.509\n101 2 1 2 3.0\n")
-    own = ["--data=CUBDataModule", "--data.root", tmp_path, "--concept_set.per_image", path]
-    settings = config_of("--config=folder_dotcbm.yaml", *own).settings
+    own = ["--data.root", tmp_path, "--concept_set.per_image", path]
+    settings = config_of(
+        "--config=cub_dotcbm.yaml", "--concept_set.min_classes=0", "--data.calibration_per_class=1", *own
+    ).settings
     inputs = ConceptInputs.of(settings, settings.data.catalog)
     assert inputs.concepts.names == ["bill shape: all-purpose", "wing color: dark blue"]
     np.testing.assert_array_equal(inputs.own["train"][:3], [[1, np.nan], [0, 1], [np.nan, np.nan]])
@@ -191,6 +193,7 @@ def test_settings_of_the_adapters_are_said_to_have_no_effect(folder, caplog):
     assert "concepts.lr: no effect" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_resumed_run_on_a_gpu_gives_what_the_cpu_gives(tmp_path, monkeypatch):
     arguments = [*SMALL_GROUNDED_DEMO, "--wandb.mode=disabled"]
     assert fit(*arguments, "--run_dir", tmp_path / "cpu") == 0
