@@ -1,6 +1,7 @@
 """The solver and the splitter on stored inputs with known answers:  python -m benchmarks.cases FOLDER"""
 
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,23 @@ def solver_figures(path: Path) -> dict[str, float]:
     affinity = case["affinity"].astype(np.float64)
     redundancy = qp.redundancy(affinity, threshold=float(case["threshold"]))
     sizes = int(case["n_features"]), int(case["n_per_class"])
+    pairs, clock = qp.nearest_pairs(affinity, affinity.shape[1] // 2), [time.process_time()]
     solution = qp.solve(affinity, redundancy, case["bias"], *sizes, progress=True)
+    clock.append(time.process_time())
+    paired = qp.solve(affinity, redundancy, case["bias"], *sizes, pairs=pairs, progress=True)
+    plain_seconds, paired_seconds = np.diff([*clock, time.process_time()])
+    shared = (paired.assignment[pairs[:, 0]] & paired.assignment[pairs[:, 1]]).sum(axis=1)
     best_known = float(case["best_known"])
-    return {"objective": solution.objective, "best_known": best_known, "ratio": solution.objective / best_known}
+    return {
+        "objective": solution.objective,
+        "best_known": best_known,
+        "ratio": solution.objective / best_known,
+        "seconds": plain_seconds,
+        "paired/objective": paired.objective,
+        "paired/share_of_pairs_met": float(np.mean(shared == sizes[1] - 1)),
+        "paired/share_of_distinct_classes": len(np.unique(paired.assignment, axis=0)) / len(paired.assignment),
+        "paired/time_ratio": paired_seconds / plain_seconds,
+    }
 
 
 def splitter_figures(path: Path) -> dict[str, float]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from conceptlight.arrays import Array
-from conceptlight.qp.matching import best_distinct_assignment
+from conceptlight.qp.paired_matching import best_paired_assignment
 from conceptlight.qp.problem import Solution
 
 
@@ -25,6 +25,8 @@ def spread(solution: Solution, affinity: Array, parts: Array, cost: float) -> So
     # A class takes a part's features from its best down, so a feature's price is its rank among them.
     places = (-gain).argsort(axis=1, kind="stable").argsort(axis=1)
     ranks = ((places[:, None, :] < places[:, :, None]) & (parts[:, None] == parts)).sum(axis=2)
-    assignment, _ = best_distinct_assignment(gain - cost * ranks, int(solution.assignment[0].sum()))
+    known = solution.assignment
+    assignment = best_paired_assignment(gain - cost * ranks, int(known[0].sum()), solution.pairs, known)
+    assert assignment is not None
     kept = assignment.any(axis=0) if has_room else slice(None)
     return replace(solution, selected=offered[kept], assignment=assignment[:, kept])

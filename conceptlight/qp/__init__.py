@@ -8,9 +8,10 @@
 """
 
 from conceptlight.qp.exact import solve_exact
+from conceptlight.qp.pairs import nearest_pairs
 from conceptlight.qp.problem import Solution
 from conceptlight.qp.search import solve
 from conceptlight.qp.similarity import redundancy
 from conceptlight.qp.statistics import FeatureStatistics
 
-__all__ = ["FeatureStatistics", "Solution", "redundancy", "solve", "solve_exact"]
+__all__ = ["FeatureStatistics", "Solution", "nearest_pairs", "redundancy", "solve", "solve_exact"]

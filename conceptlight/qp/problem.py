@@ -1,13 +1,14 @@
 """The program's inputs, its objective, and what a solver returns."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
 from conceptlight.arrays import Array, ArrayOrTensor, checked
 from conceptlight.errors import InputError, require_at_least
+from conceptlight.qp.pairs import NO_PAIRS, checked_pairs
 
 _AFFINITY_WEIGHT = 1000
 
@@ -22,6 +23,7 @@ class Solution:
         objective: The value that was maximised.
         optimal: Whether it is proved that no better solution exists.
         history: The best objective after each restart of the search.
+        pairs: [P, 2] classes that were made to share all but one of their features.
     """
 
     selected: Array
@@ -29,6 +31,7 @@ class Solution:
     objective: float
     optimal: bool = False
     history: tuple[float, ...] = ()
+    pairs: Array = field(default_factory=NO_PAIRS.copy)
 
 
 def check_feasible(n_dense: int, n_classes: int, n_features: int, n_per_class: int, prefix: str = "") -> None:
@@ -58,10 +61,13 @@ class Problem:
     bias: Array
     n_features: int
     n_per_class: int
+    pairs: Array
+    """[P, 2] classes that must share all but one of their features."""
 
     @classmethod
     def from_arrays(
-        cls, affinity: ArrayOrTensor, redundancy: ArrayOrTensor, bias: ArrayOrTensor, n_features: int, n_per_class: int
+        cls, affinity: ArrayOrTensor, redundancy: ArrayOrTensor, bias: ArrayOrTensor, n_features: int, n_per_class: int,
+        pairs: ArrayOrTensor | None = None,
     ) -> Self:
         affinity = checked("affinity", affinity, (None, None), np.float64)
         n_dense, n_classes = affinity.shape
@@ -71,13 +77,16 @@ class Problem:
         redundancy = checked("redundancy", redundancy, (n_dense, n_dense), np.float64)
         if not np.allclose(redundancy, redundancy.T, atol=1e-5):
             raise InputError("redundancy must be symmetric.")
-        pairs = np.triu(redundancy, k=1)
+        upper, bias = np.triu(redundancy, k=1), checked("bias", bias, (n_dense,), np.float64)
         gain = affinity * (_AFFINITY_WEIGHT / (n_per_class * n_classes))
-        return cls(gain, pairs + pairs.T, checked("bias", bias, (n_dense,), np.float64), n_features, n_per_class)
+        return cls(gain, upper + upper.T, bias, n_features, n_per_class, checked_pairs(pairs, n_classes))
 
     def selection_value(self, selected: Array) -> float:
         """The terms that do not depend on the assignment."""
         return float(self.bias[selected].sum() - self.redundancy[np.ix_(selected, selected)].sum() / 2)
+
+    def solution(self, selected: Array, assignment: Array, optimal: bool = False) -> Solution:
+        return Solution(selected, assignment, self.objective(selected, assignment), optimal, pairs=self.pairs)
 
     def objective(self, selected: Array, assignment: Array) -> float:
         return float(self.gain[selected].T[assignment].sum()) + self.selection_value(selected)

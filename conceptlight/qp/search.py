@@ -1,10 +1,12 @@
 """The default solver: restarts of an iterated swap search. A heuristic, whose constraints hold exactly."""
 
+import hashlib
 import itertools
 import math
 import time
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -14,11 +16,14 @@ from conceptlight.arrays import Array, ArrayOrTensor
 from conceptlight.errors import InputError, require_at_least
 from conceptlight.progress import progress_bar
 from conceptlight.qp.matching import best_distinct_assignment
+from conceptlight.qp.paired_matching import best_paired_assignment, first_paired_assignment, is_small
+from conceptlight.qp.pairs import UnmetPairsError
 from conceptlight.qp.problem import Problem, Solution
-from conceptlight.qp.swaps import SwapSearch
+from conceptlight.qp.swaps import MOST_WORK, Matching, SwapSearch
 
 _KICKS = 30
 _LARGEST_KICK = 6
+_PAIRED_MATCHINGS, _SMALL_PAIRED_MATCHINGS = 20, 100  # In each restart.
 
 
 def solve(
@@ -30,6 +35,7 @@ def solve(
     time_limit: float | None = None,
     seed: int = 0,
     *,
+    pairs: ArrayOrTensor | None = None,
     restarts: int = 8,
     progress: bool = False,
 ) -> Solution:
@@ -41,20 +47,26 @@ def solve(
         bias: [F].
         time_limit: Seconds to spend, in place of a fixed number of restarts. The result then depends on the machine.
         seed: Decides the result, unless there is a time limit.
+        pairs: [P, 2] classes. The two of each pair get all but one of their features in common, as in CHiQPM.
         restarts: How many independent searches run when there is no time limit.
         progress: Show a progress bar.
     """
     check_effort(restarts, time_limit)
     require_at_least(0, {"seed": seed})
     deadline = math.inf if time_limit is None else time.monotonic() + time_limit
-    problem = Problem.from_arrays(affinity, redundancy, bias, n_features, n_per_class)
-    new_search = partial(SwapSearch, problem, best_distinct_assignment, deadline)
+    problem = Problem.from_arrays(affinity, redundancy, bias, n_features, n_per_class, pairs)
+    matchings = [best_distinct_assignment, *([_paired_matching(problem)] if len(problem.pairs) else [])]
+    new_search = partial(SwapSearch, problem, deadline=deadline)
     if n_features == len(problem.bias):
-        only = new_search().complete(np.arange(n_features))
-        return replace(only, optimal=True, history=(only.objective,))
+        only = new_search(matchings[-1]).complete(np.arange(n_features))
+        return replace(only, optimal=not len(problem.pairs), history=(only.objective,))
 
     def restart(number: int) -> Solution:
-        return _restart(problem, new_search(), np.random.default_rng([seed, number]))
+        """With pairs, it goes on from the best selection without them, since their matching is much slower."""
+        rng, (first, *others) = np.random.default_rng([seed, number]), map(new_search, matchings)
+        start = first.relaxed_climb(rng.choice(len(problem.bias), n_features, replace=False))
+        best = _restart(problem, first, start, rng)
+        return _restart(problem, others[0], best.selected, rng) if others else best
 
     in_time = itertools.takewhile(lambda number: not number or time.monotonic() < deadline, itertools.count())
     numbers = range(restarts) if time_limit is None else in_time
@@ -73,9 +85,24 @@ def check_effort(restarts: int, time_limit: float | None, prefix: str = "") -> N
         raise InputError(f"{prefix}time_limit is a budget that the solver spends. Make it finite, or leave it out.")
 
 
-def _restart(problem: Problem, search: SwapSearch, rng: np.random.Generator) -> Solution:
-    n_dense = len(problem.bias)
-    best = search.climb(search.relaxed_climb(rng.choice(n_dense, problem.n_features, replace=False)))
+def _paired_matching(problem: Problem) -> Matching:
+    """An assignment that meets the pairs on one selection meets them on any, so the first is kept to fall back on."""
+    sizes = problem.n_features, problem.n_per_class
+    if (known := first_paired_assignment(problem.gain, *sizes, problem.pairs)) is None:
+        raise UnmetPairsError(len(problem.pairs), *sizes)
+    work = MOST_WORK // (_SMALL_PAIRED_MATCHINGS if is_small(len(known), *sizes) else _PAIRED_MATCHINGS)
+    found = dict[bytes, Any]()
+
+    def matching(gain: Array, n_per_class: int) -> tuple[Array, int]:
+        if (key := hashlib.sha256(gain.tobytes()).digest()) not in found:  # Restarts meet the same selections.
+            found[key] = best_paired_assignment(gain, n_per_class, problem.pairs, known)
+        return found[key], work
+
+    return matching
+
+
+def _restart(problem: Problem, search: SwapSearch, start: Array, rng: np.random.Generator) -> Solution:
+    n_dense, best = len(problem.bias), search.climb(start)
     for kick in range(_KICKS):
         if search.exhausted():
             break

@@ -19,7 +19,7 @@ _TOLERANCE = 1e-7
 _SWAPS_TRIED = 40
 # Where most classes compete for the same features, a matching costs a hundred times the usual. Capping the work, and
 # not the seconds, keeps such a search short and its result reproducible.
-_MOST_WORK = 3_000_000
+MOST_WORK = 3_000_000
 
 
 class SwapSearch:
@@ -33,7 +33,7 @@ class SwapSearch:
         self._work = 0
 
     def exhausted(self) -> bool:
-        return self._work >= _MOST_WORK or time.monotonic() >= self._deadline
+        return self._work >= MOST_WORK or time.monotonic() >= self._deadline
 
     def relaxed_climb(self, selected: Array) -> Array:
         """Take the best swap until none raises the relaxed objective."""
@@ -67,7 +67,7 @@ class SwapSearch:
         if (key := selected.tobytes()) not in self._solutions:
             assignment, work = self._matching(self._problem.gain[selected].T, self._problem.n_per_class)
             self._work += work
-            self._solutions[key] = Solution(selected, assignment, self._problem.objective(selected, assignment))
+            self._solutions[key] = self._problem.solution(selected, assignment)
         return self._solutions[key]
 
     def relaxed_values(self, selected: Array) -> tuple[Array, float]:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,12 @@ import torch
 
 from conceptlight import distributed, inference, qp
 from conceptlight.arrays import Array
-from conceptlight.errors import require_at_least
+from conceptlight.errors import InputError, require_at_least
 from conceptlight.parts.features import PartFeatures
 from conceptlight.parts.spreading import spread
-from conceptlight.qp.problem import check_feasible
+from conceptlight.qp.paired_matching import first_paired_assignment
+from conceptlight.qp.pairs import checked_pairs, most_pairs
+from conceptlight.qp.problem import Problem, check_feasible
 from conceptlight.qp.search import check_effort
 from conceptlight.qpm.model import DenseModel
 from conceptlight.settings import neutral
@@ -30,6 +33,8 @@ class AssignSettings:
         growth: With many classes, the default K is this times the square root of their number.
         bias: Prefer features whose maps peak sharply and away from the border.
         same_part_cost: With parts, the affinity that a class gives up to take a feature on another part, out of 1.
+        pair_density: CHiQPM's similar pairs, as a multiple of the number of classes. The two classes of each pair share
+            all but one of their features. The paper has 0.5.
         restarts: Independent searches of the solver.
         time_limit: Seconds for the solver to spend instead. The result then depends on the machine.
     """
@@ -39,11 +44,14 @@ class AssignSettings:
     growth: float = neutral(3.0)
     bias: bool = neutral(True)
     same_part_cost: float = neutral(0.15)
+    pair_density: float = neutral(0.0)
     restarts: int = 8
     time_limit: float | None = None
 
     def __post_init__(self) -> None:
         require_at_least(0, {"assign.growth": self.growth, "assign.same_part_cost": self.same_part_cost})
+        if not 0 <= self.pair_density < math.inf:
+            raise InputError(f"assign.pair_density must be 0 or more, not {self.pair_density}. The paper has 0.5.")
         check_effort(self.restarts, self.time_limit, prefix="assign.")
 
     def sizes(self, n_dense: int, n_classes: int) -> tuple[int, int]:
@@ -53,7 +61,16 @@ class AssignSettings:
         roomy = max(math.ceil(min(self.growth * math.sqrt(n_classes), 50)), min(n_per_class * n_classes, 30))
         n_features = min(roomy, n_dense) if self.n_features is None else self.n_features
         check_feasible(n_dense, n_classes, n_features, n_per_class, prefix="assign.")
+        if self.pair_density and self.n_pairs(n_classes) > (most := most_pairs(n_classes, n_features, n_per_class)):
+            raise InputError(
+                f"assign.pair_density {self.pair_density:g} asks for {self.n_pairs(n_classes):,} pairs of classes that "
+                f"differ in one feature. With {n_per_class} of {n_features} features, {n_classes} classes can have "
+                f"{most:,}. Lower it to {-(-10_000 * most // n_classes) / 10_000:.10g} or less."
+            )
         return n_features, n_per_class
+
+    def n_pairs(self, n_classes: int) -> int:
+        return math.floor(round(self.pair_density * n_classes, 6))
 
 
 def assign_features(
@@ -86,6 +103,10 @@ def solved(
     """Every rank takes its share of the restarts, and receives the best solution."""
     n_features, n_per_class = settings.sizes(*affinity.shape)
     log.info("  solving for %d of %d features", n_features, len(affinity))
+    pairs = None
+    if settings.n_pairs(affinity.shape[1]):
+        problem = Problem.from_arrays(affinity, redundancy, bias, n_features, n_per_class)
+        pairs = distributed.on_first_rank(lambda: _pairs(problem, settings))
     with distributed.dealing():
         return qp.solve(
             affinity,
@@ -95,9 +116,30 @@ def solved(
             n_per_class,
             settings.time_limit,
             seed,
+            pairs=pairs,
             restarts=settings.restarts,
             progress=progress and distributed.rank() == 0,
         )
+
+
+def _pairs(problem: Problem, settings: AssignSettings) -> Array:
+    """The nearest. How they hang together shows only now, and may rule out a number that others could reach."""
+    n_classes, sizes = problem.gain.shape[1], (problem.n_features, problem.n_per_class)
+    pairs = qp.nearest_pairs(problem.gain, settings.n_pairs(n_classes))
+
+    def are_too_many(count: int) -> bool:
+        return first_paired_assignment(problem.gain, *sizes, checked_pairs(pairs[:count], n_classes)) is None
+
+    if are_too_many(len(pairs)):
+        count = bisect_left(range(1, len(pairs)), True, key=are_too_many)
+        log.warning(
+            "Only the nearest %d of %d pairs of classes could be made to differ in one feature, since too many hang "
+            "together. For all of them, raise assign.n_features.",
+            *(count, len(pairs)),
+        )
+        return pairs[:count]
+    log.info("  %d pairs of similar classes differ in one feature", len(pairs))
+    return pairs
 
 
 def head_of(mean: Array, std: Array, solution: qp.Solution) -> dict[str, torch.Tensor]:

@@ -115,7 +115,7 @@ def test_indistinguishable_classes_still_get_distinct_features():
 
 def test_a_restart_stops_when_its_work_is_spent(monkeypatch):
     problem, calls = instance(1, n_dense=30), []
-    monkeypatch.setattr(swaps, "_MOST_WORK", 1)
+    monkeypatch.setattr(swaps, "MOST_WORK", 1)
     monkeypatch.setattr(
         search, "best_distinct_assignment", lambda *given: calls.append(1) or matching.best_distinct_assignment(*given)
     )
