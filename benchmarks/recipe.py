@@ -1,7 +1,7 @@
 """How the settings of `folder_qpm.yaml` were chosen: its QPM on folds of the training images, under other settings.
 
 python -m benchmarks.recipe [--vary KEY=VALUE[,KEY=VALUE] ...] [--folds 1 3] [--join_rates 1 0.002]
-    --config folder_qpm.yaml [OPTIONS OF fit]
+    [--conftr] --config folder_qpm.yaml [OPTIONS OF fit]
 
 No held-out image is read. A plain loop trains the models of `fit` with its settings, in seconds a fold.
 """
@@ -14,37 +14,40 @@ from typing import Any
 import numpy as np
 import torch
 import yaml
-from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch import Tensor
 
+from conceptlight import conformal
+from conceptlight.conformal.fitting import log_sizes
 from conceptlight.encoders.base import Tokens
 from conceptlight.folds import folds_of, scored
+from conceptlight.models.linear import Output
 from conceptlight.models.probe import best_probe
 from conceptlight.parts.choosing import choose_parts
+from conceptlight.parts.teacher import Teacher, class_means
 from conceptlight.qpm.assigning import assign_features
-from conceptlight.qpm.model import QPM, DenseModel
 from conceptlight_pipelines.config.reading import read_config
 from conceptlight_pipelines.config.sources import from_file
 from conceptlight_pipelines.qpm.parts import Parts
 from datamodules.loaders.encoded import EncodedImages
 from datamodules.loaders.pooled import codes_under_parts
-from lightning_modules.settings import TrainingSettings
+from lightning_modules import DenseModule, QPMModule
+from lightning_modules.base import Term
+from lightning_modules.classifier import ClassifierModule
+from lightning_modules.folds import train
 from splitters.joining import JoiningSplitter, joined
 
-COLUMNS = "| | Accuracy | Brier score | Best temperature | THR set size at alpha 0.05 |\n|---|---|---|---|---|"
+COLUMNS = "| | Accuracy | Brier score | Best temperature | THR sets at alpha 0.05 | At 0.02 |\n" + "|---" * 6 + "|"
 
 
-def train(model: nn.Module, vectors: Tensor, labels: Tensor, settings: TrainingSettings, batch_size: int) -> None:
-    n_steps = settings.epochs * max(settings.min_steps, len(labels) // batch_size)
-    optimizer = torch.optim.AdamW(model.train().parameters(), weight_decay=settings.weight_decay, fused=True)
-    cycle = torch.optim.lr_scheduler.OneCycleLR(optimizer, settings.lr, total_steps=n_steps)
-    for _ in range(n_steps):
-        rows = torch.randperm(len(labels))[:batch_size]
-        optimizer.zero_grad()
-        cross_entropy(model(vectors[rows]).logits, labels[rows], label_smoothing=settings.label_smoothing).backward()
-        optimizer.step()
-        cycle.step()
-    model.eval()
+class ConfTrModule(QPMModule):
+    """With the set-size loss of Stutz et al. (2022): half of each batch calibrates soft THR sets for the other half."""
+
+    def further_terms(self, inputs: Any, output: Output, labels: Tensor) -> dict[str, Term]:
+        first, rest = output.logits.log_softmax(dim=1).chunk(2)
+        own = first.gather(1, labels[: len(first), None])[:, 0]
+        threshold = own.quantile(own.new_tensor([0.03, 0.04, 0.05, 0.06, 0.07])).mean()
+        excess = (((rest - threshold) / 0.5).sigmoid().sum(dim=1) - 1).relu().mean()
+        return super().further_terms(inputs, output, labels) | {"set_size": Term(1.0, excess.log1p())}
 
 
 class Fold:
@@ -63,7 +66,9 @@ class Fold:
         found = best_probe(self.tokens.cls[self.rows].float(), self.labels, self.folds, self.n_classes)
         return found.model(self.tokens.cls[self.held].float()).logits
 
-    def logits(self, settings: Any, data: EncodedImages, rates: list[float]) -> list[Tensor]:
+    def logits(
+        self, settings: Any, data: EncodedImages, rates: list[float], kind: type[QPMModule] = QPMModule
+    ) -> list[Tensor]:
         """The QPM's, and those of its MonoQPM under each `parts.join_rate`."""
         parts, seed, batch_size = settings.parts, settings.seed_everything, settings.data.batch_size
         if (key := (parts.count, parts.mask, parts.shrinkage)) not in self._parts:
@@ -74,18 +79,24 @@ class Fold:
         torch.manual_seed(seed)
         chosen, vectors = self._parts[key]
         backbone = chosen.backbone(parts, self.grid)
-        learnt, dense = vectors[: len(self.rows)], DenseModel(backbone, self.n_classes)
-        train(dense, learnt, self.labels, settings.dense, batch_size)
+        learnt = vectors[: len(self.rows)]
+        means = class_means(learnt, self.labels, self.n_classes)
+
+        def trained(module: ClassifierModule) -> Any:
+            module.teacher = Teacher(means, chosen.temperature.item()) if parts.teacher else None
+            n_steps = module.settings.epochs * max(module.settings.min_steps, len(learnt) // batch_size)
+            train(module, learnt, self.labels, batch_size, n_steps, settings.trainer.precision == "bf16-mixed")
+            return module.model
+
+        dense = trained(DenseModule(backbone, self.n_classes, settings.dense))
         head: dict[str, Any] = assign_features(dense, [(learnt, self.labels)], settings.assign, seed)[0]
-        qpm = QPM(backbone, **head)
-        train(qpm, learnt, self.labels, settings.finetune, batch_size)
+        qpm = trained(kind(backbone, head, settings.finetune))
         seen, held = qpm(learnt).features.detach(), qpm(vectors[len(self.rows) :])
         if not rates:
             return [held.logits]
         codes = torch.cat([*codes_under_parts(data, backbone.finder)])[self.rows].numpy()
         known = codes, np.array(data.code_widths), self.labels.numpy(), seen, qpm.assignment.numpy()
         split = settings.split.monoqpm.split_by_part(*known, np.array(qpm.feature_parts))
-        means = torch.stack([learnt[self.labels == label].mean(dim=0) for label in range(self.n_classes)])
         draws = JoiningSplitter(settings.split.monoqpm, qpm, means, 1).draws()
         splits = [joined(split, *draws, rate) for rate in rates]
         logging.getLogger("conceptlight").info("  concepts: %s", [len(each.concept_feature) for each in splits])
@@ -102,10 +113,9 @@ def varied(settings: Any, changes: str) -> Any:
 
 def row_of(name: str, logits: Tensor, labels: Tensor) -> str:
     brier, temperature = scored(logits, labels)
-    probabilities = logits.softmax(dim=1)
-    in_set = probabilities >= probabilities[range(len(labels)), labels].quantile(0.05)
-    accuracy, size = (logits.argmax(dim=1) == labels).float().mean(), in_set.sum(dim=1).clamp_min(1).float().mean()
-    return f"| {name} | {accuracy:.1%} | {brier:.3f} | {temperature:.2f} | {size:.2f} |"
+    _, usual, strict = np.exp(log_sizes(conformal.scores(logits / temperature, "thr"), labels.numpy()))
+    accuracy = (logits.argmax(dim=1) == labels).float().mean()
+    return f"| {name} | {accuracy:.1%} | {brier:.3f} | {temperature:.2f} | {usual:.2f} | {strict:.2f} |"
 
 
 def settings_of(configs: list[str], options: list[str]) -> Any:
@@ -131,6 +141,7 @@ def main() -> None:
     parser.add_argument("--vary", nargs="+", default=[])
     parser.add_argument("--folds", type=int, nargs="+", default=[0, 1, 2, 3])
     parser.add_argument("--join_rates", type=float, nargs="+", default=[])
+    parser.add_argument("--conftr", action="store_true", help="also fine-tune with a loss on the size of sets")
     arguments, options = parser.parse_known_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("conceptlight").setLevel(logging.INFO)
@@ -142,9 +153,10 @@ def main() -> None:
 
     print(COLUMNS)
     print(row_of("Probe", torch.cat([fold.probe() for fold in folds]).detach(), answers), flush=True)
-    for changes in ["", *arguments.vary]:
-        by_fold = [fold.logits(varied(settings, changes), data, arguments.join_rates) for fold in folds]
-        names = [changes or "The recipe", *(f"Its MonoQPM, joined at {rate:g}" for rate in arguments.join_rates)]
+    trials = [(changes or "The recipe", changes, QPMModule) for changes in ["", *arguments.vary]]
+    for title, changes, kind in [*trials, *[("With ConfTr", "", ConfTrModule)] * arguments.conftr]:
+        by_fold = [fold.logits(varied(settings, changes), data, arguments.join_rates, kind) for fold in folds]
+        names = [title, *(f"Its MonoQPM, joined at {rate:g}" for rate in arguments.join_rates)]
         for name, logits in zip(names, zip(*by_fold, strict=True), strict=True):
             print(row_of(name, torch.cat(logits).detach(), answers), flush=True)
 

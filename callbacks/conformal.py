@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from lightning import LightningModule, Trainer
@@ -14,12 +13,14 @@ from callbacks.splitting import FeatureSplitting
 from conceptlight import conformal
 from conceptlight.arrays import Array
 from conceptlight.conformal.held_out import Evaluated, evaluate_model
+from conceptlight.conformal.measures import Measures
+from conceptlight.conformal.tuning import USUAL_SCORE, Tuning
 from conceptlight.errors import InputError, require_at_least, require_share
-from conceptlight.metrics import prediction_metrics, scores_by_name
+from conceptlight.metrics import scores_by_name
 from conceptlight.models.linear import Output
 from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight.runs.study import HeldOut
-from conceptlight.settings import harmless, settings_of
+from conceptlight.settings import harmless, neutral, settings_of
 
 
 @dataclass(frozen=True)
@@ -29,19 +30,24 @@ class ConformalSettings:
     Args:
         alpha: The share of sets that may miss the true class. Coverage and set size are reported at it.
         randomized: Randomise APS, as the published figures do. False gives the score that the paper prints.
+        score: The one that the model's sets are made by when none is named. Only a CHiQPM has "hierarchical".
+        fitted: In `fit`, choose each score's temperature, and how far a split reaches the logits, on folds of the
+            training images or on the validation images. False keeps temperature 1 and whole splits, as in the papers.
         every_n_epochs: Epochs between two points of the curves; 0 for none. The final model is always evaluated.
     """
 
     alpha: float = 0.1
     randomized: bool = True
+    score: Literal["thr", "aps", "raps", "saps", "hierarchical"] = neutral(USUAL_SCORE)
+    fitted: bool = neutral(False)
     every_n_epochs: int = harmless(4)
 
     def __post_init__(self) -> None:
         require_share({"conformal.alpha": self.alpha})
         require_at_least(0, {"conformal.every_n_epochs": self.every_n_epochs})
 
-    def measure(self, logits: HeldOut, seed: int) -> dict[str, float]:
-        return prediction_metrics(*logits, alpha=self.alpha, seed=seed, randomized=self.randomized)
+    def measures(self, seed: int, similarity: Array | None = None) -> Measures:
+        return Measures(self.alpha, self.randomized, seed, similarity, Tuning(self.score))
 
 
 class ConformalEvaluation(PeriodicEvaluation):
@@ -107,8 +113,9 @@ class ConformalEvaluation(PeriodicEvaluation):
         if self.test is None and (data := datamodule(trainer)) and data.catalog.of("shifted"):
             loaders["shifted"] = None
         batches = {split: batches_of(trainer, split, loader) for split, loader in loaders.items()}
-        measure = partial(self.settings.measure, seed=self.seed)
-        self._latest = evaluate_model(module.name, module.model, batches, measure, splits, shows_progress(trainer))
+        data = datamodule(trainer)
+        measures = self.settings.measures(self.seed, data.catalog.set_similarity() if data else None)
+        self._latest = evaluate_model(module.name, module.model, batches, measures, splits, shows_progress(trainer))
         self._models = {module.name: None, **splits}
         return self._latest.metrics
 

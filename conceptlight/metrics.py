@@ -1,14 +1,13 @@
 """The figures of `metrics.json`, as functions of stored logits."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from functools import partial
 
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torchmetrics.functional.classification import multiclass_accuracy
 
-from conceptlight import conformal
+from conceptlight.conformal.tuning import ALPHAS
 
 _TOP_K = (2, 5, 10, 20)
 
@@ -34,19 +33,20 @@ def scores_by_name(randomized: bool) -> dict[str, str]:
     return {"thr": "thr", "aps": "aps" if randomized else "aps_plain"}
 
 
-def prediction_metrics(
-    calibration_logits: Tensor,
-    calibration_labels: Tensor,
-    logits: Tensor,
-    labels: Tensor,
-    *,
-    alpha: float = 0.1,
-    seed: int = 0,
-    randomized: bool = True,
-) -> dict[str, float]:
-    """A model as a classifier and as a conformal predictor."""
-    metrics = classification_metrics(logits, labels)
-    for name, score in scores_by_name(randomized).items():
-        result = conformal.evaluate(calibration_logits, calibration_labels, logits, labels, score, alpha, seed)
-        metrics |= {f"{name}_{key}": value for key, value in asdict(result).items()}
-    return metrics
+def key_at(name: str, alpha: float) -> str:
+    """
+    >>> key_at("set_size", 0.05)
+    'set_size_95'
+    """
+    return f"{name}_{100 * (1 - alpha):.0f}"
+
+
+def alphas_to_show(metrics: Mapping[str, float], model: str) -> list[float]:
+    """Those that a run has figures for. The first is where sets begin to matter: the top class alone falls short.
+
+    >>> alphas_to_show({"qpm/accuracy": 0.94} | {f"qpm/set_size_{each}": 1 for each in (90, 95, 98)}, "qpm")
+    [0.05, 0.02, 0.1]
+    """
+    present = [alpha for alpha in ALPHAS if key_at(f"{model}/set_size", alpha) in metrics]
+    matter = [alpha for alpha in present if metrics.get(f"{model}/accuracy", 0) < 1 - alpha]
+    return matter + [alpha for alpha in reversed(present) if alpha not in matter]

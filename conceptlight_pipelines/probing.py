@@ -45,8 +45,11 @@ def probe_stage(encoding: Encoding, settings: ProbeSettings, conformal: Conforma
             tables = FeatureTables(data, features, None if mirrored is None else standardised(mirrored))
             module = LinearModule("probe", probe.model, settings)
             if len(rows) < len(tokens["train"]):
-                return train_and_evaluate(context, module, tables, settings.epochs, conformal).metrics
-            context.log(metrics := evaluate_and_keep(context, module.to(context.device), tables, conformal).metrics)
+                return train_and_evaluate(
+                    context, module, tables, settings.epochs, conformal, by_folds=probe.unseen
+                ).metrics
+            metrics = evaluate_and_keep(context, module.to(context.device), tables, conformal, probe.unseen).metrics
+            context.log(metrics)
             return metrics
 
     return Stage("probe", "Finding the best linear probe, as the baseline", train)

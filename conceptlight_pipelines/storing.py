@@ -38,6 +38,7 @@ def shared_fields(
         "calibration_labels": features.calibration_labels,
         "distance": distance,
         "calibration_distances": distances,
+        "tunings": distributed.on_first_rank(context.study.tunings),
     }
 
 

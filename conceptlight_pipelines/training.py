@@ -1,8 +1,6 @@
 """What the stages that train share: fitting a module, and evaluating the model that comes of it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import TypeAlias
 
 from lightning import Callback
 from lightning.fabric.utilities.exceptions import MisconfigurationException
@@ -14,17 +12,14 @@ from callbacks.seeding import SeedEachEpoch
 from callbacks.validation import KeepBestEpoch
 from conceptlight import distributed
 from conceptlight.conformal.held_out import Evaluated, evaluate_model
+from conceptlight.conformal.tuning import Tuning, Unseen
 from conceptlight.errors import InputError
 from conceptlight.inference import Batches
 from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight_pipelines.runner import Context
-from datamodules import ImageDataModule
+from conceptlight_pipelines.tuning import StageData, tune
 from datamodules.catalog import Split
-from datamodules.loaders.encoded import EncodedImages
-from datamodules.loaders.features import FeatureTables
 from lightning_modules.base import StageModule
-
-StageData: TypeAlias = ImageDataModule | EncodedImages | FeatureTables
 
 _HELD_OUT: tuple[Split, ...] = ("calibration", "test", "shifted")
 
@@ -60,13 +55,14 @@ def evaluate(
     module: StageModule,
     data: StageData,
     settings: ConformalSettings,
+    tunings: Mapping[str, Tuning],
     splits: Mapping[str, ConceptSplit] | None = None,
 ) -> Evaluated:
     batches: dict[str, Batches] = {
         s: data.evaluation_loader(s, context.device) for s in _HELD_OUT if data.catalog.of(s)
     }
-    measure = partial(settings.measure, seed=context.seed)
-    return evaluate_model(module.name, module.model, batches, measure, splits, context.trainers.shows_progress)
+    measures, shows = settings.measures(context.seed, data.catalog.set_similarity()), context.trainers.shows_progress
+    return evaluate_model(module.name, module.model, batches, measures, splits, shows, tunings)
 
 
 def train_and_evaluate(
@@ -76,16 +72,19 @@ def train_and_evaluate(
     epochs: int,
     settings: ConformalSettings,
     callbacks: Sequence[Callback] = (),
+    by_folds: Unseen | None = None,
 ) -> Evaluated:
-    """For a model that is not split. Its logits are kept in the run's study."""
+    """For a model that is not split. Its logits are kept in the run's study. `by_folds` is as in `tuning.tune`."""
     curves = ConformalEvaluation(settings=settings, seed=context.seed, at_end=False)
     log_final = train(context, module, data, epochs, [curves, *callbacks])
-    found = evaluate_and_keep(context, module, data, settings)
+    found = evaluate_and_keep(context, module, data, settings, by_folds)
     log_final(found.metrics)
     return found
 
 
-def evaluate_and_keep(context: Context, module: StageModule, data: StageData, settings: ConformalSettings) -> Evaluated:
-    found = evaluate(context, module, data, settings)
+def evaluate_and_keep(
+    context: Context, module: StageModule, data: StageData, settings: ConformalSettings, by_folds: Unseen | None = None
+) -> Evaluated:
+    found = evaluate(context, module, data, settings, tune(context, module, data, settings, by_folds))
     distributed.on_first_rank(lambda: context.study.write_held_out(module.name, found.logits))
     return found

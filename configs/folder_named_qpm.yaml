@@ -6,6 +6,7 @@ data:
   init_args:
     image_size: auto  # or [height, width], in multiples of the encoder's patch size, 14
     batch_size: 256
+    calibration_share: auto
     augmentation:
       flip: false  # true also trains on mirror images, which have to be encoded too
       shift: 0.0
@@ -41,3 +42,5 @@ finetune:
   lr: 0.01
   weight_decay: 0.1
   dropout: 0.0
+conformal:
+  fitted: true

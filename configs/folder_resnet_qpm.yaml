@@ -5,6 +5,7 @@ data:
   init_args:
     image_size: 128  # or [height, width]
     batch_size: 32
+    calibration_share: auto
     augmentation:
       flip: true  # turn it off if left and right matter, as they do for text
       shift: 0.0625
@@ -30,3 +31,5 @@ finetune:
   schedule: one_cycle
   lr: 0.0005
   weight_decay: 0.05
+conformal:
+  fitted: true  # on validation images, if there are any

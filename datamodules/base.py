@@ -63,6 +63,7 @@ class ImageDataModule(LightningDataModule, ABC):
         augmentation: Random changes to training images.
         validation_share: Take this share of each class's training images to choose the best epoch on.
         calibration_share: The random share of the held-out images that calibrates. The rest are the test images.
+            "auto" takes as many as the run's alphas and the check for unfamiliar images need.
         calibration_per_class: Calibrate on this many images a class instead, as the paper does. For balanced data.
         copies: "exact" counts only files with the same bytes as copies. By default, altered ones count too.
         pixel_range: The values of black and white in files of over 8 bits. By default, what the training images use.
@@ -82,7 +83,7 @@ class ImageDataModule(LightningDataModule, ABC):
     batch_size: int = 32
     augmentation: Augmentation = field(default_factory=Augmentation)
     validation_share: float = 0.0
-    calibration_share: float = 0.33
+    calibration_share: float | Literal["auto"] = 0.33
     calibration_per_class: int | None = None
     copies: Literal["exact"] | None = None
     pixel_range: tuple[float, float] | None = None
@@ -99,6 +100,7 @@ class ImageDataModule(LightningDataModule, ABC):
         self._split: StoredSplit | None = None
         self._is_of_format_1 = False
         self.known_classes: Collection[str] = ()  # Those of a model that the images are for. They settle a doubt.
+        self.wanted_alpha = 0.1  # That of the run.
         self._interpolation = "bilinear"
         self._pixel_keys: dict[Split, list[bytes]] = {}
         if self.image_size != "auto":
@@ -110,6 +112,8 @@ class ImageDataModule(LightningDataModule, ABC):
         require_share({"data.validation_share": self.validation_share}, allow_zero=True)
         if self.calibration_per_class is not None and self.calibration_per_class < 1:
             raise InputError("data.calibration_per_class leaves no images to calibrate on. Set it to 1 or more.")
+        if self.calibration_share == "auto":
+            return
         require_share({"data.calibration_share": self.calibration_share})
         if self.calibration_per_class is not None and self.calibration_share != ImageDataModule.calibration_share:
             raise InputError(
@@ -233,7 +237,9 @@ class ImageDataModule(LightningDataModule, ABC):
     @property
     def _dealer(self) -> Dealer:
         seed = self.seed if self.seed is not None else run_seed()
-        return Dealer(self.validation_share, self.calibration_share, self.calibration_per_class, seed)
+        return Dealer(
+            self.validation_share, self.calibration_share, self.calibration_per_class, seed, self.wanted_alpha
+        )
 
     @property
     def split(self) -> StoredSplit:

@@ -143,6 +143,7 @@ class Catalog:
     Attributes:
         origins: [C], the dataset or family that each class comes from.
         attributes: [C, A], from 0 to 1: how far each class has each of `attribute_names`.
+        class_groups: [C], the coarse group of each class, from a table of the user's.
         parts: The names of the parts that the annotations give, each with other words that a concept may use for it.
         left_out: The dataset's other classes, which a table of classes may well list.
         concept_table: Where a dataset with no attributes expects the user's table of them.
@@ -178,6 +179,7 @@ class Catalog:
     notes: Sequence[str] = ()
     doubts: Sequence[str] = ()
     copies: Sequence[Copy] = ()
+    class_groups: Array | None = None
 
     def select(self, labels: Sequence[int]) -> Self:
         """Only these classes, numbered in this order."""
@@ -192,6 +194,7 @@ class Catalog:
             ],
             origins=None if self.origins is None else self.origins[list(labels)],
             attributes=None if self.attributes is None else self.attributes[list(labels)],
+            class_groups=None if self.class_groups is None else self.class_groups[list(labels)],
             drawn_shares=None if self.drawn_shares is None else self.drawn_shares[list(labels)],
             left_out=[*self.left_out, *(name for old, name in enumerate(self.class_names) if old not in renumbered)],
             listed_names=self.listed_names or self.class_names,
@@ -229,6 +232,12 @@ class Catalog:
         """[C, C] ground truth (MonoQPM, section 6.2): 1 for the same origin, or else the cosine of the attributes."""
         if (origins := self.mixed_origins()) is not None:
             return (origins[:, None] == origins).astype(float)
+        return None if self.attributes is None else row_cosines(self.attributes)
+
+    def set_similarity(self) -> Array | None:
+        """[C, C] for the coherence of sets: 1 within a group of classes, or else the cosine of the attributes."""
+        if self.class_groups is not None:
+            return (self.class_groups[:, None] == self.class_groups).astype(float)
         return None if self.attributes is None else row_cosines(self.attributes)
 
     def fingerprint(self, splits: Collection[Split] = get_args(Split)) -> str:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -20,9 +22,10 @@ class Dealer:
     """In its methods, `sets` [N] has a number that the files of one photo share, or is None if none do."""
 
     validation_share: float
-    calibration_share: float
+    calibration_share: float | Literal["auto"]
     calibration_per_class: int | None
     seed: int
+    alpha: float = 0.1
 
     def as_listed(self, listing: Listing, sets: Array | None) -> StoredSplit:
         """Copies are noted, and dealt like any image."""
@@ -65,6 +68,9 @@ class Dealer:
             catalog = splits.move_within_classes(catalog, "train", "validation", how_many, self.seed)
         if (per_class := self.calibration_per_class) is not None:
             catalog = splits.move_within_classes(catalog, "held_out", "calibration", lambda n: per_class, self.seed)
+        elif self.calibration_share == "auto":
+            needed = partial(splits.to_calibrate, n_classes=len(catalog.class_names), alpha=self.alpha)
+            catalog = splits.move(catalog, "held_out", "calibration", needed, self.seed)
         else:
             catalog = splits.move(
                 catalog, "held_out", "calibration", splits.share_of(self.calibration_share), self.seed

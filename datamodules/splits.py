@@ -7,6 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from conceptlight.conformal.calibration import images_needed
+from conceptlight.conformal.tuning import ALPHAS
+from conceptlight.serving.familiarity import USUAL_RATE
 from datamodules.catalog import Catalog, Split
 
 SPLIT_NAMES = {
@@ -68,6 +71,20 @@ def move_all(catalog: Catalog, source: Split, target: Split) -> Catalog:
 def share_of(share: float) -> Callable[[int], int]:
     """About `share` of n, but at least one is moved and at least one stays. A single image stays."""
     return lambda n: min(max(round(share * n), 1), n - 1)
+
+
+def to_calibrate(n_held_out: int, n_classes: int, alpha: float) -> int:
+    """How many images calibrate, for that alpha, the usual ones and the usual rate of unfamiliar images.
+
+    Half do, until the strictest threshold has ten images beyond it and each class has 20. Up to three quarters do,
+    where that makes a further threshold finite.
+
+    >>> [to_calibrate(n, n_classes=10, alpha=0.1) for n in (23, 70, 140, 600, 16_000)]
+    [11, 49, 99, 300, 1000]
+    """
+    needs = [images_needed(rate) for rate in (alpha, *ALPHAS, USUAL_RATE)]
+    plenty = max(10 * (max(needs) + 1), 20 * n_classes)
+    return max([min(n_held_out // 2, plenty), *(need for need in needs if need <= 0.75 * n_held_out)])
 
 
 def _shuffled_groups(catalog: Catalog, source: Split, rng: np.random.Generator) -> list[list[int]]:

@@ -80,8 +80,14 @@ class UnionDataModule(ImageDataModule):
         skipped = [*first.skipped, *second.skipped]
         whole = Catalog(names, first.samples + shifted, origins, parts=parts, left_out=left_out, skipped=skipped)
         shares = [np.zeros(len(p.class_names)) if p.drawn_shares is None else p.drawn_shares for p in (first, second)]
+        groups = [  # Beside a part with groups, each class of one without is a group of its own.
+            f"{name}: {group}"
+            for name, part in zip(self.names, (first, second), strict=True)
+            for group in (part.class_names if part.class_groups is None else part.class_groups)
+        ]
         return replace(
             whole,
+            class_groups=None if first.class_groups is None and second.class_groups is None else np.array(groups),
             has_own_splits=first.has_own_splits and second.has_own_splits,
             drawn_shares=np.concatenate(shares),
             unlabelled=[*first.unlabelled, *second.unlabelled],

@@ -15,7 +15,7 @@ from lightning.fabric.utilities.data import sized_len
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from schedulefree import AdamWScheduleFree
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import OneCycleLR, StepLR
+from torch.optim.lr_scheduler import LRScheduler, OneCycleLR, StepLR
 
 from conceptlight import arrays, distributed, inference
 from conceptlight.encoders.base import Tokens
@@ -294,6 +294,9 @@ class StageModule(LightningModule, ABC):
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": self.model.parameters(), "lr": self.settings.lr}]
 
+    def steps_down(self, optimizer: torch.optim.Optimizer) -> LRScheduler:
+        return StepLR(optimizer, self.settings.step_epochs, self.settings.step_factor)
+
     def configure_optimizers(self) -> OptimizerLRScheduler:
         settings, groups = self.settings, self.parameter_groups()
         optimizer: torch.optim.Optimizer
@@ -309,7 +312,7 @@ class StageModule(LightningModule, ABC):
             optimizer = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=fused or None)
 
         if settings.schedule == "step":
-            steps = StepLR(optimizer, settings.step_epochs, settings.step_factor)
+            steps = self.steps_down(optimizer)
             return {"optimizer": optimizer, "lr_scheduler": {"scheduler": steps, "interval": "epoch"}}
         if not 0 < (total_steps := self.trainer.estimated_stepping_batches) < math.inf:
             raise InputError(

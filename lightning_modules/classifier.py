@@ -14,6 +14,7 @@ from conceptlight.models.adapter import TokenReader
 from conceptlight.models.backbone import TIMMS_KEYS, Backbone, BackboneSettings
 from conceptlight.models.linear import Output
 from conceptlight.parts.features import PartFeatures
+from conceptlight.parts.teacher import Teacher
 from conceptlight.qpm.losses import diversity_loss, sparsity_loss
 from conceptlight.qpm.model import Classifier
 from lightning_modules.base import ClassWeights, Objective, StageModule, Term
@@ -23,14 +24,24 @@ AnyBackbone: TypeAlias = str | BackboneSettings | nn.Module | Mapping[str, Any]
 
 
 class ClassifierModule(StageModule):
+    """With a `teacher`, it trains on that teacher's mixes of part vectors and on its targets."""
+
     model: Classifier
+    teacher: Teacher | None
     settings: TrainingSettings
 
     def __init__(
         self, model: Classifier, settings: TrainingSettings, class_weights: ClassWeights, normalized: bool
     ) -> None:
         super().__init__(model, len(model.class_weights), settings, class_weights)
-        self.normalized = normalized
+        self.normalized, self.teacher = normalized, None
+
+    def on_train_epoch_start(self) -> None:
+        super().on_train_epoch_start()
+        self.begin_epoch(self.current_epoch)
+
+    def begin_epoch(self, epoch: int) -> None:
+        """For a loss that changes with the epochs. A plain loop calls it too."""
 
     def inputs(self, images: Any) -> Tensor | Tokens:
         if not isinstance(backbone := self.model.backbone, Backbone):
@@ -39,9 +50,10 @@ class ClassifierModule(StageModule):
         return as_pixels(images, (backbone.pixel_mean, backbone.pixel_std) if self.normalized else None)
 
     def objective(self, inputs: Tensor | Tokens, labels: Tensor) -> Objective:
+        inputs, targets = self.teacher(inputs, labels) if self.teacher and self.model.training else (inputs, labels)
         settings, output = self.settings, self.model(inputs)
         logits = output.logits * settings.temperature  # The model has divided by it.
-        terms = self.further_terms(inputs, output)
+        terms = self.further_terms(inputs, output, labels)
         if not isinstance(self.model.backbone, PartFeatures):  # Where a part's map lies is not trained.
             predicted = self.model.class_weights[logits.argmax(dim=1)]
             terms["diversity"] = Term(settings.diversity, diversity_loss(output.maps, predicted))
@@ -49,10 +61,10 @@ class ClassifierModule(StageModule):
             terms["map_sparsity"] = Term(settings.map_sparsity, sparsity_loss(output.maps))
         if settings.feature_sparsity:
             terms["feature_sparsity"] = Term(settings.feature_sparsity, sparsity_loss(self.plain_features(output)))
-        losses = cross_entropy(logits, labels, reduction="none", label_smoothing=settings.label_smoothing)
+        losses = cross_entropy(logits, targets, reduction="none", label_smoothing=settings.label_smoothing)
         return Objective(output.logits, self.mean_loss(losses, labels), terms)
 
-    def further_terms(self, inputs: Any, output: Output) -> dict[str, Term]:
+    def further_terms(self, inputs: Any, output: Output, labels: Tensor) -> dict[str, Term]:
         return {}
 
     def plain_features(self, output: Output) -> Tensor:

@@ -38,14 +38,15 @@ class NamedQPMModule(QPMModule):
         self.register_buffer("anchors", anchors, persistent=False)
         self.log_slope, self.offset = (nn.Parameter(torch.zeros(len(anchors))) for _ in range(2))
 
-    def further_terms(self, inputs: Any, output: Output) -> dict[str, Term]:
+    def further_terms(self, inputs: Any, output: Output, labels: Tensor) -> dict[str, Term]:
         qpm = self.model
         assert isinstance(qpm.backbone, PartFeatures)
         vectors = inputs if isinstance(inputs, Tensor) else qpm.backbone.vectors(inputs)  # Validation passes tokens.
         born = softplus(vectors.transpose(0, 1) @ self.born_weight + self.born_bias).transpose(0, 1).flatten(1)
         born = (born[:, qpm.selected] - qpm.feature_mean) / qpm.feature_std * self.settings.temperature
+        born = born.relu() if self.settings.relu else born
         errors = (self.plain_features(output) * self.log_slope.exp() + self.offset - born).square()
-        return {"anchor": Term(1.0, (errors * self.anchors).mean())}
+        return super().further_terms(inputs, output, labels) | {"anchor": Term(1.0, (errors * self.anchors).mean())}
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         line = {"params": [self.log_slope, self.offset], "lr": self.settings.lr, "weight_decay": 0.0}

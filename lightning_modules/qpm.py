@@ -10,15 +10,17 @@ from typing import Any, Self
 import torch
 from lightning import LightningDataModule
 from torch import Tensor
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
 from conceptlight import distributed
 from conceptlight.errors import InputError
 from conceptlight.io.loaders import Converted, share_of
 from conceptlight.models.linear import Output
 from conceptlight.qpm.assigning import AssignSettings, assign_features
+from conceptlight.qpm.losses import grounding_loss
 from conceptlight.qpm.model import QPM
 from conceptlight.settings import settings_of
-from lightning_modules.base import ClassWeights
+from lightning_modules.base import ClassWeights, Term
 from lightning_modules.classifier import AnyBackbone, ClassifierModule, backbone_of
 from lightning_modules.dense import DenseModule
 from lightning_modules.settings import FinetuneSettings, ImageSize
@@ -38,6 +40,7 @@ class QPMModule(ClassifierModule):
 
     name = "qpm"
     model: QPM
+    settings: FinetuneSettings
 
     def __init__(
         self,
@@ -55,9 +58,9 @@ class QPMModule(ClassifierModule):
         head = {name: torch.as_tensor(head[name]) for name in _HEAD}
         # Within the features, the temperature leaves each logit the plain sum that the explanations show.
         tempered = {**head, "feature_std": head["feature_std"] * settings.temperature}
-        model = QPM(backbone_of(backbone, image_size), dropout=settings.dropout, **tempered)
+        model = QPM(backbone_of(backbone, image_size), dropout=settings.dropout, is_rectified=settings.relu, **tempered)
         super().__init__(model, _limited(settings, head), class_weights, normalized)
-        self._head = head
+        self._head, self._grounding = head, settings.grounding
 
     @classmethod
     def from_dense(
@@ -96,6 +99,27 @@ class QPMModule(ClassifierModule):
 
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | {"head": self._head}
+
+    def on_train_epoch_start(self) -> None:
+        super().on_train_epoch_start()
+        finished, epochs_into = divmod(self.current_epoch, self.settings.step_epochs)
+        if 0 < finished <= self.settings.rounds and not epochs_into:
+            self.trainer.optimizers[0].state.clear()
+
+    def steps_down(self, optimizer: torch.optim.Optimizer) -> LRScheduler:
+        if not self.settings.rounds:
+            return super().steps_down(optimizer)
+        return LambdaLR(optimizer, lambda epoch: self.settings.rate_factor(epoch))  # A lambda stays out of checkpoints.
+
+    def begin_epoch(self, epoch: int) -> None:
+        last = self.settings.grounding_epochs
+        self._grounding = self.settings.grounding if last is None or epoch < last else 0.0
+
+    def further_terms(self, inputs: Any, output: Output, labels: Tensor) -> dict[str, Term]:
+        if not self.settings.grounding:
+            return {}
+        loss = grounding_loss(self.plain_features(output), self.model.class_weights[labels])
+        return {"grounding": Term(self._grounding, loss)}
 
     def plain_features(self, output: Output) -> Tensor:
         return output.features * self.settings.temperature

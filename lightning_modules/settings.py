@@ -109,12 +109,33 @@ class FinetuneSettings(TrainingSettings):
     Args:
         lr: The backbone's learning rate; with one cycle, its peak.
         dropout: On the features, before they are standardised.
+        relu: A standardised feature under 0 counts as 0. That makes a CHiQPM, which has a hierarchy for each image.
+        grounding: The weight of CHiQPM's loss for having the true class's features and no others. It needs `relu`.
+        grounding_epochs: How many of the first epochs have that loss. By default all.
+        rounds: With steps down, how many rounds of `step_epochs` come before them. After each, the rate falls by a
+            tenth and the optimiser starts afresh.
     """
 
     key = "finetune"
 
     lr: float = 5e-4
     dropout: float = 0.1
+    relu: bool = neutral(False)
+    grounding: float = neutral(0.0)
+    grounding_epochs: int | None = None
+    rounds: int = neutral(0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(0, self._named("grounding", "grounding_epochs", "rounds"))
+        if self.grounding and not self.relu:
+            raise InputError("finetune.grounding needs features of at least 0. Set finetune.relu to true.")
+        if self.rounds and (self.schedule != "step" or self.optimizer == "schedule_free"):
+            raise InputError('finetune.rounds needs finetune.schedule "step", with SGD or AdamW. Or set it to 0.')
+
+    def rate_factor(self, epoch: int) -> float:
+        step = epoch // self.step_epochs
+        return 0.9 ** min(step, self.rounds) * self.step_factor ** max(step - self.rounds, 0)
 
 
 @dataclass(frozen=True)

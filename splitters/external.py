@@ -14,9 +14,10 @@ from torch import Tensor, nn
 
 from conceptlight import distributed, inference
 from conceptlight.arrays import Array, ArrayOrTensor, checked, checked_labels
+from conceptlight.conformal.measures import Measures
+from conceptlight.conformal.tuning import USUAL_SCORE, Tuning
 from conceptlight.errors import InputError, require_share
 from conceptlight.io.row_file import open_rows
-from conceptlight.metrics import prediction_metrics
 from conceptlight.models.linear import Output
 from conceptlight.progress import showing
 from conceptlight.qpm.concepts import ConceptSplit
@@ -111,7 +112,7 @@ def split_qpm(
     held_out = HeldOut(calibrating.features, calibrating.labels, testing.features, testing.labels)
     metrics: dict[str, float] = {}
     for name, split in ({"qpm": ConceptSplit.unsplit(model.assignment)} | splits).items():
-        found = prediction_metrics(*held_out.through(split.logits), alpha=alpha, seed=seed)
+        found = Measures(alpha, seed=seed, tuning=Tuning(USUAL_SCORE)).metrics(held_out.through(split.logits))
         metrics |= {f"{name}/{key}": value for key, value in (found | concept_metrics(split, class_similarity)).items()}
     return SplitResult(splits, metrics)
 

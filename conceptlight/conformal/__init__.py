@@ -9,8 +9,8 @@
 0.9
 """
 
-from conceptlight.conformal.calibration import Calibration, ClassConditionalCalibration
+from conceptlight.conformal.calibration import Calibration, ClassConditionalCalibration, ClusteredCalibration
 from conceptlight.conformal.evaluation import Evaluation, evaluate
 from conceptlight.conformal.nonconformity import scores
 
-__all__ = ["Calibration", "ClassConditionalCalibration", "Evaluation", "evaluate", "scores"]
+__all__ = ["Calibration", "ClassConditionalCalibration", "ClusteredCalibration", "Evaluation", "evaluate", "scores"]

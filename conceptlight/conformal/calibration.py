@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -65,6 +66,8 @@ class ClassConditionalCalibration:
         labels: [n].
     """
 
+    _unit = "class"
+
     def __init__(self, true_scores: ArrayOrTensor, labels: ArrayOrTensor, n_classes: int) -> None:
         values = checked("true_scores", true_scores, (None,), np.float64)
         classes = checked_labels("labels", labels, len(values), n_classes)
@@ -76,7 +79,7 @@ class ClassConditionalCalibration:
         needed = images_needed(alpha)
         if short := [len(own) for own in self._sorted if len(own) < needed]:
             message = (
-                f"alpha {alpha} needs at least {needed} calibration images of each class. {len(short)} of "
+                f"alpha {alpha} needs at least {needed} calibration images of each {self._unit}. {len(short)} of "
                 f"{len(self._sorted)} classes have fewer, down to {min(short)}, so they are in every prediction set."
             )
             warnings.warn(message, TooFewImagesWarning, stacklevel=2)
@@ -92,9 +95,29 @@ class ClassConditionalCalibration:
         return np.stack([_p_values(own, column) for own, column in zip(self._sorted, columns, strict=True)], axis=1)
 
 
+class ClusteredCalibration(ClassConditionalCalibration):
+    """A threshold for each cluster of classes, from the images of all of them (Ding et al., 2023).
+
+    Each cluster is covered as promised, and a class about so if it is as hard as the others in its cluster.
+
+    Args:
+        clusters: [C], found on other images. A class of cluster -1 takes the threshold of all images.
+    """
+
+    _unit = "cluster"
+
+    def __init__(self, true_scores: ArrayOrTensor, labels: ArrayOrTensor, clusters: Sequence[int]) -> None:
+        values = checked("true_scores", true_scores, (None,), np.float64)
+        of_images = np.asarray(clusters)[checked_labels("labels", labels, len(values), len(clusters))]
+        pooled = {each: np.sort(values if each < 0 else values[of_images == each]) for each in set(clusters)}
+        self._sorted = [pooled[each] for each in clusters]
+
+
 def calibration_of(
-    true_scores: Array, labels: Array, n_classes: int, class_conditional: bool
+    true_scores: Array, labels: Array, n_classes: int, class_conditional: bool, clusters: Sequence[int] | None = None
 ) -> Calibration | ClassConditionalCalibration:
+    if clusters is not None:
+        return ClusteredCalibration(true_scores, labels, clusters)
     if class_conditional:
         return ClassConditionalCalibration(true_scores, labels, n_classes)
     return Calibration(true_scores)

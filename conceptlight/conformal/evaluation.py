@@ -1,9 +1,10 @@
 """How valid and how efficient a model is as a conformal predictor."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from conceptlight.arrays import CPU, Array, ArrayOrTensor, checked, checked_labels, device_of
 from conceptlight.conformal.calibration import Calibration, ClassConditionalCalibration, calibration_of
@@ -59,7 +60,7 @@ def evaluate(
     calibration_labels = checked_labels("calibration_labels", calibration_labels, len(calibration_logits), n_classes)
     first, rest = (calibration_logits, logits) if device_of(*given) == CPU else given
     held_out = Outputs(first, first), calibration_labels, Outputs(rest, rest), labels
-    return evaluate_score(*held_out, chosen(score, LOGIT_SCORES), alpha, seed, class_conditional)
+    return Evaluation(**evaluate_score(*held_out, chosen(score, LOGIT_SCORES), alpha, seed, class_conditional))
 
 
 def evaluate_score(
@@ -71,29 +72,49 @@ def evaluate_score(
     alpha: float,
     seed: int,
     class_conditional: bool,
-) -> Evaluation:
-    """`evaluate` for any score, on inputs that are known to be sound."""
+    clusters: Sequence[int] | None = None,
+    similarity: Array | None = None,
+) -> dict[str, float]:
+    """The fields of an `Evaluation` for any score, on inputs that are known to be sound.
+
+    With the classes' `similarity` [C, C] there is also the `coherence`, if any set holds two classes.
+    """
     n_images = len(labels)
     calibration, chunks = calibrate_and_score(
-        calibration_outputs, calibration_labels, outputs, score, seed, class_conditional
+        calibration_outputs, calibration_labels, outputs, score, seed, class_conditional, clusters
     )
     threshold = calibration.threshold(alpha)
 
     is_covered, true_p = np.empty(n_images, bool), np.empty(n_images)
-    total_size, total_p = 0, 0.0
+    total_size, total_p, alike = 0, 0.0, np.zeros(2)
     for rows, chunk in chunks:
         truth, sets, p_values = (np.arange(len(chunk)), labels[rows]), chunk <= threshold, calibration.p_values(chunk)
         is_covered[rows], true_p[rows] = sets[truth], p_values[truth]
         total_size += int(sets.sum())
         total_p += p_values.sum()
+        alike += coherence_sums(sets, similarity)
     counts = np.bincount(labels)
-    return Evaluation(
+    found = Evaluation(
         coverage=float(is_covered.mean()),
         worst_class_coverage=float((np.bincount(labels, is_covered)[counts > 0] / counts[counts > 0]).min()),
         set_size=total_size / n_images,
         fuzziness=float((total_p - true_p.sum()) / n_images),
         ace=float(np.abs(np.sort(true_p) - np.linspace(0, 1, n_images)).mean()),
     )
+    return vars(found) | ({"coherence": float(alike[0] / alike[1])} if alike[1] else {})
+
+
+def coherence_sums(sets: Array, similarity: Array | None) -> tuple[float, float]:
+    """Over all pairs of classes inside all sets [N, C]: their total similarity and their number, both twice over.
+
+    The one divided by the other is CHiQPM's set coherence.
+    """
+    if similarity is None:
+        return 0, 0
+    members = csr_array(sets, dtype=np.float64)
+    pairs = (members.T @ members).toarray()
+    np.fill_diagonal(pairs, 0)
+    return (pairs * similarity).sum(), pairs.sum()
 
 
 def calibrate_and_score(
@@ -103,11 +124,12 @@ def calibrate_and_score(
     score: Score,
     seed: int,
     class_conditional: bool = False,
+    clusters: Sequence[int] | None = None,
 ) -> tuple[Calibration | ClassConditionalCalibration, Iterator[tuple[slice, Array]]]:
     """The calibration, and the scores of `outputs` for a few rows at a time."""
     rng = np.random.default_rng(seed)
     own = true_scores(calibration_outputs, calibration_labels, score, rng)
-    calibration = calibration_of(own, calibration_labels, outputs.logits.shape[1], class_conditional)
+    calibration = calibration_of(own, calibration_labels, outputs.logits.shape[1], class_conditional, clusters)
     return calibration, _scores_in_chunks(outputs, score, rng)
 
 

@@ -16,7 +16,10 @@ from conceptlight.arrays import CPU, Array, ArrayOrTensor, check_shape, checked,
 from conceptlight.errors import InputError
 
 # Fixed, since choosing them on the calibration images would void the guarantee.
-_RAPS_PENALTY, _RAPS_FREE_RANKS = 0.01, 2
+_RAPS_PENALTY, _RAPS_FREE_RANKS, _SAPS_WEIGHT = 0.01, 2, 0.2
+
+HIERARCHICAL = "hierarchical"
+NO_HIERARCHY = "Only a CHiQPM has the score hierarchical. To train one, fit with --config folder_chiqpm.yaml."
 
 T = TypeVar("T")
 
@@ -57,8 +60,19 @@ def _aps_plain(logits: Tensor, noise: Tensor) -> Tensor:
 
 def _raps(logits: Tensor, noise: Tensor) -> Tensor:
     """APS with a penalty for each rank beyond the first few, which keeps the long tail out (Angelopoulos et al.)."""
-    ranks = logits.shape[1] + 1 - torch.searchsorted(logits.sort(dim=1).values, logits, right=True)
-    return _aps(logits, noise) + _RAPS_PENALTY * (ranks - _RAPS_FREE_RANKS).clamp_min(0).double()
+    return _aps(logits, noise) + _RAPS_PENALTY * (_ranks(logits) - _RAPS_FREE_RANKS).clamp_min(0)
+
+
+def _saps(logits: Tensor, noise: Tensor) -> Tensor:
+    """APS in which each class but the likeliest has one fixed mass, so that only its rank counts (Huang et al.)."""
+    top, ranks, draws = logits.softmax(dim=1).amax(dim=1, keepdim=True), _ranks(logits), noise[:, None]
+    return torch.where(ranks == 1, draws * top, top + _SAPS_WEIGHT * (ranks - 2 + draws))
+
+
+def _ranks(logits: Tensor) -> Tensor:
+    """From 1. Equal classes have the best of their ranks."""
+    ascending = logits.sort(dim=1).values if logits.is_cuda else torch.from_numpy(np.sort(logits.numpy(), axis=1))
+    return (logits.shape[1] + 1 - torch.searchsorted(ascending, logits, right=True)).double()
 
 
 def _mass_of_less_likely(logits: Tensor, with_equals: bool) -> tuple[Tensor, Tensor]:
@@ -77,12 +91,15 @@ _SCORES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "thr": _thr,
     "aps": _aps,
     "raps": _raps,
+    "saps": _saps,
     "aps_plain": _aps_plain,
 }
 
 
 def chosen(name: str, offered: Mapping[str, T]) -> T:
     if name not in offered:
+        if name == HIERARCHICAL:
+            raise InputError(NO_HIERARCHY)
         raise InputError(f"score must be one of {', '.join(offered)}, not {name!r}.")
     return offered[name]
 
@@ -92,11 +109,12 @@ def scores(logits: ArrayOrTensor, score: str = "aps", noise: ArrayOrTensor | Non
 
     Args:
         logits: [N, C].
-        score: "thr", "aps" (randomised, as in the published figures), "raps", or "aps_plain" (equation 3 as printed).
-        noise: [N] uniform draws from [0, 1), one an image. "aps" and "raps" need them.
+        score: "thr", "aps" (randomised, as in the published figures), "raps", "saps", or "aps_plain" (equation 3 as
+            printed).
+        noise: [N] uniform draws from [0, 1), one an image. "aps", "raps" and "saps" need them.
     """
     formula = chosen(score, _SCORES)
-    if noise is None and score in ("aps", "raps"):
+    if noise is None and score in ("aps", "raps", "saps"):
         raise InputError(f'The "{score}" score is randomised: pass noise, a uniform draw an image, or use "aps_plain".')
     if device_of(logits) != CPU:
         check_shape("logits", values := torch.as_tensor(logits).detach().double().contiguous(), (None, None))
@@ -112,5 +130,5 @@ def _of_logits(name: str, outputs: Outputs, noise: Array) -> Array:
     return scores(outputs.logits, name, noise)
 
 
-LOGIT_SCORES: Mapping[str, Score] = {name: partial(_of_logits, name) for name in _SCORES}
+LOGIT_SCORES: dict[str, Score] = {name: partial(_of_logits, name) for name in _SCORES}
 """Those that every model has, since they read the logits alone."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, linear
 
+from conceptlight.conformal.tuning import Unseen
 from conceptlight.folds import scored
 from conceptlight.models.discriminant import ClassScatter
 from conceptlight.models.linear import LinearModel
@@ -33,6 +34,7 @@ class Probe:
     model: LinearModel
     choice: Choice
     fold_accuracy: float
+    unseen: Unseen
 
 
 def best_probe(tokens: Tensor, labels: Tensor, folds: Tensor, n_classes: int, weights: Tensor | None = None) -> Probe:
@@ -41,7 +43,7 @@ def best_probe(tokens: Tensor, labels: Tensor, folds: Tensor, n_classes: int, we
     held_out = [folds == fold for fold in folds.unique()]
     fits = [_Fits(tokens[~rows], labels[~rows], weights[~rows], n_classes) for rows in held_out]
     answers = torch.cat([labels[rows] for rows in held_out])
-    results: dict[Choice, tuple[float, float, float]] = {}
+    results: dict[Choice, tuple[float, float, Tensor]] = {}
 
     def judge(choices: Sequence[Choice]) -> Choice:
         by_fold = (
@@ -50,18 +52,21 @@ def best_probe(tokens: Tensor, labels: Tensor, folds: Tensor, n_classes: int, we
         )
         for choice, parts in zip(choices, zip(*by_fold, strict=True), strict=True):
             logits = torch.cat(parts)
-            results[choice] = *scored(logits, answers), (logits.argmax(dim=1) == answers).float().mean().item()
-        return min(results, key=results.__getitem__)
+            results[choice] = *scored(logits, answers), logits
+            if len(results) > 1:  # Only the best one's logits are kept.
+                del results[max(reversed(results), key=lambda each: results[each][:2])]
+        return next(iter(results))
 
     best = judge([*map(Choice, _SHRINKAGES)])
     regressions = [Choice(best.shrinkage, ridge) for ridge in _RIDGES]
     best = judge(regressions)
     path = [best] if best.ridge is None else regressions[: regressions.index(best) + 1]
     *_, (weight, bias) = _Fits(tokens, labels, weights, n_classes).layers(path)
-    _, temperature, accuracy = results[best]
+    _, temperature, logits = results[best]
     model = LinearModel(tokens.shape[1], n_classes)
     model.linear.load_state_dict({"weight": weight / temperature, "bias": bias / temperature})
-    return Probe(model, best, accuracy)
+    accuracy = (logits.argmax(dim=1) == answers).float().mean().item()
+    return Probe(model, best, accuracy, Unseen(logits / temperature, answers))
 
 
 class _Fits:

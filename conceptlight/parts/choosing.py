@@ -1,7 +1,7 @@
 """Discovering the parts in the training images, and choosing by folds how they are masked and whitened."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,11 +10,13 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from conceptlight.encoders.base import Tokens
-from conceptlight.folds import even_sample
+from conceptlight.folds import even_sample, scored
 from conceptlight.models.discriminant import ClassScatter
 from conceptlight.parts.features import PartFeatures
 from conceptlight.parts.finder import PartFinder, coherence, mask_of_patches, no_mask, object_mask
+from conceptlight.parts.refitting import Fold, refitted, whitening
 from conceptlight.parts.settings import PartsSettings
+from conceptlight.parts.teacher import class_means, cosines
 
 log = logging.getLogger("conceptlight")
 
@@ -26,11 +28,15 @@ _ON_THE_OBJECT, _SAYS_ANYTHING = 0.45, 0.2  # Of what the best part says of the 
 _COHERENT = 0.4
 _CLEARLY = 0.85  # Times the other's mistakes.
 _NOISE, _FEW_CLASSES, _NOISES_APART = 3.0, 6, 5
+_WITH_A_TEACHER = 2 / 3  # Of the noise, since the mixes vary the images too.
 
 
 @dataclass(frozen=True, eq=False)
 class ChosenParts:
-    """What training does not change of a `PartFinder` and its `PartFeatures`."""
+    """What training does not change of a `PartFinder` and its `PartFeatures`.
+
+    The last three are for training without each fold, and for a `Teacher`. An earlier version's run lacks them.
+    """
 
     mask: Tensor
     centres: Tensor
@@ -38,11 +44,15 @@ class ChosenParts:
     projection: Tensor
     avoids_rim: Tensor
     noise: Tensor
+    folds: Tensor | None = None
+    shrinkage: Tensor | None = None
+    temperature: Tensor | None = None
 
     def backbone(self, settings: PartsSettings, grid: tuple[int, int]) -> PartFeatures:
         finder = PartFinder(self.mask, self.centres, len(self.centre), grid, bool(self.avoids_rim))
         each = -(-settings.features // finder.n_parts)
-        noise = self.noise.item() if settings.noise is None else settings.noise
+        usual = self.noise.item() * (_WITH_A_TEACHER if settings.teacher else 1)
+        noise = usual if settings.noise is None else settings.noise
         return PartFeatures(finder, self.centre, self.projection, settings.hidden, each, noise)
 
 
@@ -93,9 +103,13 @@ def choose_parts(
     log.info("  %d parts %s, whitened at shrinkage %g", finder.n_parts, where, best.shrinkage)
     if n_dropped := len(finder.centres) - finder.n_parts:
         log.info("  dropped %d more, which say next to nothing of the class", n_dropped)
-    centre, projection = _whitening(best.vectors, labels, n_classes, best.shrinkage)
+    centre, projection = whitening(best.vectors, labels, n_classes, best.shrinkage)
     noise = _noise(best.vectors, labels, projection)
-    return ChosenParts(finder.mask, finder.centres, centre, projection, torch.tensor(finder.avoids_rim), noise)
+    temperature = _teachers_temperature(refitted(best.vectors, labels, n_classes, folds, best.shrinkage), n_classes)
+    of_folds = folds, torch.tensor(best.shrinkage), torch.tensor(temperature)
+    return ChosenParts(
+        finder.mask, finder.centres, centre, projection, torch.tensor(finder.avoids_rim), noise, *of_folds
+    )
 
 
 def _discovered(
@@ -160,16 +174,9 @@ def _by_folds(
     return mistakes.min().item() / n_judged, shrinkages[int(mistakes.argmin())]
 
 
-def _whitening(vectors: Tensor, labels: Tensor, n_classes: int, shrinkage: float) -> tuple[Tensor, Tensor]:
-    """Each part's centre [G, D], and its projection [G, D, d] onto the directions in which the class means differ."""
-    centres, projections = [], []
-    for own in vectors.unbind(dim=1):
-        scatter = ClassScatter.of(own, labels, n_classes)
-        whitening = scatter.whitening(shrinkage)
-        directions = torch.linalg.svd(scatter.means @ whitening, full_matrices=False).Vh[: n_classes - 1]
-        centres.append(scatter.centre)
-        projections.append(whitening @ directions.T)
-    return torch.stack(centres), torch.stack(projections)
+def _teachers_temperature(folds: Iterable[Fold], n_classes: int) -> float:
+    answers = [(cosines(each.held, class_means(*each[:2], n_classes)), each.labels) for each in folds]
+    return scored(*map(torch.cat, zip(*answers, strict=True)))[1]
 
 
 def _noise(vectors: Tensor, labels: Tensor, projection: Tensor) -> Tensor:

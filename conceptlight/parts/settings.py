@@ -18,7 +18,8 @@ class PartsSettings:
         features: How many the dense model has, over all parts.
         hidden: The width of the hidden layer that each part has. With 0 there is none.
         noise: The deviation of the noise on the whitened part vectors in training. By default 3, or more where a few
-            classes lie far apart.
+            classes lie far apart, and two thirds of that with a teacher.
+        teacher: Train on mixes of each image with a rival class, labelled by their cosines with the classes' means.
         mask: True looks for parts on the object alone, and false in the whole image. By default, folds decide.
         shrinkage: Of the whitening, from 0 to 1. By default, folds decide.
         join_rate: Two concepts of a feature are joined if the model confuses their classes in more than this share of
@@ -29,6 +30,7 @@ class PartsSettings:
     features: int = neutral(256)
     hidden: int = neutral(128)
     noise: float | None = None
+    teacher: bool = neutral(False)
     mask: bool | None = None
     shrinkage: float | None = None
     join_rate: float = neutral(0.002)

@@ -66,7 +66,12 @@ class Problem:
 
     @classmethod
     def from_arrays(
-        cls, affinity: ArrayOrTensor, redundancy: ArrayOrTensor, bias: ArrayOrTensor, n_features: int, n_per_class: int,
+        cls,
+        affinity: ArrayOrTensor,
+        redundancy: ArrayOrTensor,
+        bias: ArrayOrTensor,
+        n_features: int,
+        n_per_class: int,
         pairs: ArrayOrTensor | None = None,
     ) -> Self:
         affinity = checked("affinity", affinity, (None, None), np.float64)

@@ -59,6 +59,7 @@ class ConceptSplit:
         inactive_value: [K], each feature's training minimum, which stands in for a concept that is absent.
         left_whole: The features that could not be examined, each with the reason.
         details: For the features that were examined, if the splitter gives them. A stored model has none.
+        reach: The share of the way to the inactive value that an absent concept falls. The paper has 1.
     """
 
     concept_assignment: Array
@@ -66,6 +67,7 @@ class ConceptSplit:
     inactive_value: Array
     left_whole: dict[int, str] = field(default_factory=dict)
     details: dict[int, FeatureDetail] = field(default_factory=dict, repr=False)
+    reach: float = 1.0
 
     @classmethod
     def unsplit(cls, assignment: ArrayOrTensor) -> Self:
@@ -130,11 +132,11 @@ class ConceptSplit:
 
     def _excess(self, features: Tensor) -> Tensor:
         """An image under the training minimum keeps its own value, so that no logit rises."""
-        return (features - features.new_tensor(self.inactive_value)).clamp_min(0)
+        return self.reach * (features - features.new_tensor(self.inactive_value)).clamp_min(0)
 
     def _active(self, qpm_logits: Tensor) -> Iterator[tuple[int, list[int], Tensor, Tensor]]:
         """Each split feature, its classes, their concepts [classes, n], and [N, n], above 0 where one is active."""
-        for feature, classes, owned in self._split_features:
+        for feature, classes, owned in self._split_features if self.reach else ():
             owns, scores = qpm_logits.new_tensor(owned), qpm_logits[:, classes]
             yield feature, classes, owns, (scores == scores.amax(dim=1, keepdim=True)).to(owns.dtype) @ owns
 

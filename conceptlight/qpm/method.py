@@ -12,6 +12,6 @@ METHOD = Method(
         "split": ("study/others/*.json",),
     },
     large_files=("study/codes.npy",),
-    figures=("parts", "ward_sweep", "temperature", "feature_origin", "class_concepts", "confused_pair"),
+    figures=("parts", "hierarchy", "ward_sweep", "temperature", "feature_origin", "class_concepts", "confused_pair"),
     count_features=lambda description: len(description["inactive_value"]),
 )

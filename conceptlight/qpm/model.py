@@ -52,6 +52,7 @@ class QPM(_WithMaps):
         assignment: bool [C, K].
         feature_mean: [K], from the dense model on the training images.
         feature_std: [K], likewise, times the temperature.
+        is_rectified: A standardised feature under 0 counts as 0, which makes it a CHiQPM.
     """
 
     selected: Tensor
@@ -67,9 +68,10 @@ class QPM(_WithMaps):
         feature_mean: Tensor,
         feature_std: Tensor,
         dropout: float = 0.0,
+        is_rectified: bool = False,
     ) -> None:
         super().__init__()
-        self.backbone = backbone
+        self.backbone, self.is_rectified = backbone, is_rectified
         self.dropout = nn.Dropout(dropout)
         self.register_buffer("selected", selected.long())
         self.register_buffer("assignment", assignment.bool())
@@ -110,6 +112,7 @@ class QPM(_WithMaps):
     def _read(self, maps: Tensor) -> Output:
         maps = maps.float()
         features = (self.dropout(maps.mean(dim=(2, 3))) - self.feature_mean) / self.feature_std
+        features = features.relu() if self.is_rectified else features
         # Classes differ by one term of the sum, which half precision would round coarsely.
         with torch.autocast(maps.device.type, enabled=False):
             return Output(features @ self.class_weights.T, features, maps)

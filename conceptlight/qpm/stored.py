@@ -1,6 +1,6 @@
 """A MonoQPM as `RUN/model/` holds it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,13 +10,15 @@ import numpy as np
 from torch import Tensor, nn
 
 from conceptlight.arrays import Array
+from conceptlight.conformal.hierarchy import Hierarchy
+from conceptlight.conformal.nonconformity import Score
 from conceptlight.encoders.base import Blueprint
 from conceptlight.encoders.choice import untrained_image_encoder
 from conceptlight.models.adapter import AdaptedEncoder, Adapter, AdapterSettings
 from conceptlight.models.backbone import TIMMS_KEYS, Backbone, BackboneSettings
 from conceptlight.naming.born import BornNames
 from conceptlight.parts.features import PartFeatures, PartsShape
-from conceptlight.qpm import concept_names
+from conceptlight.qpm import concept_names, sets
 from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight.qpm.model import QPM
 from conceptlight.report import typical
@@ -46,6 +48,7 @@ class StoredQPM(StoredModel):
             "concepts": concepts.listed(),
             "inactive_value": concepts.inactive_value.tolist(),
             "left_whole": concepts.left_whole,
+            "is_rectified": self.qpm.is_rectified,
             "typical_values": self.typical_values().tolist(),
             **({"born_names": asdict(self.born)} if self.born else {}),
         }
@@ -57,13 +60,16 @@ class StoredQPM(StoredModel):
     @classmethod
     def rebuild(cls, description: dict[str, Any], weights: dict[str, Tensor]) -> dict[str, Any]:
         backbone = _rebuild_backbone(description)
-        qpm = QPM(backbone, weights["selected"], weights["assignment"], weights["feature_mean"], weights["feature_std"])
+        head = (weights[key] for key in ("selected", "assignment", "feature_mean", "feature_std"))
+        qpm = QPM(backbone, *head)  # type: ignore[arg-type]
+        qpm.is_rectified = bool(description.get("is_rectified"))
         labels = np.arange(len(description["class_names"]))
         concepts = ConceptSplit(
             concept_assignment=np.stack([np.isin(labels, each["classes"]) for each in description["concepts"]], axis=1),
             concept_feature=np.array([each["feature"] for each in description["concepts"]]),
             inactive_value=np.array(description["inactive_value"], np.float32),
             left_whole={int(feature): reason for feature, reason in description["left_whole"].items()},
+            reach=description.get("tunings", {}).get("monoqpm", {}).get("reach", 1.0),
         )
         if not np.array_equal(concepts.assignment, weights["assignment"]):
             raise ValueError("its concepts and its assignment do not match")
@@ -86,6 +92,12 @@ class StoredQPM(StoredModel):
 
     def heads(self) -> dict[str, Callable[[Tensor], Tensor]]:
         return {"qpm": ConceptSplit.unsplit(self.concepts.assignment).logits, "monoqpm": self.logits}
+
+    def scores(self) -> Mapping[str, Score]:
+        return sets.scores_of(self.concepts, self.qpm.is_rectified)
+
+    def hierarchy(self) -> Hierarchy | None:
+        return sets.hierarchy_of(self.concepts) if self.qpm.is_rectified else None
 
     @property
     def name(self) -> str:

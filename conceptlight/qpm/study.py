@@ -11,11 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conceptlight.arrays import Array
+from conceptlight.arrays import Array, to_numpy
+from conceptlight.conformal.tuning import Tuning, Unseen
 from conceptlight.io.files import write_json, write_tensors
 from conceptlight.io.row_file import open_rows
 from conceptlight.qpm.concepts import ConceptSplit, FeatureDetail
 from conceptlight.qpm.model import QPM
+from conceptlight.qpm.sets import SplitFitter
 from conceptlight.runs.study import Study
 
 
@@ -44,10 +46,11 @@ class GroundTruth:
     similarity: Array | None = None
     origins: Array | None = None
     attributes: Array | None = None
+    set_similarity: Array | None = None
 
     @classmethod
     def of(cls, catalog: Any) -> Self:
-        return cls(catalog.class_similarity(), catalog.mixed_origins(), catalog.attributes)
+        return cls(catalog.class_similarity(), catalog.mixed_origins(), catalog.attributes, catalog.set_similarity())
 
 
 class Images(Protocol):
@@ -83,6 +86,19 @@ class QPMStudy(Study):
         origins = None if truth.origins is None else truth.origins.tolist()
         write_json(self.folder / "notes.json", {"origins": origins, "left_whole": split.left_whole})
 
+    def write_fitter(self, fitter: SplitFitter) -> None:
+        unseen = fitter.unseen._asdict() if fitter.unseen else {}
+        answers = {key: to_numpy(values) for key, values in unseen.items() if values is not None}
+        self._write("unseen", answers | {"to_calibrate": fitter.to_calibrate, "is_rectified": fitter.is_rectified})
+
+    def fitter(self) -> SplitFitter:
+        if not (self.folder / "tunings" / "qpm.json").exists():
+            return SplitFitter(Tuning(), None, np.empty(0), is_rectified=False)
+        found = self._read("unseen")
+        to_calibrate, is_rectified = found.pop("to_calibrate"), bool(found.pop("is_rectified"))
+        unseen = Unseen(**{key: torch.from_numpy(values) for key, values in found.items()}) if found else None
+        return SplitFitter(self.tuning("qpm"), unseen, to_calibrate, is_rectified)
+
     def training(self) -> Training:
         """The codes stay on disk, and cannot be written to."""
         with self._reading(self.codes.name) as path:
@@ -100,7 +116,8 @@ class QPMStudy(Study):
             groups[feature][name] = values.item() if name == "depth" else values
         details = {int(feature): FeatureDetail(**fields) for feature, fields in groups.items() if feature}
         left_whole = {int(feature): reason for feature, reason in self._notes()["left_whole"].items()}
-        return ConceptSplit(**groups[""], left_whole=left_whole, details=dict(sorted(details.items())))
+        reach = self.tuning("monoqpm").reach
+        return ConceptSplit(**groups[""], left_whole=left_whole, details=dict(sorted(details.items())), reach=reach)
 
     def _write(self, name: str, arrays: dict[str, Any]) -> None:
         tensors = {key: torch.from_numpy(np.array(values)) for key, values in arrays.items() if values is not None}

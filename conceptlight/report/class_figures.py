@@ -77,7 +77,7 @@ def classes(findings: Findings, names: Sequence[str]) -> Figure:
     heights = [1.3] * is_cut + [0.3 + 0.19 * len(shown)]
     figure = Figure((7, sum(heights) + 1 + 0.6 * is_cut), layout="constrained")
     grid = figure.subplots(len(heights), 2, squeeze=False, height_ratios=heights, sharey="row")
-    rates = (("Recall", results.recall, BLUE), ("Coverage of the APS sets", results.coverage, GREEN))
+    rates = (("Recall", results.recall, BLUE), (f"Coverage of the {findings.score} sets", results.coverage, GREEN))
     for column, (title, rate, colour) in zip(grid.T, rates, strict=True):
         axes, rows = column[-1], np.arange(len(shown))
         axes.hlines(rows, rate.low[shown], rate.high[shown], color=colour, lw=1)

@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from PIL import Image
 
 from conceptlight.arrays import Array
+from conceptlight.conformal.tuning import Tuning
 from conceptlight.methods import Method
 from conceptlight.report.pieces import Column, FeaturePicture, FigureMakers, Rows, Sections, Statement, Table
+from conceptlight.report.words import score_title
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +29,7 @@ class ClassResults:
 
     Attributes:
         confusion: [C, C] counts of test images, by true class and then by predicted class.
-        coverage: Of the APS sets.
+        coverage: Of its default score's sets.
     """
 
     confusion: Array
@@ -46,7 +48,7 @@ class Curve:
 
 
 ByScore = Mapping[str, Curve]
-"""A curve for "thr" and one for "aps"."""
+"""A curve for "thr", one for "aps", and perhaps more."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -64,6 +66,7 @@ class Findings(ABC):
         spread: For the keys of `metrics` that depend on calibration, the standard deviation over random splits of
             the held-out images into calibration and test images.
         classes: Of the model that the run stores.
+        tuning: That model's.
         set_sizes: For some models, the mean set size (y) against the coverage on the test images (x).
         config: The resolved settings, as YAML.
     """
@@ -88,6 +91,12 @@ class Findings(ABC):
     classes: ClassResults
     set_sizes: Mapping[str, ByScore]
     config: str
+    tuning: Tuning = field(default_factory=Tuning)
+
+    @property
+    def score(self) -> str:
+        """The title of the stored model's default score."""
+        return score_title(self.tuning.score)
 
     @property
     @abstractmethod

@@ -3,9 +3,12 @@
 import math
 from collections.abc import Sequence
 
+from conceptlight.conformal.nonconformity import HIERARCHICAL
 from conceptlight.methods import BLACK_BOXES, model_title
+from conceptlight.metrics import alphas_to_show, key_at
 from conceptlight.report.findings import Findings
 from conceptlight.report.pieces import Cell, Column, Table
+from conceptlight.report.words import score_title
 
 _GROUPS = {
     "Prediction": (
@@ -22,6 +25,8 @@ _GROUPS = {
         Column("thr_set_size", "THR set size", ".2f", -1),
         Column("aps_coverage", "APS coverage", ".1%"),
         Column("aps_set_size", "APS set size", ".2f", -1),
+        Column("thr_coherence", "THR coherence", ".3f", 1),
+        Column("aps_coherence", "APS coherence", ".3f", 1),
         Column("thr_worst_class_coverage", "THR coverage of the worst class", ".0%"),
         Column("aps_worst_class_coverage", "APS coverage of the worst class", ".0%"),
     ),
@@ -32,17 +37,46 @@ _GROUPS = {
         Column("shifted_accuracy", "With misleading backgrounds", ".1%", 1),
     ),
 }
+_OF_SETS = (
+    Column("coverage", "Coverage", ".1%"),
+    Column("set_size", "Set size", ".2f", -1),
+    Column("worst_class_coverage", "Coverage of the worst class", ".0%"),
+    Column("coherence", "Coherence", ".3f", 1),
+    Column("fuzziness", "Fuzziness", ".3f", -1),
+    Column("ace", "ACE", ".2%", -1),
+)
 
 
 def metric_tables(findings: Findings) -> list[Table]:
+    shared = _of_default_sets(findings) | _GROUPS | _of_further_sets(findings)
     groups = {
-        title: (*_GROUPS.get(title, ()), *findings.columns.get(title, ())) for title in (*_GROUPS, *findings.columns)
+        title: (*shared.get(title, ()), *findings.columns.get(title, ())) for title in (*shared, *findings.columns)
     }
     tables = [*(_of_models(findings, title, columns) for title, columns in groups.items()), *findings.tables()]
     shown = {key for table in tables for key in table.keys}
     rest = {key: [Cell(f"{value:.4g}")] for key, value in findings.metrics.items() if key not in shown}
     tables.append(Table("Other metrics", "Key", [Column("", "Value", "")], [*rest.items()], rest.keys()))
     return [table for table in tables if table.rows]
+
+
+def _of_default_sets(findings: Findings) -> dict[str, tuple[Column, ...]]:
+    kinds = ("set_size", "Size", ".2f", -1), ("coverage", "Coverage", ".1%", 0), ("coherence", "Coherence", ".3f", 1)
+    columns = (
+        Column(key_at(key, alpha), f"{title} at alpha {alpha:g}", style, better)
+        for alpha in alphas_to_show(findings.metrics, findings.method.stored_model)
+        for key, title, style, better in kinds
+    )
+    return {"The sets that predict gives": tuple(columns)}
+
+
+def _of_further_sets(findings: Findings) -> dict[str, tuple[Column, ...]]:
+    """Beyond THR and APS with one threshold, a table for each kind."""
+    scores = dict.fromkeys([findings.tuning.score, HIERARCHICAL, "thr"])
+    kinds = {f"The {score_title(score)} sets": score for score in scores if score not in ("thr", "aps")}
+    kinds |= {f"Clustered {score_title(score)} sets": f"{score}_by_cluster" for score in scores}
+    return {
+        title: tuple(each._replace(key=f"{prefix}_{each.key}") for each in _OF_SETS) for title, prefix in kinds.items()
+    }
 
 
 def _of_models(findings: Findings, title: str, columns: Sequence[Column]) -> Table:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.stats import betabinom, binom, binomtest
 
 from conceptlight.methods import BLACK_BOX_WORDS, best_black_box, model_title
+from conceptlight.metrics import alphas_to_show, key_at
 from conceptlight.report.findings import Findings
 from conceptlight.report.pieces import Statement
 from conceptlight.report.words import counted
@@ -17,11 +18,19 @@ _CHANCE = 0.01  # How often a sound run may be doubted, by each check.
 _FEW_IMAGES, _FEW_IMAGES_A_CLASS = 200, 10
 SMALL_CHANGE = 0.01
 LARGE_LOSS = 0.05
+_MUCH_LARGER = 1.25
 
 
 def verdict(findings: Findings) -> list[Statement]:
     own = findings.statements()
-    return [*_accuracy(findings), *own, *_coverage(findings), *_class_coverage(findings), *_data(findings)]
+    return [
+        *_accuracy(findings),
+        *_sets(findings),
+        *own,
+        *_coverage(findings),
+        *_class_coverage(findings),
+        *_data(findings),
+    ]
 
 
 def _accuracy(findings: Findings) -> Iterator[Statement]:
@@ -45,6 +54,27 @@ def _accuracy(findings: Findings) -> Iterator[Statement]:
             detail += f" Being readable costs {100 * (other - accuracy):.1f} points here."
             is_poor = True
     yield Statement("caution" if is_poor else "note", lead, detail)
+
+
+def _sets(findings: Findings) -> Iterator[Statement]:
+    metrics, model = findings.metrics, findings.method.stored_model
+    if not (alphas := alphas_to_show(metrics, model)):
+        return
+    (first, size), *others = ((alpha, metrics[key_at(f"{model}/set_size", alpha)]) for alpha in alphas)
+    lead = f"For {1 - first:.0%} coverage, its {findings.score} sets hold {size:.2f} classes on average."
+    sentences, is_poor = [], False
+    rivals = {name: metrics[key] for name in BLACK_BOX_WORDS if (key := key_at(f"{name}/set_size", first)) in metrics}
+    if rivals:
+        best = min(rivals, key=rivals.__getitem__)
+        sentences.append(f"The smallest of a black box, {BLACK_BOX_WORDS[best]}, hold {rivals[best]:.2f}.")
+        is_poor = size > _MUCH_LARGER * rivals[best]
+    sentences += [f"For {1 - alpha:.0%}, it needs {own:.2f}." for alpha, own in others]
+    if tuning := findings.tuning if findings.tuning.n_images else None:
+        sentences.append(
+            f"Their temperature, {tuning.temperature_of(tuning.score):.2f}, was fitted on "
+            f"{counted(tuning.n_images, 'image')} that neither calibrate nor test."
+        )
+    yield Statement("caution" if is_poor else "note", lead, " ".join(sentences))
 
 
 def _coverage(findings: Findings) -> Iterator[Statement]:
@@ -75,8 +105,33 @@ def _coverage(findings: Findings) -> Iterator[Statement]:
     elif max(found.values()) > high + 0.5 / n_test:
         advice = " Scores may be tied, or the calibration images harder than the test images."
         yield Statement("caution", f"Coverage is over the {target} target by more than chance.", detail + advice)
+    elif (classes := findings.classes).coverage.high[worst := _worst_class(findings)] < 1 - findings.alpha:
+        lead = f"Coverage is in line with the {target} target on average, but not for every class."
+        detail += (
+            f" The {findings.score} sets cover “{findings.class_names[worst]}” in {classes.coverage.value[worst]:.0%} "
+            f"of {counted(int(classes.counts[worst]), 'image')}.{_remedy(findings)}"
+        )
+        yield Statement("note", lead, detail)
     else:
         yield Statement("good", f"Coverage is in line with the {target} target.", detail)
+
+
+def _worst_class(findings: Findings) -> int:
+    """The one whose coverage is most surely low."""
+    return int(np.nanargmin(findings.classes.coverage.high))
+
+
+def _remedy(findings: Findings) -> str:
+    prefix, metrics = f"{findings.method.stored_model}/{findings.tuning.score}", findings.metrics
+    if max(findings.tuning.clusters or [0]) < 1 or f"{prefix}_by_cluster_set_size" not in metrics:
+        return " With enough calibration images of each class, predict --class_conditional covers each."
+    worst, size = (
+        [metrics[f"{prefix}{by}_{key}"] for by in ("_by_cluster", "")] for key in ("worst_class_coverage", "set_size")
+    )
+    return (
+        " With predict --clustered, the worst class has {:.0%} instead of {:.0%}, "
+        "and sets hold {:.2f} classes instead of {:.2f}.".format(*worst, *size)
+    )
 
 
 def _class_coverage(findings: Findings) -> Iterator[Statement]:
@@ -89,7 +144,9 @@ def _class_coverage(findings: Findings) -> Iterator[Statement]:
             f"The worst is “{findings.class_names[worst]}”, at {coverage[worst]:.0%} of "
             f"{counted(int(counts[worst]), 'image')}. The guarantee is for all images together, not for each class."
         )
-        yield Statement("caution", f"The APS sets miss {counted(len(short), 'class')} clearly too often.", detail)
+        yield Statement(
+            "caution", f"The {findings.score} sets miss {counted(len(short), 'class')} clearly too often.", detail
+        )
 
 
 def _data(findings: Findings) -> Iterator[Statement]:

@@ -17,7 +17,7 @@ FOLDERS = ("checkpoints", "examples", "figures", "model", "study")
 _OF_THE_START = ("config.yaml", "copies.csv", "split.safetensors", "skipped-images.txt")
 _OF_THE_MODEL = (
     *("model/*.json", "model/*.safetensors", "model/class_names.csv", "study/*.safetensors", "study/groups.json"),
-    *("examples/[0-9]*.jpg", "examples/index.safetensors"),
+    *("examples/[0-9]*.jpg", "examples/index.safetensors", "study/tunings/*.json"),
 )
 _SHARED_FIGURES = ("set_sizes", "confusion", "classes")
 _OF_FEATURES = "figures/features/[0-9]*.png"

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -13,6 +13,7 @@ from safetensors.numpy import load_file
 from torch import Tensor
 
 from conceptlight.arrays import Array
+from conceptlight.conformal.tuning import Tuning
 from conceptlight.errors import InputError
 from conceptlight.io.files import write_json, write_tensors
 
@@ -53,6 +54,17 @@ class Study:
     def held_out(self, model: str) -> HeldOut:
         return HeldOut(**{name: torch.from_numpy(each) for name, each in self._read(model).items()})
 
+    def write_tuning(self, model: str, tuning: Tuning) -> None:
+        write_json(self.folder / "tunings" / f"{model}.json", asdict(tuning))
+
+    def tuning(self, model: str) -> Tuning:
+        """A run from before there were tunings has the papers'."""
+        with self._reading(f"tunings/{model}.json") as path:
+            return Tuning(**json.loads(path.read_bytes())) if path.exists() else Tuning()
+
+    def tunings(self) -> dict[str, Tuning]:
+        return {path.stem: self.tuning(path.stem) for path in sorted(self.folder.glob("tunings/[!.]*.json"))}
+
     def _read(self, name: str) -> dict[str, Array]:
         with self._reading(f"{name}.safetensors") as path:
             return load_file(path)
@@ -63,5 +75,5 @@ class Study:
             yield self.folder / name
         except InputError:
             raise
-        except (OSError, ValueError, EOFError, SafetensorError) as error:
+        except (OSError, TypeError, ValueError, EOFError, SafetensorError) as error:
             raise InputError(f"{self.folder / name} is missing or damaged. Restore it, or train again.") from error

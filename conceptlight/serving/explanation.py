@@ -20,6 +20,7 @@ from conceptlight.serving.familiarity import Familiarity
 from conceptlight.serving.model_folder import StoredModel, Term
 from conceptlight.serving.prediction_sets import Answer
 from conceptlight.serving.reasons import Difference, Reason, Reasoning
+from conceptlight.serving.tree import tree_of
 
 _FORMATS = ("png", "pdf", "svg", "jpg")
 
@@ -45,7 +46,8 @@ class Explanation(Reasoning):
             return own | {key: getattr(difference.concept, key) for key in keys}
 
         lists = {"concepts": [*map(described, self.concepts)], "differences": [*map(compared, self.differences)]}
-        return {key: value for key, value in vars(self).items() if key != "image"} | lists
+        tree = {"hierarchy": self.hierarchy.to_dict() if self.hierarchy else None}
+        return {key: value for key, value in vars(self).items() if key != "image"} | lists | tree
 
     def save(self, path: str | PathLike[str]) -> None:
         """As PNG, PDF, SVG or JPEG, by the name's ending."""
@@ -116,6 +118,7 @@ def explain(
         differences=list(differences.values()),
         label_before=None if label_before is None else names[label_before],
         image=small(image),
+        hierarchy=tree_of(model, examples, outputs, answer.prediction_set),
     )
 
 

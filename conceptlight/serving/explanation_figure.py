@@ -11,6 +11,7 @@ from conceptlight.report import crops
 from conceptlight.report.lettering import fonts_for, wrapped
 from conceptlight.report.sheet import CAPTION, GAP, SOFT, TILE, Sheet, em_of
 from conceptlight.report.style import BLUE, GREY, ORANGE, styled
+from conceptlight.serving import tree_figure
 from conceptlight.serving.examples import HAVING, LACKING, Example
 from conceptlight.serving.reasons import Difference, Reason, Reasoning
 from conceptlight.serving.wording import origin
@@ -40,6 +41,7 @@ def drawing(explanation: Reasoning) -> Iterator[Sheet]:
     concepts = [*explanation.concepts, *(each.concept for each in explanation.differences)]
     words = [explanation.sentence, *explanation.display_names.values(), *(each.phrase for each in concepts)]
     words += [each.class_title for concept in concepts for each in (*concept.examples, *concept.counterexamples)]
+    words += explanation.hierarchy.lines() if explanation.hierarchy else []
     with styled(fonts_for(words)[0]):
         yield _sheet(explanation)
 
@@ -56,13 +58,15 @@ def _sheet(explanation: Reasoning) -> Sheet:
     across = 1 if has_examples else _ALONE
     rivals = rivals[: _MOST_RIVALS if has_examples else _ALONE]
     band = _TITLE + TILE + CAPTION + 6
-    why = _PHOTO + 2 * _MARGIN + _BANNER * (explanation.unfamiliar is not False)
+    tree = _PHOTO + 2 * _MARGIN + _BANNER * (explanation.unfamiliar is not False)
+    why = tree + tree_figure.height_of(explanation)
     why_not = why + _HEADING + band * -(-len(shown) // across) + 8
     chart = why_not + (_HEADING + band * -(-len(rivals) // across) if rivals else _TITLE)
     sheet = Sheet(_RIGHT + _MARGIN, chart + _BAR * (len(bars) + 1) + _MARGIN + 10)
     label, other = (explanation.display_names[name] for name in (explanation.label, explanation.runner_up))
 
     _answer(sheet, explanation, shown)
+    tree_figure.draw(sheet, explanation, _MARGIN, tree, _RIGHT)
     sections = (why, f"Why {label}", shown), (why_not, f"Why not {other}", rivals)
     for top, title, reasons in sections:
         sheet.pen.line([(_MARGIN, top), (_RIGHT, top)], GREY)

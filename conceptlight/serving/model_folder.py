@@ -6,7 +6,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple, Self
@@ -19,7 +19,9 @@ from torch import Tensor, nn
 
 from conceptlight import __version__, methods
 from conceptlight.arrays import Array
+from conceptlight.conformal.hierarchy import Hierarchy
 from conceptlight.conformal.nonconformity import LOGIT_SCORES, Score
+from conceptlight.conformal.tuning import Tuning
 from conceptlight.copies.seen import TRAINED_FILE, Seen
 from conceptlight.errors import InputError, did_you_mean, first_line
 from conceptlight.io.files import write_json, write_tensors
@@ -31,7 +33,7 @@ from conceptlight.serving import calibrations, name_tables
 from conceptlight.serving.familiarity import TrainingDistance
 from conceptlight.serving.wording import Concept
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _DISTANCE_FILE = "distance.safetensors"
 
@@ -64,7 +66,7 @@ class StoredModel(ABC):
 
     The calibration images are kept as features [n, K] with labels [n], and not as scores, because features give the
     scores under any score function, and those of a QPM as well as of its MonoQPM. A model of format 1 has no
-    `distance`.
+    `distance`, and one before format 3 no `tunings`, which are by the names of `heads`.
     """
 
     kind: ClassVar[str]
@@ -75,6 +77,7 @@ class StoredModel(ABC):
     calibration_labels: Tensor
     distance: TrainingDistance | None
     calibration_distances: Tensor | None
+    tunings: Mapping[str, Tuning] = field(default_factory=dict)
     users_class_names: list[str] | None = None
 
     @property
@@ -138,6 +141,10 @@ class StoredModel(ABC):
         """In `metrics.json`."""
         return self.kind
 
+    @property
+    def tuning(self) -> Tuning:
+        return self.tunings.get(self.name, Tuning())
+
     def as_model(self, name: str) -> Self:
         """One of `heads`."""
         if name not in self.heads():
@@ -181,6 +188,10 @@ class StoredModel(ABC):
         """
         return LOGIT_SCORES
 
+    def hierarchy(self) -> Hierarchy | None:
+        """Over `activations`, if the model has one."""
+        return None
+
     def correctable(self) -> list[str]:
         """The names of the features, if they are concepts from 0 to 1 that a person can set."""
         return []
@@ -201,6 +212,7 @@ def write_model(folder: Path, model: StoredModel, trained: Seen, calibrated: See
         "kind": model.kind,
         "class_names": model.class_names,
         "preprocessing": asdict(model.preprocessing),
+        "tunings": {name: asdict(tuning) for name, tuning in model.tunings.items() if name in model.heads()},
     }
     write_json(folder / "model.json", description | model.description())  # Last: with it, the folder is complete.
 
@@ -261,6 +273,7 @@ def read_model(folder: Path, *, trust_code: bool = False, calibration: int | Non
                 calibration_labels=labels,
                 distance=None if is_first_format else TrainingDistance(**load_file(folder / _DISTANCE_FILE)),
                 calibration_distances=distances,
+                tunings={name: Tuning(**own) for name, own in description.get("tunings", {}).items()},
                 **kind.rebuild(description, weights),
             )
         if foreign:
@@ -287,5 +300,7 @@ def _check_whole(model: StoredModel, weights: dict[str, Tensor]) -> None:
         n_classes = model.logits(features[:1]).shape[1]
     if len(features) != len(labels) or not 0 <= labels.min() <= labels.max() < n_classes == len(model.class_names):
         raise ValueError("its classes, weights and calibration do not match")
+    if any(len(each.clusters or model.class_names) != n_classes for each in model.tunings.values()):
+        raise ValueError("its classes and their clusters do not match")
     if [each.shape for each in distances] != [labels.shape] * bool(model.distance):
         raise ValueError("its distances and calibration do not match")

@@ -1,9 +1,9 @@
 """Labels and prediction sets from an exported model, as `conceptlight predict --json` gives them.
 
-    python predict.py photo.jpg some_folder ... [--alpha 0.1] [--score aps]
+    python predict.py photo.jpg some_folder ... [--alpha 0.1] [--score thr]
 
 It needs onnxruntime, NumPy and Pillow; for HEIC also pi-heif, and for colours of more than 8 bits also imagecodecs.
-Its own part is at the end. All above that is conceptlight's code for finding and decoding images.
+Its own part is at the end. All above that is conceptlight's code for hierarchies and for reading images.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from conceptlight.conformal.hierarchy import Hierarchy
 from conceptlight.errors import InputError
 from conceptlight.io.images import UnreadableImageError, open_image, resized
 from conceptlight.io.pixel_ranges import PixelRanges
@@ -36,6 +37,8 @@ def scores_of(logits: np.ndarray, pixels: np.ndarray, score: str) -> np.ndarray:
     noise = int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:6], "big") / 2**48
     aps = noise * p - (p <= p[:, None]) @ p
     ranks = 1 + (logits > logits[:, None]).sum(axis=1)
+    if score == "saps":
+        return np.where(ranks == 1, noise * p.max(), p.max() + 0.2 * (ranks - 2 + noise))
     return aps + 0.01 * np.maximum(ranks - 2, 0) if score == "raps" else aps
 
 
@@ -46,13 +49,19 @@ def p_values_of(scores: np.ndarray, calibration: list[float]) -> np.ndarray:
 
 def answer(path: str, session: Any, about: dict[str, Any], score: str, alpha: str) -> dict[str, Any]:
     pixels, names, check = pixels_of(path, about["preprocessing"]), about["class_names"], about["unfamiliar"]
-    outputs = session.run(["logits", "distance"] if check["distances"] else ["logits"], {"images": pixels[None]})
+    outputs = session.run(["logits", "concepts", *["distance"] * bool(check["distances"])], {"images": pixels[None]})
     logits, threshold = outputs[0][0].astype(np.float64), about["thresholds"][score][alpha]  # None is infinity.
-    ranking, scores = np.argsort(-logits, kind="stable"), scores_of(logits, pixels, score)
+    ranking, tempered = np.argsort(-logits, kind="stable"), logits / about["temperatures"][score]
+    if score == "hierarchical":
+        hierarchy = Hierarchy((each["map"], each["classes"]) for each in about["concepts"])
+        scores = hierarchy.scores(outputs[1], tempered[None])[0]
+    else:
+        scores = scores_of(tempered, pixels, score)
     chosen = [each for each in ranking if threshold is None or scores[each] <= threshold] or [ranking[0]]
     shown = [each for place, each in enumerate(ranking) if place < 5 or each in chosen]
-    exponentials, p_values = np.exp(logits - logits.max()), p_values_of(scores, about["calibration_scores"][score])
-    p_value = float(p_values_of(outputs[1], check["distances"])[0]) if check["distances"] else None
+    exponentials = np.exp((logits - logits.max()) / about["temperature"])
+    p_values = p_values_of(scores, about["calibration_scores"][score])
+    p_value = float(p_values_of(outputs[2], check["distances"])[0]) if check["distances"] else None
     return {
         "label": names[ranking[0]],
         "prediction_set": [names[each] for each in chosen],
@@ -69,7 +78,7 @@ def main() -> int:
     about = json.loads((folder / "export.json").read_text(encoding="utf-8"))
     parser = argparse.ArgumentParser()
     parser.add_argument("paths", nargs="+", help="Image files, or folders to search at any depth.")
-    parser.add_argument("--score", default="aps", choices=about["thresholds"])
+    parser.add_argument("--score", default=about["default_score"], choices=about["thresholds"])
     parser.add_argument("--alpha", default="0.1", choices=about["thresholds"]["aps"])
     options = parser.parse_intermixed_args()
     try:

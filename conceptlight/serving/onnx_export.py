@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from conceptlight import __version__
 from conceptlight.conformal.calibration import TooFewImagesWarning
+from conceptlight.conformal.nonconformity import HIERARCHICAL
 from conceptlight.errors import InputError, first_line
 from conceptlight.inference import exactly
 from conceptlight.io.files import replacing, write_json, write_text
@@ -24,11 +25,11 @@ from conceptlight.serving.one_file import as_one_file
 from conceptlight.serving.prediction_sets import Thresholds
 from conceptlight.serving.wording import Concept
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 OUTPUTS = ("logits", "concepts", "maps", "distance")
 """A model that was stored without the last has no such output."""
 TOLERANCE = 1e-3
-_SCORES = ("aps", "thr", "raps")
+_SCORES = ("aps", "thr", "raps", "saps", HIERARCHICAL)
 _LARGEST_FILE = 2 * 10**9  # Protobuf's limit.
 
 
@@ -68,15 +69,17 @@ def export(model: StoredModel, folder: Path, alphas: Sequence[float], unfamiliar
 
 def _description(model: StoredModel, alphas: Sequence[float], familiarity: FamiliarityRule) -> dict[str, Any]:
     thresholds, concepts = Thresholds(model), model.concept_list()
+    scores, tuning = [score for score in _SCORES if score in model.scores()], model.tuning
 
-    def table(class_conditional: bool) -> dict[str, Any]:
+    def table(class_conditional: bool, clustered: bool = False) -> dict[str, Any]:
         return {
-            score: {str(alpha): _finite(thresholds.of(score, alpha, class_conditional)) for alpha in alphas}
-            for score in _SCORES
+            score: {str(alpha): _finite(thresholds.of(score, alpha, class_conditional, clustered)) for alpha in alphas}
+            for score in scores
         }
 
     with warnings.catch_warnings(action="ignore", category=TooFewImagesWarning):
         by_class = table(class_conditional=True)
+        by_cluster = table(class_conditional=False, clustered=True) if tuning.clusters else None
     return {
         "format_version": FORMAT_VERSION,
         "conceptlight_version": __version__,
@@ -86,9 +89,13 @@ def _description(model: StoredModel, alphas: Sequence[float], familiarity: Famil
         "display_names": model.display_names,
         "concepts": [*map(_described, concepts)],
         "parts": [part._asdict() for part in sorted({each.wording.part for each in concepts if each.wording.part})],
+        "default_score": tuning.score,
+        "temperature": tuning.temperature,
+        "temperatures": {score: tuning.temperature_of(score) for score in scores},
         "thresholds": table(class_conditional=False),
         "class_thresholds": by_class,
-        "calibration_scores": {score: sorted(thresholds.scores(score).tolist()) for score in _SCORES},
+        "cluster_thresholds": by_cluster,
+        "calibration_scores": {score: sorted(thresholds.scores(score).tolist()) for score in scores},
         "unfamiliar": {
             "rate": familiarity.rate,
             "distances": None if familiarity.distances is None else sorted(familiarity.distances.tolist()),

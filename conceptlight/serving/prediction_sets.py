@@ -11,6 +11,7 @@ from conceptlight.arrays import Array
 from conceptlight.conformal.calibration import Calibration, ClassConditionalCalibration, calibration_of
 from conceptlight.conformal.evaluation import true_scores
 from conceptlight.conformal.nonconformity import Outputs, Score, chosen
+from conceptlight.errors import InputError
 from conceptlight.io.images import pixel_key
 from conceptlight.serving.model_folder import StoredModel
 
@@ -34,19 +35,24 @@ class Answer(NamedTuple):
 
 
 class SetRule:
-    """A score with its threshold."""
+    """A score with its threshold. `temperature` is that of the probabilities."""
 
     def __init__(
-        self, calibration: Calibration | ClassConditionalCalibration, score: Score, alpha: float, allow_empty: bool
+        self,
+        calibration: Calibration | ClassConditionalCalibration,
+        score: Score,
+        alpha: float,
+        allow_empty: bool,
+        temperature: float,
     ) -> None:
         self._calibration, self._score, self._allow_empty = calibration, score, allow_empty
-        self._threshold = calibration.threshold(alpha)
+        self._threshold, self._temperature = calibration.threshold(alpha), temperature
 
     def answers(self, logits: Tensor, features: Tensor, pixels: Tensor) -> Iterator[Answer]:
         logits = logits.cpu()
         scores = self._score(Outputs(logits, features.cpu()), np.array([noise_of(image) for image in pixels]))
         rankings = logits.argsort(dim=1, descending=True, stable=True).numpy(force=True)
-        numbers = logits.double().softmax(dim=1).numpy(), self._calibration.p_values(scores)
+        numbers = (logits.double() / self._temperature).softmax(dim=1).numpy(), self._calibration.p_values(scores)
         for ranking, is_in, *own in zip(rankings, scores <= self._threshold, *numbers, strict=True):
             members = ranking[is_in[ranking]].tolist()
             shown = ranking[is_in[ranking] | (np.arange(len(ranking)) < _LIKELIEST)]
@@ -60,18 +66,32 @@ class Thresholds:
     def __init__(self, model: StoredModel) -> None:
         with torch.no_grad():
             self._outputs = Outputs(model.logits(model.calibration_features), model.calibration_features)
-        self._offered = model.scores()
+        self._tuning, self._offered = model.tuning, model.tuning.tempered(model.scores())
         self._labels = model.calibration_labels.numpy()
         self._scores: dict[str, Array] = {}
 
-    def rule(self, score: str, alpha: float, class_conditional: bool, allow_empty: bool) -> SetRule:
-        return SetRule(self.calibration(score, class_conditional), self._offered[score], alpha, allow_empty)
+    def rule(
+        self, score: str | None, alpha: float, class_conditional: bool, allow_empty: bool, clustered: bool = False
+    ) -> SetRule:
+        """With no `score`, the model's default."""
+        calibration = self.calibration(score := score or self._tuning.score, class_conditional, clustered)
+        return SetRule(calibration, self._offered[score], alpha, allow_empty, self._tuning.temperature)
 
-    def of(self, score: str, alpha: float, class_conditional: bool) -> float | Array:
-        return self.calibration(score, class_conditional).threshold(alpha)
+    def of(self, score: str, alpha: float, class_conditional: bool, clustered: bool = False) -> float | Array:
+        return self.calibration(score, class_conditional, clustered).threshold(alpha)
 
-    def calibration(self, score: str, class_conditional: bool) -> Calibration | ClassConditionalCalibration:
-        return calibration_of(self.scores(score), self._labels, self._outputs.logits.shape[1], class_conditional)
+    def calibration(
+        self, score: str, class_conditional: bool, clustered: bool = False
+    ) -> Calibration | ClassConditionalCalibration:
+        if clustered and class_conditional:
+            raise InputError("Thresholds are either clustered or class_conditional. Ask for one of the two.")
+        if clustered and self._tuning.clusters is None:
+            raise InputError(
+                "This model has no clusters of classes. fit finds them with conformal.fitted, on folds as in "
+                "folder_qpm.yaml or on validation images. Train again, or ask for class_conditional."
+            )
+        clusters, n_classes = self._tuning.clusters if clustered else None, self._outputs.logits.shape[1]
+        return calibration_of(self.scores(score), self._labels, n_classes, class_conditional, clusters)
 
     def scores(self, score: str) -> Array:
         """[n], of each calibration image's true class."""

@@ -33,7 +33,7 @@ class Prediction:
         label: The likeliest class.
         prediction_set: Holds the true class with probability 1 - alpha or more. The likeliest come first.
         concepts: For DOT-CBM, each concept's activation from 0 to 1. For MonoQPM, the terms of the label's logit.
-        probabilities: The softmax, for the set and at least the five likeliest classes.
+        probabilities: The softmax at the fitted temperature, for the set and at least the five likeliest classes.
         p_values: For the same classes. The set holds those whose p-value is above alpha.
         unfamiliar: Whether the image is unlike the training images, so that nothing else here can be trusted.
         unfamiliar_p_value: The share of calibration images that lie at least as far from the training images.
@@ -92,6 +92,10 @@ class Predictor:
         return dict(zip(self._model.class_names, self._model.display_names, strict=True))
 
     @property
+    def default_score(self) -> str:
+        return self._model.tuning.score
+
+    @property
     def pixel_ranges(self) -> PixelRanges:
         """By which deep images are scaled to 8 bits, for a caller that opens the files itself."""
         return self._model.preprocessing.pixel_ranges
@@ -105,8 +109,9 @@ class Predictor:
         images: Source | Iterable[Source],
         alpha: float = 0.1,
         *,
-        score: str = "aps",
+        score: str | None = None,
         class_conditional: bool = False,
+        clustered: bool = False,
         allow_empty: bool = False,
         corrections: Mapping[str, float] | None = None,
         unfamiliar_rate: float = USUAL_RATE,
@@ -116,15 +121,16 @@ class Predictor:
 
         Args:
             images: Paths, PIL images, arrays or tensors: one, a batch, or any iterable of them.
-            score: "aps", "thr", "raps", "aps_plain", or one that the model brings.
+            score: "thr", "aps", "raps", "saps", "aps_plain", or a CHiQPM's "hierarchical". By default `default_score`.
             class_conditional: Promise the coverage for each class, and not only on average.
+            clustered: Promise it for each cluster of about equally hard classes, which takes far fewer images.
             allow_empty: Leave an empty set so, instead of adding the label.
             corrections: DOT-CBM concepts, each with the value from 0 to 1 that replaces its activation in every image.
                 The calibration knows nothing of them, so corrected sets carry no guarantee.
             unfamiliar_rate: The share of images like the calibration images that may be called unfamiliar.
         """
         require_at_least(1, {"batch_size": batch_size})
-        rule = self._thresholds.rule(score, alpha, class_conditional, allow_empty)
+        rule = self._thresholds.rule(score, alpha, class_conditional, allow_empty, clustered)
         familiarity = FamiliarityRule(self._model.calibration_distances, unfamiliar_rate)
         corrected, remaining = self._checked(corrections or {}), sources.each_of(images)
 
@@ -148,8 +154,9 @@ class Predictor:
         alpha: float = 0.1,
         *,
         versus: str | None = None,
-        score: str = "aps",
+        score: str | None = None,
         class_conditional: bool = False,
+        clustered: bool = False,
         corrections: Mapping[str, float] | None = None,
         unfamiliar_rate: float = USUAL_RATE,
     ) -> Explanation:
@@ -158,7 +165,7 @@ class Predictor:
         labels = {name: label for names in namings for label, name in enumerate(names)}
         if versus is not None and versus not in labels:
             raise InputError(f"versus: there is no class {versus!r}.{did_you_mean(versus, labels)}")
-        rule = self._thresholds.rule(score, alpha, class_conditional, allow_empty=False)
+        rule = self._thresholds.rule(score, alpha, class_conditional, allow_empty=False, clustered=clustered)
         familiarity = FamiliarityRule(self._model.calibration_distances, unfamiliar_rate)
         corrected, picture = self._checked(corrections or {}), sources.opened(image, self.pixel_ranges)
         pixels = self._model.preprocessing(picture)[None]

@@ -8,6 +8,7 @@ from PIL import Image
 from conceptlight.arrays import Array
 from conceptlight.report.typical import PRESENT
 from conceptlight.serving.examples import Example
+from conceptlight.serving.tree import Tree
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +92,7 @@ class Reasoning:
         logit: The label's: `bias` and the shares of `concepts`, which stand in falling order.
         differences: The terms in which the two logits differ, those most in the label's favour first.
         label_before: With corrections, the label without them.
+        hierarchy: A CHiQPM's, around the label and the prediction set.
     """
 
     label: str
@@ -112,3 +114,4 @@ class Reasoning:
     differences: list[Difference] = field(repr=False)
     label_before: str | None
     image: Image.Image = field(repr=False)
+    hierarchy: Tree | None = field(default=None, repr=False)

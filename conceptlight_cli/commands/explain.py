@@ -43,7 +43,8 @@ def run(args: Sequence[str], signals: Signals) -> int:
     )
     # Listings pass over recorded pictures, so the next `explain` of a folder does not explain these.
     own = OwnFiles(folder, "explanation", ["*.png"], "or pass another --out")
-    chosen = {key: vars(options)[key] for key in ("alpha", "score", "class_conditional", "versus", "unfamiliar_rate")}
+    keys = ("alpha", "score", "class_conditional", "clustered", "versus", "unfamiliar_rate")
+    chosen = {key: vars(options)[key] for key in keys}
     status, paths = 0, model_options.image_files(options.paths)
     with own.guarding(), model_options.telling_of_too_few_images():
         for path, short_path in zip(paths, shortened([*map(Path, paths)]), strict=True):
@@ -95,6 +96,7 @@ def _gist(path: str, explanation: "Explanation", picture: Path) -> list[str]:
         *([f"  {model_options.UNFAMILIAR}"] if explanation.unfamiliar else []),
         *([] if before is None else [f"  without the corrections: {shown[before]}"]),
         f"  prediction set: {', '.join(shown[name] for name in explanation.prediction_set)}",
+        *(f"  {line}" for line in (explanation.hierarchy.lines() if explanation.hierarchy else ())),
         f"  logit {explanation.logit:.2f}: {'; '.join(terms)}",
         f"  {lead:.2f} ahead of {shown[explanation.runner_up]}: {'; '.join(gaps)}",
         *([f"  not checked for being unfamiliar. {why}"] if (why := explanation.unfamiliar_reason) else []),

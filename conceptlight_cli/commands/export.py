@@ -15,7 +15,7 @@ from conceptlight_pipelines.launch.signals import Signals
 
 log = logging.getLogger("conceptlight")
 
-_USUAL_ALPHAS = (0.2, 0.1, 0.05, 0.01)
+_USUAL_ALPHAS = (0.2, 0.1, 0.05, 0.02, 0.01)
 _FILES = ("model.onnx", "export.json", "predict.py")
 # The digests of predict.py as version 0.1 wrote it, with the line ends of Unix and of Windows.
 _UNRECORDED_PROGRAMS = (
@@ -28,7 +28,9 @@ def run(args: Sequence[str], signals: Signals) -> int:
     description = "Write the model as ONNX, with its preprocessing, names and thresholds, and a program that uses them."
     parser = model_options.model_parser("export", description, "[--out DIR] [--alpha A ...]")
     parser.add_argument("--out", type=Path, metavar="DIR", help="By default RUN/export.")
-    parser.add_argument("--alpha", type=float, nargs="+", default=[], help="Thresholds beside 0.2, 0.1, 0.05 and 0.01.")
+    parser.add_argument(
+        "--alpha", type=float, nargs="+", default=[], help="Thresholds beside 0.2, 0.1, 0.05, 0.02, 0.01."
+    )
     model_options.add_unfamiliar_rate(parser)
     model_options.add_model_choice(parser)
     options = parser.parse_args(args)

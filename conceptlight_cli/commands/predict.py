@@ -44,7 +44,7 @@ def run(args: Sequence[str], signals: Signals) -> int:
 
     from conceptlight.progress import progress_bar
 
-    keys = ("alpha", "score", "class_conditional", "allow_empty", "unfamiliar_rate", "batch_size")
+    keys = ("alpha", "score", "class_conditional", "clustered", "allow_empty", "unfamiliar_rate", "batch_size")
     chosen = {key: vars(options)[key] for key in keys}
     with model_options.telling_of_too_few_images():
         rows = _rows(paths, model.pixel_ranges, lambda images: model.stream(images, corrections=corrections, **chosen))

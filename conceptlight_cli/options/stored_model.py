@@ -50,9 +50,10 @@ def answering_parser(command: str, description: str, usage: str) -> argparse.Arg
     parser = model_parser(command, description, f"PATH... {usage}")
     parser.add_argument("paths", nargs="+", metavar="PATH", help="Image files, or folders to search at any depth.")
     parser.add_argument("--alpha", type=float, default=0.1, help="The share of sets that may miss. Default 0.1.")
-    text = "aps (the default), thr, raps, aps_plain, or one that the model brings."
-    parser.add_argument("--score", default="aps", type=str.lower, help=text)
+    text = "thr, aps, raps, saps, aps_plain, or a CHiQPM's hierarchical. By default the model's own choice."
+    parser.add_argument("--score", type=str.lower, help=text)
     parser.add_argument("--class_conditional", action="store_true", help="Promise the coverage for each class.")
+    parser.add_argument("--clustered", action="store_true", help="Promise it for each cluster of equally hard classes.")
     parser.add_argument(
         "--set", action="append", default=[], metavar="CONCEPT=VALUE", help="Correct a DOT-CBM's concept. Repeatable."
     )

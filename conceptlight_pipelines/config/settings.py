@@ -5,6 +5,7 @@ from pathlib import Path
 
 from callbacks.conformal import ConformalSettings
 from callbacks.wandb_logging import WandbSettings
+from conceptlight.conformal.nonconformity import HIERARCHICAL, NO_HIERARCHY
 from conceptlight.errors import InputError
 from conceptlight.settings import harmless
 from conceptlight_pipelines.launch.trainers import TrainerSettings
@@ -48,6 +49,13 @@ class Settings(Groups):
     def __post_init__(self) -> None:
         if not 0 <= self.seed_everything < 2**32:
             raise InputError(f"seed_everything must be from 0 to {2**32 - 1}, not {self.seed_everything}.")
+        if self.conformal.score == HIERARCHICAL and not self.has_hierarchy:
+            raise InputError(f"conformal.score: {NO_HIERARCHY}")
+        self.data.wanted_alpha = self.conformal.alpha
+
+    @property
+    def has_hierarchy(self) -> bool:
+        return False
 
     @property
     def cache_folder(self) -> Path | None:

@@ -5,7 +5,7 @@ import logging
 import warnings
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -14,7 +14,7 @@ import torch
 
 from conceptlight.conformal.calibration import TooFewImagesWarning, images_needed
 from conceptlight.errors import InputError, some_of
-from conceptlight.metrics import classification_metrics, keyed
+from conceptlight.metrics import keyed
 from conceptlight.report.analysis import Analysis
 from conceptlight.runs.run_state import RunState
 from conceptlight.runs.study import HeldOut
@@ -35,7 +35,7 @@ Split = Literal["validation", "test"]
 
 _OF_THE_RUNS_DATA = (
     *("classes", "class_step", "validation_share", "calibration_per_class", "held_out_share"),
-    *("group", "columns", "splits", "keypoints", "masks", "shortcut"),
+    *("group", "columns", "splits", "keypoints", "masks", "shortcut", "class_groups"),
 )
 
 
@@ -66,7 +66,8 @@ def evaluate(run: OpenedRun, split: Split, *, every: bool = False, calibration: 
         log.info("Using calibration %d. For that of fit, pass --calibration 0.", number)
         images = images.without_seen([calibrations.seen(folder, number)], f"calibration {number} holds", remedy)
     log.info("%s images of %d classes", f"{len(images.labels):,}", len(images.labels.unique()))
-    analysis = Analysis(settings.conformal.alpha, settings.conformal.randomized, settings.seed_everything)
+    similarity = data.catalog.set_similarity() if is_own else None
+    analysis = Analysis(settings.conformal.alpha, settings.conformal.randomized, settings.seed_everything, similarity)
     metrics, needed = _measure(model, images, analysis), images_needed(analysis.alpha)
     n_short = int((np.bincount(model.calibration_labels, minlength=len(model.class_names)) < needed).sum())
     tables = summary.of_models(metrics, analysis.alpha), summary.of_sets(metrics, model.name, n_short, needed)
@@ -126,6 +127,13 @@ def _measure(model: StoredModel, images: Looked, analysis: Analysis) -> dict[str
     with torch.no_grad():
         for name, head in model.heads().items():
             logits = held_out.through(head)
-            sets = analysis.sets(logits, held_out, model.as_model(name).scores())
-            metrics |= keyed(name, classification_metrics(logits.test, logits.labels) | sets)
+            own = replace(
+                analysis, tuning=(held := model.as_model(name)).tuning, offered=held.scores(), features=held_out
+            )
+            found = own.metrics(logits) | own.of_scores(
+                logits, (each for each in own.scores if each not in own.usual_scores)
+            )
+            for by in ("_by_class", *["_by_cluster"] * bool(own.tuning.clusters)):
+                found |= own.of_scores(logits, own.scores, by)
+            metrics |= keyed(name, found)
     return metrics

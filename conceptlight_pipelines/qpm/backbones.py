@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from conceptlight import distributed, qp
+from conceptlight.conformal.tuning import Unseen
 from conceptlight.encoders.base import ImageEncoder, Tokens
 from conceptlight.encoders.choice import ImageEncoderSettings
 from conceptlight.errors import InputError
@@ -27,10 +28,11 @@ from conceptlight_pipelines.encoding import Encoding
 from conceptlight_pipelines.probing import probe_stage
 from conceptlight_pipelines.qpm.settings import QPMSettings
 from conceptlight_pipelines.runner import Context, Stage
-from conceptlight_pipelines.training import StageData
+from conceptlight_pipelines.tuning import StageData
 from datamodules import ImageDataModule
 from datamodules.loaders.augmentation import Augmentation
 from datamodules.loaders.encoded import EncodedImages
+from lightning_modules.classifier import ClassifierModule
 from lightning_modules.qpm import QPMModule
 from splitters import Splitter
 
@@ -127,6 +129,10 @@ class BackboneKind(ABC):
 
     def qpm_module(self, context: Context, dense: DenseModel, head: Mapping[str, Tensor]) -> QPMModule:
         return QPMModule(dense.backbone, head, self.settings.finetune)
+
+    def prepare(self, context: Context, module: ClassifierModule, data: StageData) -> Unseen | None:
+        """Make a new module ready to train on its `training_data`. Returns its answers by folds, if those are cheap."""
+        return None
 
     def splitter(self, qpm: QPM, data: StageData) -> Splitter:
         """The one whose concepts the run keeps. `data` is the `training_data`."""
@@ -253,7 +259,9 @@ class Frozen(BackboneKind):
     def whole(self, qpm: QPM) -> QPM:
         assert isinstance(qpm.backbone, TokenReader)
         backbone = AdaptedEncoder(self.encoding.encoder, qpm.backbone)
-        return QPM(backbone, qpm.selected, qpm.assignment, qpm.feature_mean, qpm.feature_std)
+        return QPM(
+            backbone, qpm.selected, qpm.assignment, qpm.feature_mean, qpm.feature_std, is_rectified=qpm.is_rectified
+        )
 
     @property
     def has_tokens_at_hand(self) -> bool:

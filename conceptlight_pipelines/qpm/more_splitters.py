@@ -56,7 +56,8 @@ def try_splitters(
         metrics |= bench.own_similarities
         own = trying.own_splits(study)
         for model, split in own.items():
-            spread |= keyed(model, analysis.spread(features.through(split.logits)))
+            tuned = trying.analysis_of(analysis, study, split, study.tuning(model))
+            spread |= keyed(model, tuned.spread(features.through(split.logits)))
         names = list(own)
         for splitter, spec in splitters:
             trial = _try_and_keep(bench, splitter, name or splitter.name, spec, folder)

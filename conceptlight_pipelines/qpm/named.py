@@ -50,7 +50,8 @@ class Named(Parts):
             dense, settings = dense_of(context), self.settings.finetune
             module = UnnamedQPMModule(dense.backbone, Parts.assign(self, context, dense)[0], settings)
             with self.training_data(context) as data:
-                found = training.train_and_evaluate(context, module, data, settings.epochs, self.settings.conformal)
+                unseen, conformal = self.prepare(context, module, data), self.settings.conformal
+                found = training.train_and_evaluate(context, module, data, settings.epochs, conformal, by_folds=unseen)
             return found.metrics
 
         return [Stage("unnamed", "Training a QPM without names, to compare with", train)]

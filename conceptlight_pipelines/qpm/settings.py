@@ -49,5 +49,9 @@ class QPMSettings(Settings):
     split: SplitSettings
 
     @property
+    def has_hierarchy(self) -> bool:
+        return self.finetune.relu
+
+    @property
     def cache_folder(self) -> Path | None:
         return self.encode.folder() if self.backbone.is_frozen and self.encode.cache else None

@@ -42,6 +42,7 @@ from conceptlight_pipelines.qpm.workspace import WORKSPACE
 from conceptlight_pipelines.reporting import publishing as reporting
 from conceptlight_pipelines.runner import Context, Stage, read_result, write_result
 from conceptlight_pipelines.runs.run_folder import RunFolder
+from conceptlight_pipelines.tuning import tune
 from datamodules.stored_split import SPLIT_FILE, StoredSplit
 from lightning_modules.dense import DenseModule
 from splitters import WardSplitter
@@ -147,18 +148,20 @@ class QPMPipeline(Pipeline):
             self.kind.check_new()
 
     def summary(self, metrics: Mapping[str, float]) -> str:
-        return summary.of_qpm(metrics, self.conformal.alpha)
+        return summary.of_qpm(metrics, self.conformal.alpha, self.settings.finetune.relu)
 
     def _train_dense(self, context: Context) -> dict[str, float]:
         if source := self.dense.from_run:
             log.info("  taken from %s", source)
             module = DenseModule(self.kind.untrained(context), self._n_classes, replace(self.dense, from_run=None))
-            module.model.load_state_dict(read_result(source.expanduser() / _DENSE_FILE))
         else:
             module = self._new_dense_module(self.kind.new(context))
         estimate = [self._time_estimate(context)] if self._dense_epochs else []
         with self.kind.training_data(context) as data:
-            found = training.train_and_evaluate(context, module, data, self._dense_epochs, self.conformal, estimate)
+            unseen, epochs = self.kind.prepare(context, module, data), self._dense_epochs
+            if source:
+                module.model.load_state_dict(read_result(source.expanduser() / _DENSE_FILE))
+            found = training.train_and_evaluate(context, module, data, epochs, self.conformal, estimate, unseen)
         write_result(context.run.path / _DENSE_FILE, module.model.state_dict())
         return found.metrics
 
@@ -178,6 +181,7 @@ class QPMPipeline(Pipeline):
         dense_weights, truth = dense.class_weights.detach().numpy(), GroundTruth.of(data.catalog)
         module = self.kind.qpm_module(context, dense, read_result(context.run.path / _HEAD_FILE))
         with self.kind.training_data(context) as learnt:
+            unseen = self.kind.prepare(context, module, learnt)
             splitters = [self.kind.splitter(module.model, learnt), *(WardSplitter(dense_weights, n) for n in (1, 2))]
             every = self.settings.split.every_n_epochs
             callbacks: list[Callback] = [
@@ -192,9 +196,11 @@ class QPMPipeline(Pipeline):
         known, shows = self.kind.known_codes(context), context.trainers.shows_progress
         splitting = split_features(qpm, batches, splitters, study.codes, truth, known, shows)
         log_final(splitting.metrics)
-        found = training.evaluate(context, module, data, self.conformal, splitting.splits)
+        tunings = tune(context, module, data, self.conformal, unseen, splitting.splits)
+        splits = {name: replace(split, reach=tunings[name].reach) for name, split in splitting.splits.items()}
+        found = training.evaluate(context, module, data, self.conformal, tunings, splits)
         log_final(found.metrics)
-        concepts, seen = splitting.splits[self.settings.split.monoqpm.name], splitting.recorded
+        concepts, seen = splits[self.settings.split.monoqpm.name], splitting.recorded
         trying.say_what_is_left_whole(concepts)
 
         def write_study() -> None:

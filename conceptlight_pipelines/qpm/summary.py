@@ -16,8 +16,14 @@ _SPLITTER_COLUMNS = (
 )
 
 
-def of_qpm(metrics: Mapping[str, float], alpha: float) -> str:
+def of_qpm(metrics: Mapping[str, float], alpha: float, is_rectified: bool = False) -> str:
     lines = [of_models(metrics, alpha)]
+    if is_rectified:
+        lines.append("This QPM is a CHiQPM: explain draws each image's hierarchy.")
+    scores = {"hierarchical": "hierarchical", "thr": "THR", "aps": "APS"}
+    coherences = {title: metrics.get(f"monoqpm/{score}_coherence") for score, title in scores.items()}
+    if known := ", ".join(f"{title} {value:.3f}" for title, value in coherences.items() if value is not None):
+        lines.append(f"Coherence of MonoQPM's sets: {known}.")
     if rival := best_black_box(metrics):
         gap = 100 * (metrics["qpm/accuracy"] - metrics[f"{rival}/accuracy"])
         lines.append(f"Against the best black box, {BLACK_BOX_WORDS[rival]}, the QPM has {gap:+.1f} points.")

@@ -2,18 +2,20 @@
 
 import logging
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from conceptlight.conformal.tuning import Tuning
 from conceptlight.errors import InputError, some_of
 from conceptlight.methods import model_titles
 from conceptlight.metrics import keyed
 from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight.qpm.feature_views import FeatureEmbeddings, ViewSettings, embed_features
 from conceptlight.qpm.metrics import concept_classes_similarity, concept_metrics
+from conceptlight.qpm.sets import scores_of
 from conceptlight.qpm.study import Images, QPMStudy, Training
 from conceptlight.report.analysis import Analysis
 from conceptlight.runs.trials import Trial
@@ -35,8 +37,15 @@ def checked_name(name: object, key: str) -> str:
 def own_splits(study: QPMStudy) -> dict[str, ConceptSplit]:
     """Those of every QPM run."""
     training = study.training()
-    baselines = {f"ward{splits}": ward_split(training, splits) for splits in (1, 2)}
+    wards = {f"ward{splits}": ward_split(training, splits) for splits in (1, 2)}
+    baselines = {name: replace(split, reach=study.tuning(name).reach) for name, split in wards.items()}
     return {"qpm": ConceptSplit.unsplit(training.assignment), **baselines, "monoqpm": study.concepts()}
+
+
+def analysis_of(analysis: Analysis, study: QPMStudy, split: ConceptSplit, tuning: Tuning) -> Analysis:
+    """Of the run's QPM under one split."""
+    offered, similarity = scores_of(split, study.fitter().is_rectified), study.truth().set_similarity
+    return replace(analysis, similarity=similarity, tuning=tuning, offered=offered, features=study.held_out("qpm"))
 
 
 def ward_split(training: Training, splits: float) -> ConceptSplit:
@@ -58,14 +67,17 @@ class Bench:
         return split
 
     def trial(self, split: ConceptSplit, name: str, splitter: dict[str, Any]) -> Trial:
+        tuning = self.study.fitter()(split)
+        split = replace(split, reach=tuning.reach)
+        analysis = analysis_of(self.analysis, self.study, split, tuning)
         logits, truth = self.study.held_out("qpm").through(split.logits), self.study.truth()
-        metrics = self.analysis.metrics(logits) | concept_metrics(split, truth.similarity, truth.origins)
+        metrics = analysis.metrics(logits) | concept_metrics(split, truth.similarity, truth.origins)
         return Trial(
             name=name,
             splitter=splitter,
             similarity=self.similarity_settings,
             metrics=self.own_similarities | keyed(name, metrics | self._similarity_of(split)),
-            spread=keyed(name, self.analysis.spread(logits)),
+            spread=keyed(name, analysis.spread(logits)),
             concepts=split.listed(),
             left_whole={str(feature): str(reason) for feature, reason in split.left_whole.items()},
         )

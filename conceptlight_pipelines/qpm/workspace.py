@@ -21,7 +21,12 @@ WORKSPACE = Workspace(
         panels.conformal("finetune", "qpm", *_SPLIT),
         Section(
             "What the model sees",
-            [Table("monoqpm/cards"), Table("monoqpm/features"), Picture("The parts", "report/parts_figure")],
+            [
+                Table("monoqpm/cards"),
+                Table("monoqpm/features"),
+                Picture("The parts", "report/parts_figure"),
+                Picture("A CHiQPM's hierarchies", "report/hierarchy_figure"),
+            ],
             columns=1,
         ),
         panels.figures({"ward_sweep": "Fuzziness under Ward's baseline", "temperature": "Fuzziness by temperature"}),

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from callbacks.wandb_logging import StagedWandbLogger
+from conceptlight.metrics import alphas_to_show, key_at
 from conceptlight.report.drawing import Drawn
 from conceptlight.report.findings import Findings
 from conceptlight.report.pieces import Rows
 from conceptlight.report.verdict import verdict
 
-_FIRST_COLUMNS = ("accuracy", "concepts_per_feature", "thr_fuzziness", "aps_fuzziness", "thr_ace", "aps_ace", "nll")
+_FIRST_COLUMNS = ("concepts_per_feature", "thr_fuzziness", "aps_fuzziness", "thr_ace", "aps_ace", "nll")
 
 
 def show(logger: StagedWandbLogger, findings: Findings, drawn: Drawn) -> None:
@@ -28,7 +29,8 @@ def show(logger: StagedWandbLogger, findings: Findings, drawn: Drawn) -> None:
 def _comparison(findings: Findings) -> Rows:
     keys = (key.partition("/") for key in findings.metrics)
     present = sorted({metric for model, _, metric in keys if model in findings.models})
-    columns = list(dict.fromkeys([*filter(present.__contains__, _FIRST_COLUMNS), *present]))
+    sizes = (key_at("set_size", alpha) for alpha in alphas_to_show(findings.metrics, findings.method.stored_model))
+    columns = list(dict.fromkeys([*filter(present.__contains__, ("accuracy", *sizes, *_FIRST_COLUMNS)), *present]))
     rows = [[model, *(findings.metrics.get(f"{model}/{each}") for each in columns)] for model in findings.models]
     return ["model", *columns], rows
 

@@ -1,6 +1,7 @@
 """The last stage of every method: gather the findings that all share, draw the report, and show it in W&B."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from conceptlight.io.private_paths import last_name
@@ -8,7 +9,7 @@ from conceptlight.metrics import keyed
 from conceptlight.report.analysis import Analysis
 from conceptlight.report.drawing import draw_report
 from conceptlight.report.findings import Findings
-from conceptlight.runs.study import HeldOut
+from conceptlight.runs.study import HeldOut, Study
 from conceptlight.serving.name_tables import CLASSES
 from conceptlight_pipelines.reporting import dashboard
 from conceptlight_pipelines.runner import Context
@@ -18,10 +19,20 @@ from datamodules.checks import problems
 
 
 def shared_findings(
-    run: RunFolder, catalog: Catalog, analysis: Analysis, logits: Mapping[str, HeldOut], metrics: Mapping[str, float]
+    run: RunFolder,
+    catalog: Catalog,
+    analysis: Analysis,
+    logits: Mapping[str, HeldOut],
+    metrics: Mapping[str, float],
+    own: Mapping[str, Analysis] | None = None,
 ) -> dict[str, Any]:
-    """The fields of `Findings`, less `concept_names`. The last of `logits` is the model that the run stores."""
-    spreads = (keyed(model, analysis.spread(each)) for model, each in logits.items())
+    """The fields of `Findings`, less `concept_names`. The last of `logits` is the model that the run stores.
+
+    `own` has the analyses of the models that bring scores of their own.
+    """
+    study, stored = Study(run.path / "study"), [*logits][-1]
+    analyses = {model: replace(analysis, tuning=study.tuning(model)) for model in logits} | dict(own or {})
+    spreads = (keyed(model, analyses[model].spread(each)) for model, each in logits.items())
     return {
         "title": last_name(run.path.resolve()),
         "class_names": CLASSES.shown(run.model, catalog.class_names),
@@ -33,8 +44,9 @@ def shared_findings(
         "metrics": dict(metrics),
         "models": list(logits),
         "spread": {key: value for spread in spreads for key, value in spread.items()},
-        "classes": analysis.classes([*logits.values()][-1]),
-        "set_sizes": {model: analysis.set_sizes(each) for model, each in logits.items()},
+        "classes": analyses[stored].classes(logits[stored]),
+        "tuning": analyses[stored].tuning,
+        "set_sizes": {model: analyses[model].set_sizes(each) for model, each in logits.items()},
         "config": (run.path / "config.yaml").read_text(encoding="utf-8"),
     }
 

@@ -55,7 +55,9 @@ def stop_or_warn(problems: Iterable[Problem]) -> None:
         log.warning("%s", problem.message(5))
 
 
-def of_the_list(catalog: Catalog, calibration_share: float, calibration_per_class: int | None) -> Iterator[Problem]:
+def of_the_list(
+    catalog: Catalog, calibration_share: float | str, calibration_per_class: int | None
+) -> Iterator[Problem]:
     """For a catalog whose splits are made."""
     yield from _of_classes(catalog)
     yield from _of_held_out(catalog, calibration_share, calibration_per_class)
@@ -182,7 +184,7 @@ def _of_classes(catalog: Catalog) -> Iterator[Problem]:
         yield Problem("similar_class_names", False, template, alike)
 
 
-def _of_held_out(catalog: Catalog, share: float, per_class: int | None) -> Iterator[Problem]:
+def _of_held_out(catalog: Catalog, share: float | str, per_class: int | None) -> Iterator[Problem]:
     counts = catalog.counts("calibration") + catalog.counts("test")
     if per_class is not None and catalog.has_groups():
         template = "data.calibration_per_class would cut through the groups of data.group. Set it to null."
@@ -209,7 +211,7 @@ def _of_held_out(catalog: Catalog, share: float, per_class: int | None) -> Itera
     if unseen := _names(catalog, counts == 0):
         template = "These classes have no held-out image, so metrics and coverage say nothing of them: <items>."
         yield Problem("class_missing_from_test", False, template, unseen)
-    enough = min(round(1 / share), 3)
+    enough = 2 if isinstance(share, str) else min(round(1 / share), 3)
     if per_class is None and (small := _names(catalog, (counts > 0) & (counts < enough))):
         yield Problem(
             "class_too_small",

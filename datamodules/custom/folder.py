@@ -13,6 +13,7 @@ from conceptlight.io.text import tidy_name
 from conceptlight.settings import harmless
 from datamodules.base import ImageDataModule
 from datamodules.catalog import Catalog, ImageFile
+from datamodules.custom.class_groups import found_groups, read_groups
 from datamodules.custom.folder_labels import FolderAnnotation, read_keypoints
 from datamodules.custom.format_1 import read_format_1
 from datamodules.custom.layout import Layout
@@ -39,6 +40,7 @@ class ImageFolderDataModule(ImageDataModule):
         held_out_share: With no test or val split, the share of each class that is kept for calibration and testing.
         masks: For the shortcut test, a folder laid out like root with a PNG for each image, white on the object.
         keypoints: For DOT-CBM, a table with the columns image (its path from root), part, x and y (in pixels).
+        class_groups: For the coherence of sets, a table of class and group. By default groups.csv in root.
     """
 
     root: Path | None = harmless(None)
@@ -50,6 +52,7 @@ class ImageFolderDataModule(ImageDataModule):
     held_out_share: float = 0.3
     masks: Path | None = harmless(None)
     keypoints: Path | None = harmless(None)
+    class_groups: Path | None = harmless(None)
 
     def _check_root(self) -> None:
         require_share({f"{self._key}.held_out_share": self.held_out_share})
@@ -81,7 +84,10 @@ class ImageFolderDataModule(ImageDataModule):
         elif self.labels is False:
             catalog = layout.read_folders()
         else:
-            others = (root / _CONCEPT_TABLE, Path(self.keypoints or "").expanduser())
+            others = (
+                root / _CONCEPT_TABLE,
+                *(Path(each or "").expanduser() for each in (self.keypoints, self.class_groups)),
+            )
             catalog = layout.read_by_evidence([path.absolute() for path in others])
         if not catalog.samples:
             lack = (
@@ -102,7 +108,13 @@ class ImageFolderDataModule(ImageDataModule):
     def _chosen_classes(self, catalog: Catalog) -> Catalog:
         chosen = super()._chosen_classes(catalog)
         doubts = () if self.trust_classes else doubts_about(chosen.class_names, self._key)
-        return replace(chosen, doubts=[*catalog.doubts, *doubts])
+        key, names = f"{self._key}.class_groups", chosen.class_names
+        groups = (
+            read_groups(Path(self.class_groups).expanduser(), key, names)
+            if self.class_groups
+            else found_groups(self._places()[0], key, names)
+        )
+        return replace(chosen, doubts=[*catalog.doubts, *doubts], class_groups=groups)
 
     def _grouped_by_path(self, catalog: Catalog, root: Path, table: Table | None) -> Catalog:
         key = f"{self._key}.group {self.group!r}"

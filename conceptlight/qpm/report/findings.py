@@ -15,6 +15,8 @@ from conceptlight.qpm.report.split_figures import outcome, split_picture
 from conceptlight.report.confusions import most_confused
 from conceptlight.report.findings import ByScore, Findings
 from conceptlight.report.pieces import FeaturePicture, FigureMakers, Rows, Sections, Statement
+from conceptlight.serving import tree_figure
+from conceptlight.serving.reasons import Reasoning
 from conceptlight.serving.wording import Concept
 
 _MOST_CARDS = 200
@@ -29,7 +31,9 @@ class QPMFindings(Findings):
         concepts: Those of `split`, with their names.
         origins: [C] names of the dataset or family that each class comes from, if there are several.
         ward_sweep: Fuzziness (y) against concepts a feature (x), which starts at 1: the QPM.
-        temperatures: The QPM's fuzziness (y) against the temperature that divides its logits (x).
+        temperatures: The QPM's fuzziness (y) against the temperature that divides its logits (x), unless
+            the temperatures were fitted.
+        examples_of_trees: For a CHiQPM, the explanations of a few test images.
     """
 
     method = METHOD
@@ -42,6 +46,7 @@ class QPMFindings(Findings):
     origins: Array | None
     ward_sweep: ByScore
     temperatures: ByScore
+    examples_of_trees: Sequence[Reasoning] = ()
 
     @property
     def concepts_of_classes(self) -> Array:
@@ -53,6 +58,7 @@ class QPMFindings(Findings):
     def figures(self, names: Sequence[str], concept_names: Sequence[str]) -> FigureMakers:
         return {
             "parts": partial(gallery_figures.parts, self.gallery, names),
+            "hierarchy": partial(tree_figure.pictures, self.examples_of_trees),
             "ward_sweep": partial(curve_figures.ward_sweep, self.ward_sweep, self.metrics),
             "temperature": partial(curve_figures.temperature, self.temperatures, self.metrics),
             "feature_origin": partial(curve_figures.feature_origin, self.split, self.origins),

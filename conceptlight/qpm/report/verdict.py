@@ -21,7 +21,20 @@ def splitting(findings: Findings, split: ConceptSplit) -> Iterator[Statement]:
         detail = f"Each of the {counted(n_features, 'feature')} is one concept, so MonoQPM is the QPM.{unexamined}"
         yield Statement("note", "No feature was split.", detail)
         return
-    changes, sentences = set(), []
+    if not split.reach:
+        why = (
+            "Images that the model had not trained on did not show that splitting makes the sets clearly smaller."
+            if findings.tuning.n_images
+            else "To find out whether splitting makes the sets smaller, give the run a data.validation_share."
+        )
+        detail = (
+            f"{n_split} of {counted(n_features, 'feature')} split, which makes {len(split.concept_feature)} concepts."
+        )
+        yield Statement(
+            "note", "The concepts explain, and leave the logits as they are.", f"{detail}{unexamined} {why}"
+        )
+        return
+    changes, sentences = set(), [f"The split reaches the logits by {split.reach:.0%}."] * (split.reach < 1)
     for score in SCORES:
         if (pair := _fuzziness(findings, score, "qpm", "monoqpm")) is None:
             continue
