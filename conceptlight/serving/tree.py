@@ -113,7 +113,8 @@ def tree_of(
         own = [concepts[each] for each in hierarchy.nodes[number]]
         feature, mark = own[0].feature, " (model-labelled)" * any(each.wording.model_labelled_by for each in own)
         presence = float(presence_of(values[number], model.typical_values()[:, feature]))
-        example = next(iter(examples.having(feature, {label for each in own for label in each.classes})), None)
+        owners = {label for each in own for label in each.classes}
+        example = next(iter(examples.having(feature, labels) or examples.having(feature, owners)), None)
         looks = presence, maps[feature].numpy(), example
         return Node(wording.phrase(own) + mark, float(values[number]), ending, children, *looks)
 
@@ -136,8 +137,11 @@ def _sentence(root: Node) -> str:
         for child in node.children:
             yield from branches(child, [*path, child.phrase])
 
+    def listed(path: list[str]) -> str:
+        return " and ".join(f"“{phrase}”" if "," in phrase else phrase for phrase in path)
+
     def described(path: list[str], leaves: list[Leaf]) -> str:
-        having = f" with {' and '.join(path)}" * bool(path)
+        having = f" with {listed(path)}" * bool(path)
         return (leaves[0].title if len(leaves) == 1 else f"one of the {len(leaves)} classes") + having
 
     found = sorted(branches(root, []), key=lambda each: -each[1][0].probability)
@@ -146,7 +150,7 @@ def _sentence(root: Node) -> str:
     ]
     if len(found) == 1:
         return f"It is {described(*found[0])}."
-    start = f"It has {' and '.join(shared)}, and is" if shared else "It is"
+    start = f"Of the classes with {listed(shared)}, it is" if shared else "It is"
     options = [described(path[len(shared) :], leaves) for path, leaves in found[:_MOST_BRANCHES]]
     rest = sum(len(leaves) for _, leaves in found[_MOST_BRANCHES:])
     return f"{start} {'; or '.join(options)}" + f"; or one of {rest:,} more" * bool(rest) + "."
