@@ -63,7 +63,7 @@ class Pool:
         """The rows [n] that test, and their sets [alphas, n, C]. With no `score`, the model's default."""
         tuning, rng, top = self.measures.tuning, np.random.default_rng(0), self.top
         function, clusters = self.measures.scores[score or tuning.score], tuning.clusters if clustered else None
-        tables = [function(self.outputs, rng.random(len(top))) for _ in range(n_draws if allow_empty else _NOISES)]
+        tables = [function(self.outputs, rng.random(len(top))) for _ in range(_NOISES)]
         for draw in range(n_draws):
             table, (first, rest) = tables[draw % len(tables)], np.split(rng.permutation(len(top)), [self.n_calibrating])
             own = table[first, self.labels[first]], self.labels[first]

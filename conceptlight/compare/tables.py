@@ -24,8 +24,8 @@ _HEADINGS = {
         for metric, name in {"fuzziness": "fuzziness", "ace": "ACE", "coverage": "coverage", "set_size": "size"}.items()
     },
 }
-_SHARE = re.compile(r"(.*_)?(accuracy|coverage|ace)")
-_COUNT = re.compile(r".*(concepts_per_feature|set_size|features)")
+_SHARE = re.compile(r"(.*_)?(accuracy|coverage|ace)(_\d+)?")
+_COUNT = re.compile(r".*(concepts_per_feature|set_size|features)(_\d+)?")
 _LEGEND = (
     "Mean ± sample standard deviation over n seeds. Changes are paired by seed: "
     "in percentage points (pt) for shares, and otherwise in percent of the baseline's mean."

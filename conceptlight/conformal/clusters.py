@@ -24,6 +24,8 @@ def cluster_classes(true_scores: Array, labels: Array, to_calibrate: Array) -> l
 
     counts, clusters = np.bincount(labels, minlength=len(to_calibrate)), np.full(len(to_calibrate), UNPLACED)
     placed = np.flatnonzero(counts >= _LEAST_IMAGES)
+    if len(placed) < 2:
+        return clusters.tolist()
     ranks = rankdata(true_scores) / len(labels)  # One wild score would otherwise make a cluster of its own.
     points, weights = np.array([np.quantile(ranks[labels == each], _QUANTILES) for each in placed]), counts[placed]
     most = min(int(to_calibrate[placed].sum() // _USUAL_SIZE), len(np.unique(points, axis=0)), _MOST_CLUSTERS)

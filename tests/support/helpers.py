@@ -33,6 +33,10 @@ SMALL_DEMO = ["--config", "demo_qpm.yaml", *TINY, *_SMALL_QPM]
 TINY_FROZEN = ["--config", str(CHECKOUT / "tests" / "support" / "tiny_frozen.yaml")]
 SMALL_FROZEN_DEMO = ["--config", str(CHECKOUT / "tests" / "support" / "frozen_demo.yaml"), *TINY_FROZEN, *_SMALL_QPM]
 SMALL_PARTS_DEMO = ["--config", str(CHECKOUT / "tests" / "support" / "parts_demo.yaml"), *TINY_FROZEN, *_SMALL_QPM]
+AS_FITTED_CHIQPM = [
+    *["--parts.teacher=true", "--conformal.fitted=true", "--conformal.score=hierarchical"],
+    *["--assign.pair_density=0.5", "--finetune.relu=true", "--finetune.grounding=0.1"],
+]
 TINY_DOTCBM = ["--config", str(CHECKOUT / "tests" / "support" / "tiny_dotcbm.yaml")]
 SMALL_DOTCBM_DEMO = ["--config", "demo_dotcbm.yaml", *TINY_DOTCBM, *_FEW_IMAGES]
 INTERRUPTIBLE = "--trainer.callbacks=tests.support.helpers.InterruptAt"
@@ -154,11 +158,14 @@ def assert_model_folder_reproduces_metrics(run_dir, data):
         "qpm": lambda f: f @ stored.qpm.class_weights.T,
         "monoqpm": stored.concepts.logits,
     }.items():
-        logits = logits_of(features)
-        result = conformal.evaluate(logits_of(calibration_features), calibration_labels, logits, labels)
+        logits, tuning = logits_of(features), stored.as_model(model).tuning
+        first, rest = (
+            each.double() / tuning.temperature_of("aps") for each in (logits_of(calibration_features), logits)
+        )
+        result = conformal.evaluate(first, calibration_labels, rest, labels)
         assert metrics[f"{model}/accuracy"] == pytest.approx(accuracy_score(labels, logits.argmax(dim=1)))
         assert metrics[f"{model}/nll"] == pytest.approx(
-            torch.nn.functional.cross_entropy(logits, labels).item(), rel=1e-3
+            torch.nn.functional.cross_entropy(logits / tuning.temperature, labels).item(), rel=1e-3, abs=1e-6
         )
         assert metrics[f"{model}/aps_fuzziness"] == pytest.approx(result.fuzziness, abs=0.01)
 

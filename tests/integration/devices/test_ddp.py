@@ -62,7 +62,8 @@ def test_under_lightnings_launcher_every_stage_runs_and_each_image_counts_once(t
     assert len(list(run_dir.glob("wandb/offline-run-*"))) == 1
     rows = wandb_history(run_dir)
     assert {key for row in rows for key in row} >= set(read_metrics(run_dir))
-    assert keys_named_by(QPM_WORKSPACE) - logged_keys(rows) == {"report/parts_figure.path"}  # A ResNet has none.
+    lacking = {"report/parts_figure.path", "report/hierarchy_figure.path"}  # This is a plain QPM on a ResNet.
+    assert keys_named_by(QPM_WORKSPACE) - logged_keys(rows) == lacking
     assert rows[-1]["trainer/global_step"] == 18 + 1 + 18  # The batch is global, so the steps are one process's.
 
 

@@ -55,7 +55,7 @@ def run(tmp_path_factory):
 
 
 def data_of(run):
-    return ImageFolderDataModule(root=run.parent / "images", seed=0)
+    return ImageFolderDataModule(root=run.parent / "images", calibration_share="auto", seed=0)
 
 
 def test_the_model_folder_alone_gives_the_metrics_that_cached_tokens_gave(run):

@@ -42,6 +42,8 @@ def write_imagenet_and_classifier(root):
 RUNS = {
     "demo_qpm.yaml": (None, DEMO),
     "folder_qpm.yaml": (write_own_images, [ROOT]),
+    "folder_chiqpm.yaml": (write_own_images, [ROOT]),
+    "cub_chiqpm.yaml": (lambda root: write_cub(root, n_test=11), [ROOT, "--assign.n_features=5"]),
     "folder_named_qpm.yaml": (
         lambda root: (write_own_images(root), write_siglip(Path("siglip"))),
         [ROOT, "--naming.model=./siglip", "--naming.object=square", "--naming.parts=edge, middle"],
@@ -94,10 +96,10 @@ def test_the_overlay_changes_the_encoder():
 def test_it_runs_on_its_datasets_layout(config, tmp_path, monkeypatch, capsys):
     assert config in RUNS, "A new config needs an entry in RUNS."
     monkeypatch.chdir(tmp_path)
-    (write, options), (dataset, method) = RUNS[config], Path(config).stem.rsplit("_", 1)
+    (write, options), (dataset, method) = RUNS[config], Path(config).stem.replace("chiqpm", "qpm").rsplit("_", 1)
     if write:
         write(Path("images"))
-    is_frozen = dataset.endswith("_dino") or config in ("folder_qpm.yaml", "folder_named_qpm.yaml")
+    is_frozen = dataset.endswith("_dino") or (dataset, method) in [("folder", "qpm"), ("folder_named", "qpm")]
     tiny = TINY_FROZEN if is_frozen else {"qpm": TINY, "dotcbm": TINY_DOTCBM}[method]
     tiny = [*tiny, "--adapter.hidden=[16]", "--adapter.width=24"] if dataset.endswith("_dino") else tiny
     assert (

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from conceptlight_cli import main
-from tests.support.helpers import SMALL_DEMO, SMALL_DOTCBM_DEMO, SMALL_FROZEN_DEMO, SMALL_PARTS_DEMO
+from tests.support.helpers import AS_FITTED_CHIQPM, SMALL_DEMO, SMALL_DOTCBM_DEMO, SMALL_FROZEN_DEMO, SMALL_PARTS_DEMO
 from tests.support.pretend_gpu import pretend
 
 _BRIEF = [
@@ -13,7 +13,7 @@ _BRIEF = [
 METHODS = {
     "qpm": [*SMALL_DEMO, *_BRIEF],
     "frozen": [*SMALL_FROZEN_DEMO, *_BRIEF],
-    "parts": [*SMALL_PARTS_DEMO, *_BRIEF],
+    "parts": [*SMALL_PARTS_DEMO, *_BRIEF, *AS_FITTED_CHIQPM],
     "dotcbm": [*SMALL_DOTCBM_DEMO, *_BRIEF, "--keypoints.images=5"],
 }
 

@@ -19,7 +19,7 @@ def test_under_its_best_line_the_anchor_costs_1_less_the_squared_correlation_wit
     module.requires_grad_(False)
 
     def cost():
-        weight, value = module.further_terms(vectors, module.model(vectors))["anchor"]
+        weight, value = module.further_terms(vectors, module.model(vectors), None)["anchor"]
         return weight * value.item()
 
     assert cost() == pytest.approx(0, abs=1e-9)

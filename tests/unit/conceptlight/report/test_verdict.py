@@ -73,6 +73,19 @@ def test_a_class_that_the_sets_miss_is_named(sound):
     assert f"“{sound.class_names[2]}”, at 30% of 20 images" in said(missed, "caution")
 
 
+def test_coverage_is_not_called_good_while_a_class_is_clearly_under_the_target(sound):
+    coverage = rate(np.array([18, 18, 14, *[18] * 9]), sound.classes.counts)
+    uneven = replace(sound, classes=replace(sound.classes, coverage=coverage))
+    assert "Coverage" not in said(uneven, "good")
+    assert f"“{sound.class_names[2]}” in 70% of 20 images" in said(uneven, "note")
+
+
+@pytest.mark.parametrize(("accuracy", "lead"), [(0.8, "90% coverage"), (0.94, "95% coverage"), (0.99, "98% coverage")])
+def test_it_leads_with_the_alpha_at_which_sets_begin_to_matter(sound, accuracy, lead):
+    sizes = {f"monoqpm__set_size_{percent}": 1.5 for percent in (90, 95, 98)}
+    assert lead in said(changed(sound, monoqpm__accuracy=accuracy, **sizes), "note")
+
+
 def test_dotcbm_is_held_to_its_baselines():
     findings = dotcbm_findings()
     assert "find parts better than the baseline" in said(findings, "good")

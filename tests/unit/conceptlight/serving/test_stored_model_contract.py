@@ -24,12 +24,13 @@ from conceptlight.methods import REGISTRY
 from conceptlight.serving import calibrations
 from conceptlight.serving.model_folder import FORMAT_VERSION, read_model, write_model
 from conceptlight.serving.prediction_sets import noise_of
+from tests.support.hierarchies import plain_hierarchical
 
 FIXTURES = Path(__file__).parents[3] / "fixtures"
 FOLDERS = sorted(file.parent for file in FIXTURES.glob("format*/*/model.json"))
 NEWEST = [folder for folder in FOLDERS if folder.parent.name == f"format{FORMAT_VERSION}"]
 HEADS = {"qpm": ("monoqpm", "qpm"), "dotcbm": ("dotcbm",)}
-PLAIN_SCORES = ("thr", "aps", "raps", "aps_plain")
+PLAIN_SCORES = ("thr", "aps", "raps", "saps", "aps_plain")
 
 
 def short(folder):
@@ -125,7 +126,7 @@ def test_an_explanation_adds_up_and_agrees_with_the_prediction(case):
             assert lead + why.bias - why.runner_up_bias == pytest.approx(logits.max() - other, abs=1e-4)
             n_inactive += sum(", not " in each.name or "not seen" in each.name for each in why.differences)
             assert_the_sentence_is_true(why, case.model)
-    assert (n_inactive > 0) == (case.head == "monoqpm")
+    assert (n_inactive > 0) == (case.head == "monoqpm" and case.model.tuning.reach > 0)
 
 
 def test_an_image_is_never_said_both_to_have_and_to_lack_a_name(tmp_path):
@@ -171,38 +172,46 @@ def test_an_image_gets_the_same_answer_in_any_batch(case):
     assert [(a.label, a.prediction_set) for a in together] == [(a.label, a.prediction_set) for a in backwards[::-1]]
 
 
-def plain_score(score, logits, label, noise):
+def plain_score(model, score, features, logits, label, noise):
     """As the papers write them."""
-    p = softmax(np.asarray(logits, np.float64))
+    logits = np.asarray(logits, np.float64) / model.tuning.temperatures.get(score, 1)
+    if score == "hierarchical":
+        concepts = [(each.feature, each.classes) for each in model.concept_list()]
+        return plain_hierarchical(concepts, model.activations(features[None])[0].tolist(), logits)[label]
+    p = softmax(logits)
     likelier = p > p[label]
     aps = p[likelier].sum() + noise * p[label]
     raps = aps + 0.01 * max(likelier.sum() + 1 - 2, 0)
-    return {"thr": -p[label], "aps": aps, "raps": raps, "aps_plain": 1 - p[p < p[label]].sum()}[score]
+    saps = p.max() + 0.2 * (likelier.sum() - 1 + noise) if likelier.any() else noise * p.max()
+    return {"thr": -p[label], "aps": aps, "raps": raps, "saps": saps, "aps_plain": 1 - p[p < p[label]].sum()}[score]
 
 
 def test_each_of_its_scores_has_an_oracle_here(case):
-    assert case.model.scores().keys() == set(PLAIN_SCORES)
+    assert case.model.scores().keys() == {*PLAIN_SCORES, *["hierarchical"] * bool(case.model.hierarchy())}
 
 
 @pytest.mark.parametrize("by_class", [False, True], ids=["marginal", "by_class"])
-@pytest.mark.parametrize("score", PLAIN_SCORES)
+@pytest.mark.parametrize("score", [*PLAIN_SCORES, None])
 @pytest.mark.filterwarnings("ignore:alpha")
 def test_sets_and_p_values_follow_from_the_stored_calibration(case, score, by_class):
+    options, score = {"score": score, "class_conditional": by_class}, score or case.predictor.default_score
     alpha, names, labels = 0.4, case.model.class_names, case.model.calibration_labels.numpy()
     with torch.no_grad():
         logits = case.model.logits(case.model.calibration_features)
     draws = np.random.default_rng(0).random(len(labels))
-    calibration = np.array([plain_score(score, *each) for each in zip(logits, labels, draws, strict=True)])
+    known = zip(case.model.calibration_features, logits, labels, draws, strict=True)
+    calibration = np.array([plain_score(case.model, score, *each) for each in known])
 
-    def p_value(logits, pixels, label):
+    def p_value(features, logits, pixels, label):
         own = calibration[labels == label] if by_class else calibration
-        return (1 + (own >= plain_score(score, logits, label, noise_of(pixels))).sum()) / (len(own) + 1)
+        return (1 + (own >= plain_score(case.model, score, features, logits, label, noise_of(pixels))).sum()) / (
+            len(own) + 1
+        )
 
-    options = {"score": score, "class_conditional": by_class}
     strict, padded = (case.predictor.predict(images(), alpha, allow_empty=each, **options) for each in (True, False))
-    for logits, pixels, answer in zip(case.logits, case.pixels, strict, strict=True):
-        expected = {name: p_value(logits, pixels, label) for label, name in enumerate(names)}
-        probabilities = dict(zip(names, softmax(logits.double().numpy()), strict=True))
+    for features, logits, pixels, answer in zip(case.features, case.logits, case.pixels, strict, strict=True):
+        expected = {name: p_value(features, logits, pixels, label) for label, name in enumerate(names)}
+        probabilities = dict(zip(names, softmax(logits.double().numpy() / case.model.tuning.temperature), strict=True))
         assert answer.label == max(names, key=probabilities.get)
         assert set(answer.prediction_set) == {name for name in names if expected[name] > alpha}
         assert set(answer.prediction_set) == {name for name, p in answer.p_values.items() if p > alpha}
