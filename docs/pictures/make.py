@@ -1,4 +1,4 @@
-"""The README's pictures, from the two demos:  python docs/pictures/make.py [RUNS]"""
+"""The README's pictures, of generated images:  python docs/pictures/make.py [RUNS]"""
 
 import json
 import sys
@@ -13,9 +13,9 @@ from datamodules import GeneratedDataModule
 HERE = Path(__file__).parent
 
 
-def demo(method: str, runs: Path, *options: str) -> Path:
-    run = runs / f"demo_{method}"
-    if status := main(["fit", f"--config=demo_{method}.yaml", f"--run_dir={run}", *options]):
+def fitted(config: str, runs: Path, *options: str) -> Path:
+    run = runs / config
+    if status := main(["fit", f"--config={config}.yaml", f"--run_dir={run}", *options]):
         sys.exit(status)
     return run
 
