@@ -160,7 +160,12 @@ def measured(row: str, seed: int, arguments: argparse.Namespace, options: list[s
         ],
     }
     if not (run_dir / "figures" / "interventions.csv").exists():
-        quiet = ["--wandb.mode=disabled", "--report.draw=false", f"--run_dir={run_dir}"]
+        quiet = [
+            "--wandb.mode=disabled",
+            "--report.draw=false",
+            "--data.calibration_share=0.33",
+            f"--run_dir={run_dir}",
+        ]
         with redirect_stdout(sys.stderr):
             if status := conceptlight_cli.main(["fit", "--config=folder_dotcbm.yaml", *configs[dataset], *own, *quiet]):
                 sys.exit(status)

@@ -9,6 +9,7 @@ data:
   init_args:
     image_size: 224  # or [height, width], in multiples of the encoder's patch size, 14
     batch_size: 32
+    calibration_share: auto
 image_encoder:
   name: facebook/dinov2-small
 concept_set:
@@ -19,3 +20,5 @@ grounding:
   model: google/siglip2-base-patch16-224  # finds a part by its name
 keypoints:
   images: null  # all that data.keypoints marks; three are enough
+conformal:
+  fitted: true

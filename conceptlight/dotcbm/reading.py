@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from conceptlight.conformal.tuning import Unseen
 from conceptlight.dotcbm.grounded import EvidenceHead, GroundedCBM, early_block, last_block
 from conceptlight.dotcbm.locator import PartLocator
 from conceptlight.dotcbm.model import BottleneckSettings
@@ -139,8 +140,11 @@ def window_means(locator: PartLocator, batches: Iterator[Tokens]) -> tuple[Tenso
 
 def fit_head(
     activations: Tensor, truth: Tensor, labels: Tensor, folds: Tensor, weights: Tensor, n_classes: int
-) -> EvidenceHead:
-    """It also sees the activations [N, M] with some set to their `truth`, so that a user's corrections help."""
+) -> tuple[EvidenceHead, Unseen]:
+    """The head, and its folds' answers.
+
+    It also sees the activations [N, M] with some set to their `truth`, so that a user's corrections help.
+    """
     head, generator = EvidenceHead(activations.shape[1], n_classes), torch.Generator().manual_seed(0)
     ranked, clipped = activations.sort(dim=0).values.logit(), int(_CLIPPED * len(labels))
     head.low = ranked[clipped].clamp(-_MOST_LOG_ODDS, -_LEAST_LOG_ODDS)
@@ -148,10 +152,9 @@ def fit_head(
     shares = torch.rand(len(labels), 1, generator=generator) ** 4  # Mostly a few concepts, and now and then all.
     corrected = truth.where(torch.rand(truth.shape, generator=generator) < shares, activations)
     labels, folds, weights = (each.repeat(2) for each in (labels, folds, weights))
-    head.linear = best_probe(
-        head.inputs(torch.cat([activations, corrected])), labels, folds, n_classes, weights
-    ).model.linear
-    return head
+    probe = best_probe(head.inputs(torch.cat([activations, corrected])), labels, folds, n_classes, weights)
+    head.linear, is_plain = probe.model.linear, folds.argsort(stable=True) < len(activations)
+    return head, Unseen(probe.unseen.logits[is_plain], probe.unseen.labels[is_plain])
 
 
 def _units(vectors: Tensor) -> Tensor:

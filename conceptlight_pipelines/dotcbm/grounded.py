@@ -81,10 +81,10 @@ class Grounded(Learner):
 
     def train_head(self, context: Context, model: Model, activations: FeatureTables) -> Evaluated:
         unseen = read_result(context.run.path / _UNSEEN_FILE)
-        head = distributed.on_first_rank(lambda: fit_head(**unseen, n_classes=len(model.class_concepts)))
+        head, by_folds = distributed.on_first_rank(lambda: fit_head(**unseen, n_classes=len(model.class_concepts)))
         model.head.load_state_dict(head.state_dict())
         module = LinearModule("dotcbm", model.head, self.settings.head)
-        found = training.evaluate_and_keep(context, module, activations, self.settings.conformal)
+        found = training.evaluate_and_keep(context, module, activations, self.settings.conformal, by_folds)
         context.log(found.metrics)
         return found
 
@@ -172,7 +172,7 @@ class Grounded(Learner):
 
             model, unseen = learn(table, torch.tensor(self.inputs.own["train"])[rows] if self.inputs.own else None)
             control, its_unseen = learn(random_table(table, context.seed), None)
-            control.head = fit_head(**its_unseen, n_classes=len(table))
+            control.head = fit_head(**its_unseen, n_classes=len(table))[0]
             return model.cpu().state_dict(), unseen, control.cpu().state_dict()
 
         weights, unseen, control = distributed.on_first_rank(fit)

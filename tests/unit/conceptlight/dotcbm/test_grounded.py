@@ -69,7 +69,7 @@ def images(train):
 def model(images):
     targets = Targets.of(TABLE, images.labels)
     model, unseen = images.concepts(BottleneckSettings(), WINDOWS, TABLE, targets)
-    model.head = fit_head(unseen, targets.values, images.labels, images.folds, images.weights, 4)
+    model.head = fit_head(unseen, targets.values, images.labels, images.folds, images.weights, 4)[0]
     return model.requires_grad_(False)
 
 
