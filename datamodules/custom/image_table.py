@@ -19,6 +19,7 @@ from datamodules.custom.subjects import names_a_subject
 log = logging.getLogger("conceptlight")
 
 _ABOUT_THE_DATASET = {*map(plain, LABEL_HEADINGS), "split", "subset", "set", "fold", "id", "index", "unnamed:0"}
+_ABOUT_THE_DATASET |= {word + ending for word in ("note", "remark", "comment") for ending in ("", "s")}
 
 
 class ImageTable(NamedTuple):
@@ -63,7 +64,7 @@ def read_image_table(path: Path, key: str, catalog: Catalog, root: Path | None) 
 
 
 def _of_the_looks(table: LabelTable, classes: Sequence[tuple[int, str]]) -> dict[str, list[str]]:
-    """A label table may serve as it is, so its classes, splits and subjects are left out."""
+    """A label table may serve as it is, so its classes, splits, subjects and notes are left out."""
     cells, columns, unused = table.cells, dict[str, list[str]](), list[str]()
     for place, values in cells.values.items():
         heading, own = " ".join(as_meant(cells.header[place]).split()), cells.columns[place]
