@@ -1,6 +1,8 @@
 """Each image's own concepts: from a table's columns to values, and how well a model sees them. NaN is unknown."""
 
+import logging
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +10,9 @@ from scipy.stats import rankdata
 
 from conceptlight.arrays import Array
 from conceptlight.dotcbm.table_files import Table, loosely, value_of
-from conceptlight.errors import InputError
+from conceptlight.errors import InputError, some_of
+
+log = logging.getLogger("conceptlight")
 
 _MOST_WORDS = 100
 _UNKNOWN = ("", "?", "-", "na", "n/a", "#n/a", "nan", "null", "unknown")
@@ -62,7 +66,7 @@ def labels_in(heading: str, cells: Sequence[str], place: Callable[[int], str]) -
 def with_class_means(table: Table, own: ImageLabels, labels: Array, source: str) -> Table:
     """The table of the data's classes, with a column for each of the training images' concepts that it lacks.
 
-    A class with no labelled image gets the mean of all of them.
+    A class with no labelled image gets the mean of all of them. A concept that no training image has is left out.
     """
     listed = set(map(loosely, table.concepts))
     new = [column for column, name in enumerate(own.concepts) if loosely(name) not in listed]
@@ -73,6 +77,10 @@ def with_class_means(table: Table, own: ImageLabels, labels: Array, source: str)
     if not counts.any(axis=0).all():
         name = own.concepts[new[int(counts.any(axis=0).argmin())]]
         raise InputError(f"{source} gives no training image a value for {name!r}. Label some, or remove the column.")
+    if unseen := [repr(own.concepts[column]) for column, total in zip(new, sums.sum(axis=0), strict=True) if not total]:
+        log.warning("%s: no training image has %s, so the model cannot learn to see it.", source, some_of(unseen))
+    is_kept = sums.any(axis=0)
+    new, sums, counts = [*compress(new, is_kept)], sums[:, is_kept], counts[:, is_kept]
     means = np.where(counts, sums / np.maximum(counts, 1), sums.sum(axis=0) / counts.sum(axis=0))
     return Table(table.classes, [*table.concepts, *(own.concepts[j] for j in new)], np.hstack([table.values, means]))
 

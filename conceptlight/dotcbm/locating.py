@@ -59,7 +59,9 @@ def from_marks(
     grid: tuple[int, int],
 ) -> Guess:
     """For the images of `patches`, from the tokens `marked` of the images whose visible parts are `marks`."""
-    guess = Guess.of_points(fit_part_finder(marked, marks, names, grid, prior_share=0.0)(patches))
+    chances = fit_part_finder(marked, marks, names, grid, prior_share=0.0)(patches) + 1e-9
+    own = chances.square() / chances.sum(dim=1, keepdim=True)  # A patch that fits another part better counts less.
+    guess = Guess.of_points(own * (chances.sum(dim=2) / own.sum(dim=2))[:, :, None])
     spreads = spread(on_object(marked, mask), patch_centres(grid))
     for number, name in enumerate(names):
         boxes = [
@@ -87,7 +89,7 @@ def word_maps(embeddings: Tensor, own_grid: tuple[int, int], words: Tensor, grid
 
 
 def from_words(
-    maps: Tensor, shown: Tensor, patches: Tensor, mask: Tensor, grid: tuple[int, int], seed: int
+    maps: Tensor, n_parts: int, patches: Tensor, mask: Tensor, grid: tuple[int, int], seed: int
 ) -> tuple[Tensor, Tensor]:
     """Each part's weight [K, D] for `part_scores`, and its confidence [K] from 0 to 1.
 
@@ -96,36 +98,35 @@ def from_words(
 
     Args:
         maps: [N, K + rivals, P], the `word_maps` of the parts' names and then of the rivals.
-        shown: [N, K], whether an image is of a class that has a concept about the part.
     """
-    n_parts, found = shown.shape[1], on_object(patches, mask)[:, None] + 1e-6
+    found = on_object(patches, mask)[:, None] + 1e-6
     # What an image's patches share is its object, and what all words share is the prompt.
     fits = maps - (maps * found).sum(dim=2, keepdim=True) / found.sum(dim=2, keepdim=True)
     fits = fits - fits[:, n_parts:].mean(dim=1, keepdim=True)
     deviations = fits / ((fits.square() * found).sum(dim=(0, 2)) / found.sum()).sqrt().clamp_min(1e-9)[:, None]
     own = deviations[:, :n_parts]
     against_others = torch.cat([2 * deviations, torch.ones_like(found)], dim=1).softmax(dim=1)[:, :n_parts]
-    targets = normalize(against_others * own.clamp_max(2.6).exp() * found, p=1, dim=2) * shown[:, :, None]
+    targets = normalize(against_others * own.clamp_max(2.6).exp() * found, p=1, dim=2)
 
     finder = PartFinder.discovered(patches, mask, _DISCOVERED_PARTS, grid, seed)
     gates, scores = finder(patches), part_scores(regression(patches, targets, 0.1), patches)
     overlap = torch.einsum("ngp,nkp->kg", gates, targets) / gates.sum(dim=(0, 2)).clamp_min(1e-6)
     allowed = normalize(overlap, p=torch.inf, dim=1) ** 4 @ (gates @ finder.blur)
-    cleaned = normalize((scores - scores.mean(dim=2, keepdim=True)).relu() * allowed, p=1, dim=2) * shown[:, :, None]
-    weight = sharpened(regression(patches, cleaned, 0.1), patches, shown)
+    cleaned = normalize((scores - scores.mean(dim=2, keepdim=True)).relu() * allowed, p=1, dim=2)
+    weight = sharpened(regression(patches, cleaned, 0.1), patches, torch.ones(len(patches), n_parts))
     peaks = part_scores(weight, patches).argmax(dim=2)
-    return weight, _confidence(peaks, (6 * own).softmax(dim=2) * found, fits * found.sqrt(), shown, grid)
+    return weight, _confidence(peaks, (6 * own).softmax(dim=2) * found, fits * found.sqrt(), grid)
 
 
-def _confidence(peaks: Tensor, siglips: Tensor, fits: Tensor, shown: Tensor, grid: tuple[int, int]) -> Tensor:
+def _confidence(peaks: Tensor, siglips: Tensor, fits: Tensor, grid: tuple[int, int]) -> Tensor:
     """The share of SigLIP's own map that lies near our peak, which is low for a word that means no one place.
 
     It is cut down for a word whose map is only a weaker copy of another's: to SigLIP, the "back" of a bird is its tail.
     """
-    points, shares = patch_centres(grid), normalize(shown, p=1, dim=0)
+    points = patch_centres(grid)
     is_near = (torch.cdist(points, points) <= _NEAR)[peaks]
-    agreement = ((normalize(siglips, p=1, dim=2) * is_near).sum(dim=2) * shares).sum(dim=0)
-    at_peaks = (fits.gather(2, peaks[:, None].expand(-1, fits.shape[1], -1)) * shares[:, None]).sum(dim=0)
+    agreement = (normalize(siglips, p=1, dim=2) * is_near).sum(dim=2).mean(dim=0)
+    at_peaks = fits.gather(2, peaks[:, None].expand(-1, fits.shape[1], -1)).mean(dim=0)
     likeness = fits.transpose(0, 1).flatten(1).corrcoef()[:, : peaks.shape[1]].nan_to_num()
     is_copy = (likeness > _ALIKE) & (at_peaks.diagonal() < _WEAKER * at_peaks)
     return agreement * (1 - (likeness * is_copy).amax(dim=0))

@@ -73,7 +73,9 @@ class Training:
         self, settings: BottleneckSettings, window_of: Tensor, class_concepts: Tensor, targets: Targets
     ) -> tuple[GroundedCBM, Tensor]:
         """The model without its head, and the images' activations [N, M] as if it had not seen them."""
-        held_out = [self.folds == fold for fold in self.folds.unique()]
+        # No other fold knows a class that lies in one, as a single image does. Its own concepts would seem useless.
+        is_alone = torch.stack([self.labels, self.folds]).unique(dim=1)[0].bincount()[self.labels] == 1
+        held_out = [(self.folds == fold) & ~is_alone for fold in self.folds.unique()]
         layers = self._layers(window_of, targets, [*(~rows for rows in held_out), torch.ones_like(held_out[0])])
         device, scores = self.locator.mask.device, torch.zeros_like(targets.values)
         *others, model = (
@@ -81,8 +83,8 @@ class Training:
             for layer in zip(*layers, strict=True)
         )
         with exactly(device):
-            for other, rows in zip(others, held_out, strict=True):
-                for some in rows.nonzero()[:, 0].split(_IMAGES_AT_ONCE):
+            for other, rows in zip([*others, model], [*held_out, is_alone], strict=True):
+                for some in rows.nonzero()[:, 0].split(_IMAGES_AT_ONCE) if rows.any() else ():
                     scores[some] = other.read(self.tokens_of(some).to(device))[0].cpu()
         scale, bias = _log_odds(scores, targets)
         model.scale, model.bias = scale.to(device), bias.to(device)

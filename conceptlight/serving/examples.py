@@ -16,7 +16,7 @@ from torch import Tensor
 
 from conceptlight.arrays import Array
 from conceptlight.io.files import replacing, write_tensors
-from conceptlight.report.typical import ByRows, Typical, batches
+from conceptlight.report.typical import PRESENT, ByRows, Typical, batches
 from conceptlight.serving.model_folder import StoredModel, run_around
 
 log = logging.getLogger("conceptlight")
@@ -51,6 +51,12 @@ def write_examples(
     typical = Typical(features, labels, model.typical_values(), model.assignment(), areas_of)
     chosen = set[tuple[int, ...]]()
     for _, feature, classes, _ in model.concept_list():
+        if not classes:  # Some images have it, though no class does as a rule.
+            having, lacking = _within_classes(features[:, feature], labels)
+            chosen.update(
+                [*((row, feature, _NONE) for row in having), *((row, feature, labels[row]) for row in lacking)]
+            )
+            continue
         chosen.update((row, feature, _NONE) for row in typical.having(feature, classes, HAVING))
         chosen.update((row, feature, classes[0]) for row in typical.lacking(feature, classes, LACKING))
     entries = sorted(chosen)
@@ -73,6 +79,16 @@ def write_examples(
     write_tensors(folder / _INDEX, {"maps": torch.cat(maps) if maps else torch.zeros(0)} | tensors)
 
 
+def _within_classes(activations: Array, labels: Array) -> tuple[list[int], list[int]]:
+    """The rows of images that clearly have a concept, and of images of the same classes that clearly lack it."""
+    ranked = np.argsort(-activations, kind="stable")
+    having = ranked[activations[ranked] >= PRESENT]
+    having = having[: max(len(having) // 2, HAVING)]
+    having = having[:: max(len(having) // HAVING, 1)][:HAVING]
+    lacking = ranked[(activations[ranked] < PRESENT) & np.isin(labels[ranked], labels[having])]
+    return having.tolist(), lacking[len(lacking) // 2 :][:LACKING].tolist()
+
+
 def small(image: Image.Image) -> Image.Image:
     (copy := image.copy()).thumbnail((LARGEST_SIDE, LARGEST_SIDE))
     return copy
@@ -86,13 +102,16 @@ class Examples:
         self._names = list(zip(class_names, display_names, strict=True))
 
     def having(self, feature: int, classes: Collection[int]) -> list[Example]:
-        """Of the concept that these classes have."""
+        """Of the concept that these classes have. With none, of a concept that only single images have."""
         if not (index := self._index):
             return []
-        return self._of(feature, (index["beside"] == _NONE) & np.isin(index["labels"], list(classes)), HAVING)
+        return self._of(feature, (index["beside"] == _NONE) & np.isin(index["labels"], self._or_all(classes)), HAVING)
 
     def lacking(self, feature: int, classes: Collection[int]) -> list[Example]:
-        return self._of(feature, np.isin(self._index["beside"], list(classes)), LACKING) if self._index else []
+        return self._of(feature, np.isin(self._index["beside"], self._or_all(classes)), LACKING) if self._index else []
+
+    def _or_all(self, classes: Collection[int]) -> list[int]:
+        return list(classes or range(len(self._names)))
 
     def _of(self, feature: int, fits: Array, count: int) -> list[Example]:
         assert self._run is not None

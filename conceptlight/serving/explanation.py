@@ -30,10 +30,11 @@ class Explanation(Reasoning):
     """The reasoning for one image, which can be saved as a picture and shows itself in a notebook."""
 
     def to_dict(self) -> dict[str, Any]:
-        """For JSON. Only the class's own concepts have their heatmap in it."""
+        """For JSON. Only the concepts that the class or the image has have their heatmap in it."""
 
         def described(reason: Reason) -> dict[str, Any]:
-            heatmap = [[float(f"{value:.4g}") for value in row] for row in reason.heatmap] if reason.is_own else None
+            is_shown = reason.is_own or reason.is_present
+            heatmap = [[float(f"{value:.4g}") for value in row] for row in reason.heatmap] if is_shown else None
             files = {
                 key: [{"file": str(each.file), "class_name": each.class_name} for each in vars(reason)[key]]
                 for key in ("examples", "counterexamples")
@@ -147,7 +148,8 @@ def _side(
         rivals = {wording.phrase([each]) for each in every[feature] if own not in each.classes}
         is_other_kind = not term.is_active and presences[feature] >= PRESENT and wording.phrase(concepts) in rivals
         concepts = owned[feature] = [*map(wording.as_one_kind, concepts)] if is_other_kind else concepts
-        classes = {each for concept in concepts for each in concept.classes} if term.is_own else set()
+        classes = {each for concept in concepts for each in concept.classes}
+        is_shown = term.is_own or presences[feature] >= PRESENT
         first = max((each.wording for each in concepts), key=lambda each: bool(each.model_labelled_by))
         reasons[feature] = Reason(
             name=term.name,
@@ -163,8 +165,8 @@ def _side(
             correlation=first.correlation,
             place=first.place,
             heatmap=np.array(heatmaps[feature]),
-            examples=examples.having(feature, classes) if classes else [],
-            counterexamples=examples.lacking(feature, classes) if classes else [],
+            examples=examples.having(feature, classes) if is_shown else [],
+            counterexamples=examples.lacking(feature, classes) if is_shown else [],
         )
     return _Side({term.feature: term for term in terms}, bias, owned, reasons)
 

@@ -48,7 +48,8 @@ def drawing(explanation: Reasoning) -> Iterator[Sheet]:
 
 def _sheet(explanation: Reasoning) -> Sheet:
     corrected = [each for each in explanation.concepts if each.is_corrected]
-    wanted = [*corrected, *(each for each in explanation.concepts if each.is_own and not each.is_corrected)]
+    others = (each for each in explanation.concepts if (each.is_own or each.is_present) and not each.is_corrected)
+    wanted = [*corrected, *others]
     shown = sorted(
         wanted[:_MOST_REASONS] or explanation.concepts[:_ALONE], key=lambda each: (not each.is_present, -each.share)
     )

@@ -79,8 +79,9 @@ class PartSearch:
                 marks = [learner.inputs.keypoints[image] for image in images]
                 guesses.insert(0, from_marks(marked, self._tokens(images), marks, patches, mask, learner.grid))
             chances, reach, most = zip(*guesses, strict=True)
-            chances = torch.cat(chances, dim=1) * self._shown(names, rows)[:, :, None]
-            locator = PartLocator.fitted(learner.grid, mask, patches, chances, torch.cat(reach), torch.cat(most))
+            locator = PartLocator.fitted(
+                learner.grid, mask, patches, torch.cat(chances, dim=1), torch.cat(reach), torch.cat(most)
+            )
             self._say(marked, len(images), dict(zip(worded, confidence.tolist(), strict=True)))
             if len(marked) < len(every):
                 self._suggest([rows[each] for each in worth_marking(patches, patches, mask, _TO_MARK)], every)
@@ -103,12 +104,6 @@ class PartSearch:
     def _tokens(self, rows: Sequence[int]) -> Tensor:
         return last_block(self.learner.encoding.tokens(self.context).tokens_of("train", rows).patches)
 
-    def _shown(self, names: Sequence[str], rows: list[int]) -> Tensor:
-        """[N, K]: 1 where an image's class has some concept about the part. In a mixed dataset, others may lack it."""
-        is_about = torch.tensor([[part == name for name in names] for part in self.concepts.parts]).float()
-        has_any = torch.tensor(self.concepts.present).float()[self._labels[rows]] @ is_about > 0
-        return (has_any | ~has_any.any(dim=0)).float()
-
     def _by_words(self, names: list[str], mask: Tensor) -> tuple[Tensor, Tensor]:
         if not names:
             return torch.zeros(0, len(mask) - 1), torch.zeros(0)
@@ -122,7 +117,7 @@ class PartSearch:
             words = torch.cat([torch.stack([teacher.parts[name] for name in names]), teacher.rivals])
             embeddings = seen.tokens_of("train", range(len(rows))).patches
             maps = word_maps(embeddings, teacher.encoder.blueprint.grid, words, learner.grid)
-            return from_words(maps, self._shown(names, rows), self._tokens(rows), mask, *self._grid_and_seed)
+            return from_words(maps, len(names), self._tokens(rows), mask, *self._grid_and_seed)
 
         return distributed.on_first_rank(fit)
 

@@ -52,7 +52,7 @@ class Grounded(Learner):
         if (n_concepts := len(self.inputs.concepts.names)) > MOST_CONCEPTS:
             raise InputError(
                 f"concept_set has {n_concepts:,} concepts, and a grounded DOT-CBM takes at most {MOST_CONCEPTS:,}. "
-                "Keep fewer, raise concept_set.min_classes, or pass --grounding.enabled false."
+                "Keep fewer, or pass --grounding.enabled false."
             )
         groups = {name: getattr(self.settings, name) for name in _OF_THE_ADAPTERS}
         groups["data.augmentation"] = self.data.augmentation

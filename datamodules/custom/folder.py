@@ -154,7 +154,7 @@ class ImageFolderDataModule(ImageDataModule):
         keypoints = {}
         if self.keypoints:
             path = Path(self.keypoints).expanduser()
-            by_path = {os.path.normpath(file.location): name for file, name in zip(files, names, strict=True)}
+            by_path = {os.path.abspath(file.location): name for file, name in zip(files, names, strict=True)}  # noqa: PTH100
             keypoints = read_export(path, root, by_path) or read_keypoints(path, set(names))
         samples = []
         for sample, file, name in zip(catalog.samples, files, names, strict=True):

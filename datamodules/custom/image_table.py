@@ -18,7 +18,17 @@ from datamodules.custom.subjects import names_a_subject
 
 log = logging.getLogger("conceptlight")
 
-_ABOUT_THE_DATASET = {*map(plain, LABEL_HEADINGS), "split", "subset", "set", "fold", "id", "index", "unnamed:0"}
+_ABOUT_THE_DATASET = {
+    *map(plain, LABEL_HEADINGS),
+    "classid",
+    "labelid",
+    "target",
+    "isvalid",
+    "fold",
+    "id",
+    "index",
+    "unnamed:0",
+}
 _ABOUT_THE_DATASET |= {word + ending for word in ("note", "remark", "comment") for ending in ("", "s")}
 
 
@@ -48,10 +58,11 @@ def read_image_table(path: Path, key: str, catalog: Catalog, root: Path | None) 
             f"No column of {path} names the images, such as {paths[0]}. {key} needs a column of their paths, and one "
             "for each concept."
         ) from error
-    rows = dict[str, int]()
-    for row, name in enumerate(table.names):
+    rows, blank, label = dict[str, int](), [""] * len(table.names), table.table.column(*LABEL_HEADINGS)
+    hints = zip(table.splits[1] or blank, blank if label is None else table.cells.columns[label], strict=True)
+    for row, (name, hint) in enumerate(zip(table.names, hints, strict=True)):
         try:
-            file = os.path.abspath(table.locate(as_meant(name), "", ""))  # noqa: PTH100
+            file = os.path.abspath(table.locate(as_meant(name), *hint))  # noqa: PTH100
         except LookupError as error:
             raise InputError(f"{table.place(row)}: {error}. Give the path from data.root.") from error
         if not name or not os.path.isfile(file):  # noqa: PTH113
@@ -66,10 +77,13 @@ def read_image_table(path: Path, key: str, catalog: Catalog, root: Path | None) 
 def _of_the_looks(table: LabelTable, classes: Sequence[tuple[int, str]]) -> dict[str, list[str]]:
     """A label table may serve as it is, so its classes, splits, subjects and notes are left out."""
     cells, columns, unused = table.cells, dict[str, list[str]](), list[str]()
+    others = (
+        _ABOUT_THE_DATASET | {name for _, name in classes} | {plain(cells.header[each]) for each in table.splits[0]}
+    )
     for place, values in cells.values.items():
         heading, own = " ".join(as_meant(cells.header[place]).split()), cells.columns[place]
         is_the_class = all(plain(own[row]) == name for row, name in classes)
-        if is_the_class or plain(heading) in _ABOUT_THE_DATASET or names_a_subject(heading) or values == {""}:
+        if is_the_class or plain(heading) in others or names_a_subject(heading) or values == {""}:
             unused += [repr(heading)] * bool(heading)
         elif not heading or (len(table.table.header) > 1 and heading == f"column {place + 1}"):
             if own != [str(row) for row in range(len(own))]:  # The index that pandas writes

@@ -29,7 +29,7 @@ def read_export(path: Path, root: Path, names: Mapping[str, str]) -> dict[str, l
     """The keypoints in pixels, or None if the file is no such export.
 
     Args:
-        names: What to call each image in the result, by its normalised path.
+        names: What to call each image in the result, by its absolute path.
     """
     try:
         if (found := _parsed(path)) is None:
@@ -49,7 +49,7 @@ def read_export(path: Path, root: Path, names: Mapping[str, str]) -> dict[str, l
     keypoints = dict[str, list[Keypoint]]()
     for each in marked:
         try:
-            file = os.path.normpath(locate(each.image, "", ""))
+            file = os.path.abspath(locate(each.image, "", ""))  # noqa: PTH100
         except LookupError as error:
             raise InputError(f"{path}: {error}. Give the path from data.root.") from error
         if file not in names:

@@ -136,6 +136,33 @@ def test_metrics_and_corrections_use_each_images_own_labels(folder, marked):
     assert metrics["dotcbm/concept_accuracy"] > 0.95 > metrics["dotcbm/recited_concept_accuracy"]
 
 
+def test_a_concept_that_no_class_has_as_a_rule_is_explained_with_examples(folder, tmp_path):
+    rows = [
+        f"train{n}.png,{name},{int(name == 'a')},train,{n % 2}" for name in "abc" for n in (0, 1, 2, 3, 4, 6, 8, 10)
+    ]
+    (tmp_path / "own.csv").write_text("\n".join(["file,label,a,split,spotted", *rows]))
+    assert (
+        fit(
+            *options(folder),
+            "--grounding.model=null",
+            "--concept_set.per_image",
+            tmp_path / "own.csv",
+            "--run_dir",
+            tmp_path / "run",
+        )
+        == 0
+    )
+    why = conceptlight.load(tmp_path / "run").explain(folder / "images/test/a/test1.png")
+    assert {each.name for each in why.concepts} == {"red wing", "long tail", "size: small", "spotted"}
+    (spotted,) = (each for each in why.concepts if each.name == "spotted")
+    assert (spotted.is_present, spotted.is_own) == (True, False)
+    shown = [
+        [min(Image.open(each.file).getpixel((9, 9))) > 230 for each in own]
+        for own in (spotted.examples, spotted.counterexamples)
+    ]
+    assert shown == [[True] * 4, [False] * 3]
+
+
 def test_the_papers_model_learns_from_own_labels_alone(folder, tmp_path):
     shutil.copytree(folder / "images", tmp_path / "images", ignore=shutil.ignore_patterns("*.csv"))
     own = [f"--data.root={tmp_path}/images", f"--concept_set.per_image={folder}/own.csv", "--concepts.min_steps=40"]

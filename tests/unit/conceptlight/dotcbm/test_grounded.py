@@ -1,5 +1,6 @@
 """The grounded model on planted tokens, whose last block knows the class and whose early block knows only its patch."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -137,6 +138,13 @@ def test_a_few_images_own_labels_teach_what_no_class_row_could(images):
     assert ((found >= 0.5) == looks[:, :2]).float().mean() > 0.95
 
 
+def test_a_class_that_lies_in_one_fold_keeps_its_own_concept(images):
+    table = torch.tensor([[1, 0, 0], [0, 1, 1], [0, 0, 0], [0, 0, 0]]).float()  # Only the second class is "large".
+    lonely = replace(images, folds=images.folds.where(images.labels != 1, 0))
+    unseen = lonely.concepts(BottleneckSettings(), WINDOWS, table, Targets.of(table, images.labels))[1]
+    assert torch.equal(unseen[:, 2] >= 0.5, images.labels == 1)
+
+
 def test_a_word_is_trusted_only_if_it_means_one_place_that_no_other_word_fits_better(train):
     head, tail = train.inside.unbind(dim=1)
     maps = 0.04 * torch.randn(80, 4 + 12, 144, generator=torch.Generator().manual_seed(0))
@@ -145,7 +153,7 @@ def test_a_word_is_trusted_only_if_it_means_one_place_that_no_other_word_fits_be
     maps[:, 2] += 1 - head - tail  # "plumage", which is everywhere else
     maps[:, 4] += tail
     patches = last_block(train.tokens.patches)
-    weight, confidence = from_words(maps, torch.ones(80, 4), patches, MASK, GRID, seed=0)
+    weight, confidence = from_words(maps, 4, patches, MASK, GRID, seed=0)
     assert (confidence >= TRUSTED).tolist() == [True, False, False, False]
     assert head.gather(1, part_scores(weight, patches)[:, 0].argmax(dim=1, keepdim=True)).all()
 

@@ -45,6 +45,9 @@ def test_the_class_table_keeps_its_columns_and_gains_the_means_of_the_others():
     assert merged.concepts == ["Big", "red"]
     np.testing.assert_allclose(merged.values, [[1, 0.5], [0, 1], [0, 2 / 3]])
     np.testing.assert_allclose(in_order(own, ["Big", "other"])[2], [1, NAN])
+    assert with_class_means(table, own._replace(values=own.values[1:3]), np.array([0, 1]), "own.csv").concepts == [
+        "Big"
+    ]
     with pytest.raises(InputError, match=r"own\.csv gives no training image a value for 'red'"):
         with_class_means(table, own._replace(values=own.values[[2, 4]]), np.array([0, 1]), "own.csv")
 
