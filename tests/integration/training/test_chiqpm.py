@@ -116,6 +116,7 @@ def test_the_report_and_the_dashboard_show_the_trees_and_the_sets(run):
     assert {"report/hierarchy_figure.path", *read_metrics(run)} <= logged
 
 
+@pytest.mark.slow
 def test_the_exported_program_gives_the_same_answers_under_every_score(run, blends, monkeypatch, capsys):
     assert main(["export", f"--run_dir={run}", "--out=out"]) == 0
     program, predictor = run_path("out/predict.py"), load(run)

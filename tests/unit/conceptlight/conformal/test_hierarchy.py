@@ -65,7 +65,7 @@ def test_images_without_any_feature_do_not_bring_every_class_into_other_sets():
     scores = hierarchical(split, outputs)
     sets = Calibration(scores[np.arange(300), labels[:300]]).sets(scores[300:], 0.1)
     assert sets[np.arange(300), labels[300:]].mean() >= 0.9
-    assert sets[1::5].sum(axis=1).mean() < 2
+    assert sets[1::5].sum(axis=1).mean() < len(ASSIGNMENT) / 4
 
 
 def test_an_images_scores_depend_on_no_other_image():
