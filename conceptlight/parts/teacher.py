@@ -23,15 +23,20 @@ def cosines(vectors: Tensor, means: Tensor) -> Tensor:
 
 
 class Teacher(nn.Module):
-    """Classifies by `cosines`, at the `temperature` that folds found for them."""
+    """Classifies by `cosines`, at the `temperature` that folds found for them.
+
+    Folds of very few images may do no better than guessing, and would leave nothing to teach. So the temperature is at
+    most half of the usual gap between a class and its nearest rival.
+    """
 
     means: Tensor
     rivals: Tensor
 
     def __init__(self, means: Tensor, temperature: float) -> None:
         super().__init__()
-        self.temperature = temperature
-        nearby = (cosines(means, means) / (2 * temperature)).fill_diagonal_(-torch.inf).softmax(dim=1)
+        alike = cosines(means, means).fill_diagonal_(-torch.inf)
+        self.temperature = min(temperature, max((1 - alike.amax(dim=1)).median().item() / 2, 1e-3))
+        nearby = (alike / (2 * self.temperature)).softmax(dim=1)
         self.register_buffer("means", means, persistent=False)
         self.register_buffer("rivals", (1 - _ANY_RIVAL) * nearby + _ANY_RIVAL / len(means), persistent=False)
 

@@ -19,6 +19,7 @@ from safetensors.torch import load_file
 
 from conceptlight import InputError, load
 from conceptlight.qpm.concept_tags import concept_tags
+from conceptlight.runs.run_state import config_of
 from conceptlight.serving.model_folder import read_model
 from conceptlight_cli import main
 from tests.support.helpers import CHECKOUT, TINY, TINY_DOTCBM, fit, read_metrics, run_program
@@ -93,7 +94,9 @@ class TestPredict:
     def test_it_reproduces_the_accuracy_of_the_metrics(self, case, runs, capsys):
         from datamodules import ImageFolderDataModule
 
-        files = [each.picture.path for each in ImageFolderDataModule(root=runs / "images", seed=0).catalog.of("test")]
+        share = config_of(case.run)["data"]["init_args"]["calibration_share"]
+        data = ImageFolderDataModule(root=runs / "images", calibration_share=share, seed=0)
+        files = [each.picture.path for each in data.catalog.of("test")]
         rows = json_lines(command(capsys, "predict", *case.options, *files, "--json").out)
         n_right = sum(row["label"] == Path(row["path"]).parent.name for row in rows)
         assert np.float32(n_right / len(files)) == np.float32(read_metrics(case.run)[f"{case.name}/accuracy"])

@@ -25,7 +25,8 @@ from tests.support.photos import photo, save, write_photos
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
-FIT = ["--config=folder_resnet_qpm.yaml", *TINY, "--data.root=images", "--wandb.mode=disabled"]
+AS_IN_RELEASE_0_1 = ["--config=folder_resnet_qpm.yaml", "--conformal.fitted=false", "--data.calibration_share=0.33"]
+FIT = [*AS_IN_RELEASE_0_1, *TINY, "--data.root=images", "--wandb.mode=disabled"]
 
 
 def command(capsys, *args, status=0):

@@ -76,7 +76,7 @@ def test_siglip_sees_only_the_sample_and_is_not_stored(run):
     assert min(counts) == N_SEEN
     assert not any("head.probe" in key for file in run.rglob("*.safetensors") for key in load_file(file))
     assert_model_folder_reproduces_metrics(
-        run, ImageFolderDataModule(root=run.parent / "images", seed=0, validation_share=0.1)
+        run, ImageFolderDataModule(root=run.parent / "images", seed=0, validation_share=0.1, calibration_share="auto")
     )
 
 

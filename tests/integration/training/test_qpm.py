@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import shutil
 from importlib.metadata import version
 from types import SimpleNamespace
@@ -58,6 +59,7 @@ def test_metrics_hold_every_model_and_measure(first_run):
         "top2_accuracy",
         "top5_accuracy",
         "nll",
+        *("set_size_90", "coverage_90", "coherence_90", "thr_coherence", "aps_coherence"),
         *map(
             "_".join,
             itertools.product(("thr", "aps"), ("fuzziness", "ace", "coverage", "set_size", "worst_class_coverage")),
@@ -83,9 +85,10 @@ def test_metrics_hold_every_model_and_measure(first_run):
 def test_the_terminal_shows_the_table_the_folder_and_no_warning(first_run):
     lines, metrics = first_run.stdout.splitlines(), read_metrics(first_run.path)
     for name in ("Dense", "QPM", "Ward1", "Ward2", "MonoQPM"):
-        row = next(line.split() for line in lines if line.startswith(name))
-        assert (row[1], row[7]) == (
+        sets, papers = (line.split() for line in lines if re.match(rf"{name} +\d", line))
+        assert (sets[1], sets[2], papers[6]) == (
             f"{metrics[f'{name.lower()}/accuracy']:.1%}",
+            f"{metrics[f'{name.lower()}/set_size_90']:.2f}",
             f"{metrics[f'{name.lower()}/aps_fuzziness']:.3f}",
         )
     assert lines[-1] == f"Run folder: runs/{first_run.path.name}"
@@ -229,7 +232,7 @@ def test_changed_images_never_get_the_old_results(tmp_path, capsys):
         NO_WANDB,
     ]
     assert fit(*arguments) == 0
-    assert "needs 9 calibration images and there are 1" in capsys.readouterr().err
+    assert "needs 9 calibration images and there are 2" in capsys.readouterr().err
     write_image(tmp_path / "images" / "a" / "new.png", 0, 99)
     assert fit(*arguments) == 2
     assert "the images or their labels differ" in capsys.readouterr().err

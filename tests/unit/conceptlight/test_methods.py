@@ -158,7 +158,7 @@ def test_predict_and_explain_make_sets_by_its_own_score(folder, tmp_path, capsys
     assert [json.loads(line)["prediction_set"] for line in capsys.readouterr().out.splitlines()] == expected
     assert conceptlight.load(folder).explain(files[0], score="nearness").prediction_set == expected[0]
     assert main([*arguments, "--score=farness"]) == 2
-    assert "thr, aps, raps, aps_plain, nearness" in capsys.readouterr().err
+    assert "thr, aps, raps, saps, aps_plain, nearness" in capsys.readouterr().err
 
 
 def test_the_command_test_measures_its_own_score(folder):
