@@ -85,7 +85,7 @@ class Fold:
         def trained(module: ClassifierModule) -> Any:
             module.teacher = Teacher(means, chosen.temperature.item()) if parts.teacher else None
             n_steps = module.settings.epochs * max(module.settings.min_steps, len(learnt) // batch_size)
-            train(module, learnt, self.labels, batch_size, n_steps, settings.trainer.precision == "bf16-mixed")
+            train(module, learnt, self.labels, batch_size, n_steps)
             return module.model
 
         dense = trained(DenseModule(backbone, self.n_classes, settings.dense))

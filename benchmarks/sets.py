@@ -85,7 +85,7 @@ def chiqpm(data: Path, plain: dict[str, list[Path]], own: dict[str, list[Path]])
             QPMStudy(runs[0] / "study").truth().set_similarity,
         )
         attributes = _attributes(names, data)
-        is_bird = attributes.any(axis=1)
+        is_bird = np.asarray(attributes.any(axis=1))
         is_known, similarity = (is_bird, row_cosines(attributes)) if similarity is None else (~is_bird, similarity)
         for title, each, score in (
             ("QPM", plain[name], "thr"),

@@ -33,7 +33,10 @@ def best_paired_assignment(gain: Array, n_per_class: int, pairs: Array, known: A
     """
     if are_met(free := best_distinct_assignment(gain, n_per_class)[0], pairs):
         return free
-    if is_small(*gain.shape, n_per_class) and (best := exact_assignment(gain, n_per_class, pairs)) is not None:
+    if (
+        is_small(len(gain), gain.shape[1], n_per_class)
+        and (best := exact_assignment(gain, n_per_class, pairs)) is not None
+    ):
         return best
     layout = _Layout(gain, n_per_class, pairs)
     if not layout.place_groups():
