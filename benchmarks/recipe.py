@@ -83,7 +83,8 @@ class Fold:
         means = class_means(learnt, self.labels, self.n_classes)
 
         def trained(module: ClassifierModule) -> Any:
-            module.teacher = Teacher(means, chosen.temperature.item()) if parts.teacher else None
+            if parts.teacher and chosen.temperature is not None:
+                module.teacher = Teacher(means, chosen.temperature.item())
             n_steps = module.settings.epochs * max(module.settings.min_steps, len(learnt) // batch_size)
             train(module, learnt, self.labels, batch_size, n_steps)
             return module.model

@@ -51,7 +51,7 @@ class ChosenParts:
     def backbone(self, settings: PartsSettings, grid: tuple[int, int]) -> PartFeatures:
         finder = PartFinder(self.mask, self.centres, len(self.centre), grid, bool(self.avoids_rim))
         each = -(-settings.features // finder.n_parts)
-        usual = self.noise.item() * (_WITH_A_TEACHER if settings.teacher else 1)
+        usual = self.noise.item() * (_WITH_A_TEACHER if settings.teacher and self.temperature is not None else 1)
         noise = usual if settings.noise is None else settings.noise
         return PartFeatures(finder, self.centre, self.projection, settings.hidden, each, noise)
 
@@ -106,7 +106,7 @@ def choose_parts(
     centre, projection = whitening(best.vectors, labels, n_classes, best.shrinkage)
     noise = _noise(best.vectors, labels, projection)
     temperature = _teachers_temperature(refitted(best.vectors, labels, n_classes, folds, best.shrinkage), n_classes)
-    of_folds = folds, torch.tensor(best.shrinkage), torch.tensor(temperature)
+    of_folds = folds, torch.tensor(best.shrinkage), temperature
     return ChosenParts(
         finder.mask, finder.centres, centre, projection, torch.tensor(finder.avoids_rim), noise, *of_folds
     )
@@ -174,9 +174,12 @@ def _by_folds(
     return mistakes.min().item() / n_judged, shrinkages[int(mistakes.argmin())]
 
 
-def _teachers_temperature(folds: Iterable[Fold], n_classes: int) -> float:
+def _teachers_temperature(folds: Iterable[Fold], n_classes: int) -> Tensor | None:
+    """A few classes get no teacher. They may lie so far apart that soft targets would switch their features off."""
+    if n_classes <= _FEW_CLASSES:
+        return None
     answers = [(cosines(each.held, class_means(*each[:2], n_classes)), each.labels) for each in folds]
-    return scored(*map(torch.cat, zip(*answers, strict=True)))[1]
+    return torch.tensor(scored(*map(torch.cat, zip(*answers, strict=True)))[1])
 
 
 def _noise(vectors: Tensor, labels: Tensor, projection: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ class PartsSettings:
         noise: The deviation of the noise on the whitened part vectors in training. By default 3, or more where a few
             classes lie far apart, and two thirds of that with a teacher.
         teacher: Train on mixes of each image with a rival class, labelled by their cosines with the classes' means.
+            It has no effect with up to six classes.
         mask: True looks for parts on the object alone, and false in the whole image. By default, folds decide.
         shrinkage: Of the whitening, from 0 to 1. By default, folds decide.
         join_rate: Two concepts of a feature are joined if the model confuses their classes in more than this share of

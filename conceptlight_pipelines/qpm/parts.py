@@ -124,7 +124,8 @@ class Parts(Frozen):
             assert chosen.shrinkage is not None
             labels = torch.tensor(self.data.catalog.labels("train"))
             rows = even_sample(labels, _MOST_IMAGES)
-            finder = chosen.backbone(self.parts, self.encoding.encoder.blueprint.grid).finder
+            with torch.random.fork_rng(devices=[]):  # A resumed run gets here in a later stage, and must draw alike.
+                finder = chosen.backbone(self.parts, self.encoding.encoder.blueprint.grid).finder
             patches = (self.inputs(context, some.tolist()).patches for some in rows.split(IMAGES_AT_ONCE))
             vectors, n_classes = (
                 torch.cat([finder.pooled(each)[0] for each in patches]),

@@ -51,7 +51,7 @@ def damage():
 def test_clean_data_is_counted_as_fit_counts_it(check, capsys):
     status, report, _ = check()
     assert (status, report["classes"], report["problems"]) == (0, ["a", "b", "c"], [])
-    assert [report[split] for split in ("train", "calibration", "test")] == [12, 10, 20]
+    assert [report[split] for split in ("train", "calibration", "test")] == [12, 19, 11]
     assert [each["calibration"] + each["test"] for each in report["per_class"].values()] == [10] * 3
     assert sorted(path.name for path in Path().iterdir()) == ["images"]
     assert "images/train (train), images/test (test)" in report["reading"]

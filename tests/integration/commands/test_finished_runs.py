@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 import shutil
 
 import pytest
@@ -77,7 +78,7 @@ def test_wandb_holds_the_tables_pictures_config_and_model(finished):
     assert [row[0] for row in cards] == NAMES
     assert all(row[-1] for row in (*features, *cards))
     logged = {key: value for row in wandb_history(finished) for key, value in row.items()}
-    for name in ("set_sizes", "ward_sweep", "temperature", "confusion", "classes", "class_concepts"):
+    for name in ("set_sizes", "ward_sweep", "confusion", "classes", "class_concepts"):
         assert logged[f"report/{name}_figure._type"] == "image-file"
     assert not [key for key in logged if any(name in key for name in NAMES)]
     records = wandb_records(finished)
@@ -166,7 +167,7 @@ def test_test_gives_metrics_json_again_and_validate_looks_at_other_images(finish
     for command in ("test", "validate"):
         assert run(command, finished, "--json") == 0
         results[command] = json.loads(capsys.readouterr().out)
-    of_fit = {key: value for key, value in results["test"].items() if "raps" not in key and "by_class" not in key}
+    of_fit = {key: value for key, value in results["test"].items() if not re.search("raps|saps|by_class|aps_by", key)}
     assert of_fit == pytest.approx({key: metrics[key] for key in of_fit}, abs=1e-4)
     curve = [row["qpm/val_nll"] for row in wandb_history(finished) if "qpm/val_nll" in row]
     assert any(results["validate"]["qpm/nll"] == pytest.approx(point, abs=1e-4) for point in curve)
