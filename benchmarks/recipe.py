@@ -3,7 +3,7 @@
 python -m benchmarks.recipe [--vary KEY=VALUE[,KEY=VALUE] ...] [--folds 1 3] [--join_rates 1 0.002]
     [--conftr] --config folder_qpm.yaml [OPTIONS OF fit]
 
-No held-out image is read. A plain loop trains the models of `fit` with its settings, in seconds a fold.
+No held-out image is read. A plain loop trains the models of `fit` with its settings, on one fold after another.
 """
 
 import argparse

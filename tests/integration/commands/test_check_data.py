@@ -56,7 +56,7 @@ def test_clean_data_is_counted_as_fit_counts_it(check, capsys):
     assert sorted(path.name for path in Path().iterdir()) == ["images"]
     assert "images/train (train), images/test (test)" in report["reading"]
     assert fit(*BRIEF) == 0
-    assert re.search(r"(?s)images/test \(test\).*12 train.*10 calibration.*20 test", capsys.readouterr().out)
+    assert re.search(r"(?s)images/test \(test\).*12 train.*19 calibration.*11 test", capsys.readouterr().out)
 
 
 def test_every_problem_is_reported_although_fit_could_not_run(check, capsys):

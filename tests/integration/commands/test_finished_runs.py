@@ -169,8 +169,9 @@ def test_test_gives_metrics_json_again_and_validate_looks_at_other_images(finish
         results[command] = json.loads(capsys.readouterr().out)
     of_fit = {key: value for key, value in results["test"].items() if not re.search("raps|saps|by_class|aps_by", key)}
     assert of_fit == pytest.approx({key: metrics[key] for key in of_fit}, abs=1e-4)
-    curve = [row["qpm/val_nll"] for row in wandb_history(finished) if "qpm/val_nll" in row]
-    assert any(results["validate"]["qpm/nll"] == pytest.approx(point, abs=1e-4) for point in curve)
+    curve = [row["qpm/val_accuracy"] for row in wandb_history(finished) if "qpm/val_accuracy" in row]
+    assert results["validate"]["qpm/accuracy"] == pytest.approx(max(curve))
+    assert results["validate"]["qpm/nll"] != pytest.approx(results["test"]["qpm/nll"])
 
 
 def test_other_data_is_matched_by_class_name_and_unknown_classes_are_told(finished, tmp_path, capsys):
