@@ -128,6 +128,8 @@ def _remedy(findings: Findings) -> str:
     worst, size = (
         [metrics[f"{prefix}{by}_{key}"] for by in ("_by_cluster", "")] for key in ("worst_class_coverage", "set_size")
     )
+    if worst[0] <= worst[1]:
+        return " Clustered thresholds do not help the worst class here. More training images of it may."
     return (
         " With predict --clustered, the worst class has {:.0%} instead of {:.0%}, "
         "and sets hold {:.2f} classes instead of {:.2f}.".format(*worst, *size)
