@@ -3,7 +3,7 @@
 python -m benchmarks.recipe [--vary KEY=VALUE[,KEY=VALUE] ...] [--folds 1 3] [--join_rates 1 0.002]
     [--conftr] --config folder_qpm.yaml [OPTIONS OF fit]
 
-No held-out image is read. A plain loop trains the models of `fit` with its settings, in seconds a fold.
+No held-out image is read. A plain loop trains the models of `fit` with its settings, on one fold after another.
 """
 
 import argparse
@@ -83,9 +83,10 @@ class Fold:
         means = class_means(learnt, self.labels, self.n_classes)
 
         def trained(module: ClassifierModule) -> Any:
-            module.teacher = Teacher(means, chosen.temperature.item()) if parts.teacher else None
+            if parts.teacher and chosen.temperature is not None:
+                module.teacher = Teacher(means, chosen.temperature.item())
             n_steps = module.settings.epochs * max(module.settings.min_steps, len(learnt) // batch_size)
-            train(module, learnt, self.labels, batch_size, n_steps, settings.trainer.precision == "bf16-mixed")
+            train(module, learnt, self.labels, batch_size, n_steps)
             return module.model
 
         dense = trained(DenseModule(backbone, self.n_classes, settings.dense))
