@@ -36,7 +36,7 @@ def parse_request(args: Sequence[str]) -> Request:
         keys = dict.fromkeys(parser.get_defaults().keys(), Any) | keys_of(RecipeSettings)
         keys |= keys_of(ModelSettings, "llm.") | keys_of(CaptionSettings, "captions.")
         raise retold(error, [], own, keys, _REMEDIES, "concepts") from None
-    refuse_what_slips_through(values, parser.get_defaults())
+    refuse_what_slips_through(values, parser.get_defaults(), {})
     if values.naming:
         _refuse_keys_of_the_table(values, parser.get_defaults())
     if values.classes is None and not of_fit and not (values.naming and values.kind):

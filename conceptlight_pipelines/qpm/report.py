@@ -64,7 +64,8 @@ def _trees(images: RunImages, analysis: Analysis, logits: HeldOut) -> list[Expla
     alpha = next((each for each in ALPHAS[1::-1] if images_needed(each) <= len(logits.calibration)), analysis.alpha)
     sizes = analysis.sets(logits, HIERARCHICAL, [alpha])[1][:, 0]
     _, firsts = np.unique(logits.labels.numpy()[order := np.abs(sizes - 3).argsort(kind="stable")], return_index=True)
-    predictor = Predictor(images.model, images.device, Examples(images.model_folder, images.model))
+    examples = Examples(images.model_folder, images.model.class_names, images.model.display_names)
+    predictor = Predictor(images.model, images.device, examples)
     samples = (images.data.catalog.of("test")[row] for row in order[np.sort(firsts)][:_TREES])
     return [predictor.explain(each.picture.open(), alpha, score=HIERARCHICAL) for each in samples]
 

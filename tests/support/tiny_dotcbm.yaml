@@ -7,6 +7,7 @@ image_encoder:
   pretrained: false
   options: {patch_size: 8, embed_dim: 24, depth: 2}
 text_encoder: {name: words}
+grounding: {model: null}
 probe: {epochs: 2, min_steps: 1}
 bottleneck: {hidden: 16}
 concepts: {epochs: 3, min_steps: 1}

@@ -350,7 +350,8 @@ def test_onnxruntime_gives_torchs_outputs_and_the_example_the_same_sets(case, ca
             owned = [(each["map"], column) for column, each in enumerate(about["concepts"]) if label in each["classes"]]
             best = [concepts[:, [c for f, c in owned if f == feature]].max(axis=1) for feature in dict(owned)]
             np.testing.assert_allclose(sum(best), logits[:, label], atol=1e-3)
-    assert (about["display_names"], {each["part"] for each in about["concepts"]}) == (NAMES, {None})
+    parts = {None, 0, 1, 2} if case.name == "dotcbm" else {None}
+    assert (about["display_names"], {each["part"] for each in about["concepts"]}) == (NAMES, parts)
     assert str(CHECKOUT).encode() not in Path("out/model.onnx").read_bytes()
 
     alone = "import runpy, sys; sys.modules.update(torch=None, conceptlight=None)\n"

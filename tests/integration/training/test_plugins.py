@@ -58,6 +58,7 @@ def run(tmp_path_factory):
         for number in range(20):
             write_image(folder / "photos" / f"{name}-{number:03}.png", label, number)
     small = ["--assign.n_features=6", "--assign.n_per_class=3", "--wandb.mode=disabled", "--run_dir=run"]
+    small += ["--conformal.fitted=false"]  # With nothing to judge a split by, it would not reach the logits.
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "path", list(sys.path))
         patch.chdir(folder)

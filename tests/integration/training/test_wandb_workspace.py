@@ -55,7 +55,7 @@ def shown_by(panel):
         ),
         (
             DOTCBM,
-            ["dotcbm/concept_accuracy by concepts/epoch", "dotcbm/aps_fuzziness by head/epoch"],
+            ["dotcbm/class_row_agreement by concepts/epoch", "dotcbm/aps_fuzziness by head/epoch"],
             ["report/set_sizes_figure", "dotcbm/heatmaps"],
             "concepts/train_loss by concepts/epoch",
         ),
