@@ -79,7 +79,7 @@ def with_class_means(table: Table, own: ImageLabels, labels: Array, source: str)
         raise InputError(f"{source} gives no training image a value for {name!r}. Label some, or remove the column.")
     if unseen := [repr(own.concepts[column]) for column, total in zip(new, sums.sum(axis=0), strict=True) if not total]:
         log.warning("%s: no training image has %s, so the model cannot learn to see it.", source, some_of(unseen))
-    is_kept = sums.any(axis=0)
+    is_kept = (sums.sum(axis=0) > 0).tolist()
     new, sums, counts = [*compress(new, is_kept)], sums[:, is_kept], counts[:, is_kept]
     means = np.where(counts, sums / np.maximum(counts, 1), sums.sum(axis=0) / counts.sum(axis=0))
     return Table(table.classes, [*table.concepts, *(own.concepts[j] for j in new)], np.hstack([table.values, means]))

@@ -147,7 +147,7 @@ def further_metrics(
     cases: Sequence[Case], activations: Array, concept_parts: Sequence[str | None], shown: Collection[int]
 ) -> dict[str, float]:
     """Pointing as a mean over the parts, pointing over the concepts whose place is `shown`, and the squares' mAP."""
-    metrics = {}
+    metrics = dict[str, float]()
     for prefix, own in {"": cases, "shown_": [case for case in cases if case.concept in shown]}.items():
         if own:
             scores = localization_metrics(own, activations, concept_parts)

@@ -77,7 +77,7 @@ def transplant_metrics(
         host, own = truth[graft.host], parts[graft.host]
         near = {each.name for each in own if math.dist(each.middle, graft.target) <= 2 * RADIUS}
         far = {each.name for each in own} - near
-        for concept in np.flatnonzero((host != truth[graft.donor]) & (before[graft.host] == host)):
+        for concept in np.flatnonzero((host != truth[graft.donor]) & (before[graft.host] == host)).tolist():
             if concept_parts[concept] == graft.part:
                 follows.append(found[concept] != host[concept])
             elif concept_parts[concept] in far:

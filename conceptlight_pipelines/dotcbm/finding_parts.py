@@ -47,8 +47,9 @@ class PartSearch:
     def run(self) -> dict[str, Tensor]:
         """The locator's weights, and for its parts their places in `named_parts`, `is_marked` and `confidence`."""
         learner, every = self.learner, named_parts(self.concepts)
-        rows = even_sample(self._labels, _PATCHES_SEARCHED // (learner.grid[0] * learner.grid[1]))
-        rows = rows[:: -(-len(rows) * learner.grid[0] * learner.grid[1] // (2 * _PATCHES_SEARCHED))].tolist()
+        n_patches = learner.grid[0] * learner.grid[1]
+        rows: list[int] = even_sample(self._labels, _PATCHES_SEARCHED // n_patches).tolist()
+        rows = rows[:: -(-len(rows) * n_patches // (2 * _PATCHES_SEARCHED))]  # Very many classes do not each get one.
         data = learner.encoding.tokens(self.context)
         sample = data.tokens_of("train", rows) if distributed.rank() == 0 else None
 

@@ -108,7 +108,7 @@ class Learner(ABC):
     def teacher(self) -> Teacher:
         concepts, names = self.inputs.concepts, self.parts_to_find()
         with siglip(str(self.settings.grounding.model), "grounding.model") as (images, texts):
-            parts, rivals = embed_parts(names, texts) if names else ([], None)
+            parts, rivals = embed_parts(names, texts) if names else (torch.zeros(0), None)
             listed = texts.embed(concepts.names) if concepts.labelled_by else None
         return Teacher(images, dict(zip(names, parts, strict=True)), rivals, listed)
 
@@ -158,8 +158,8 @@ class Learner(ABC):
             return metrics
         samples = grafted(self.data.catalog.of("test"), grafts, self.encoding.encoder.blueprint.size)
         after = inference.predict(model, self.encoding.of_others(context, samples).evaluation_loader("test")).features
-        found = (each >= PRESENT for each in (activations, after.numpy(), test.truth))
-        return metrics | keyed("dotcbm", transplant_metrics(grafts, *found, parts, test.concepts.parts))
+        before, now, truth = (each >= PRESENT for each in (activations, after.numpy(), test.truth))
+        return metrics | keyed("dotcbm", transplant_metrics(grafts, before, now, truth, parts, test.concepts.parts))
 
 
 def weights_file(context: Context, stage: str) -> Path:

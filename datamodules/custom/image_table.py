@@ -62,12 +62,12 @@ def read_image_table(path: Path, key: str, catalog: Catalog, root: Path | None) 
     hints = zip(table.splits[1] or blank, blank if label is None else table.cells.columns[label], strict=True)
     for row, (name, hint) in enumerate(zip(table.names, hints, strict=True)):
         try:
-            file = os.path.abspath(table.locate(as_meant(name), *hint))  # noqa: PTH100
+            found = os.path.abspath(table.locate(as_meant(name), *hint))  # noqa: PTH100
         except LookupError as error:
             raise InputError(f"{table.place(row)}: {error}. Give the path from data.root.") from error
-        if not name or not os.path.isfile(file):  # noqa: PTH113
+        if not name or not os.path.isfile(found):  # noqa: PTH113
             raise InputError(f"{table.place(row)}: there is no image {name!r:.200}. Mend the path, or remove the row.")
-        if rows.setdefault(file, row) != row:
+        if rows.setdefault(found, row) != row:
             raise InputError(f"{table.place(row)}: {name} stands twice. Keep one row.")
     row_of = [rows.get(each, -1) for each in paths]
     classes = [(row, plain(catalog.class_names[each.label])) for row, each in zip(row_of, catalog.samples, strict=True)]
