@@ -115,7 +115,7 @@ def test_and_the_same_dotcbm_although_a_rank_gets_no_calibration_image(tmp_path)
         job = Job(*arguments, *logged, f"--run_dir={ranks}", f"--encode.cache_dir={ranks}/cache", ranks=ranks).succeed()
         assert "77 train, 2 calibration, 47 test" in job.output
         keys = torch.cat([load_file(path)["keys"] for path in tmp_path.glob(f"{ranks}/cache/**/*.safetensors")])
-        assert len(keys) == len(keys.unique(dim=0)) == 126
+        assert len(keys) == len(keys.unique(dim=0)) == 126 + 16  # The images, and the grafts
         assert_same_results(tmp_path / "1", tmp_path / str(ranks))
     assert keys_named_by(DOTCBM_WORKSPACE) <= logged_keys(wandb_history(tmp_path / "2"))
 
