@@ -1,8 +1,6 @@
 """The table that `fit` reads, and the folder that holds it with its record."""
 
-import csv
 import hashlib
-import io
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +15,7 @@ from conceptlight.arrays import ArrayOrTensor
 from conceptlight.concept_sets.ranking import checked_answers
 from conceptlight.dotcbm.concept_set import PRESENT
 from conceptlight.errors import InputError
-from conceptlight.io.files import replacing, write_json
+from conceptlight.io.files import for_a_spreadsheet, write_bytes, write_json
 from conceptlight.io.own_files import OwnFiles
 from conceptlight.io.text import no_formula
 
@@ -28,21 +26,14 @@ def write_table(
     path: str | os.PathLike[str], classes: Sequence[str], concepts: Sequence[str], answers: ArrayOrTensor
 ) -> None:
     """`answers`, [C, M], as 1 and 0. A missing answer is an empty cell, which `fit` refuses until it is filled."""
-    _write(Path(path).expanduser(), _table(classes, concepts, answers))
+    write_bytes(Path(path).expanduser(), _table(classes, concepts, answers))
 
 
 def _table(classes: Sequence[str], concepts: Sequence[str], answers: ArrayOrTensor) -> bytes:
     rows: list[list[str | int]] = [["class", *map(no_formula, concepts)]]
     for name, own in zip(classes, checked_answers(answers, len(classes), len(concepts)), strict=True):
         rows.append([no_formula(name), *("" if np.isnan(value) else int(value >= PRESENT) for value in own)])
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
-    # Without the mark, Excel misreads all but ASCII.
-    return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig", errors="backslashreplace")
-
-
-def _write(path: Path, content: bytes) -> None:
-    with replacing(path) as temporary:
-        temporary.write_bytes(content)
+    return for_a_spreadsheet(rows)
 
 
 class OutFolder:
@@ -96,7 +87,7 @@ class OutFolder:
         head = {"format_version": FORMAT_VERSION, "labels": "model-labelled", "table_sha256": _digest(content)}
         with self._records.guarding():
             write_json(self.record_of(table), head | dict(record))
-        _write(table, content)
+        write_bytes(table, content)
         return table
 
     def _is_as_written(self, table: Path) -> bool:

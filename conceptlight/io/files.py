@@ -1,11 +1,13 @@
 """Writing files so that a reader never meets half of one."""
 
+import csv
+import io
 import json
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -68,6 +70,17 @@ def require_disk(folder: Path, needed: int, what: str, remedy: str) -> None:
 
 def in_bytes(count: int) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+
+
+def for_a_spreadsheet(rows: Iterable[Iterable[object]]) -> bytes:
+    """A CSV file that the user will edit. Without the byte order mark, Excel misreads all but ASCII."""
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+    return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig", errors="backslashreplace")
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
 
 
 def write_text(path: Path, text: str) -> None:

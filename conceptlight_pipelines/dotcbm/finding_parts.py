@@ -1,7 +1,5 @@
 """The stage `places` of a grounded DOT-CBM: its parts are found by their marks, or else by their names."""
 
-import csv
-import io
 import logging
 from collections import Counter
 from collections.abc import Sequence
@@ -18,7 +16,7 @@ from conceptlight.dotcbm.locator import PartLocator, part_scores
 from conceptlight.dotcbm.method import TO_MARK
 from conceptlight.errors import some_of
 from conceptlight.folds import even_sample
-from conceptlight.io.files import write_text
+from conceptlight.io.files import for_a_spreadsheet, write_bytes
 from conceptlight.io.text import no_formula
 from conceptlight.parts.choosing import object_of
 from conceptlight_pipelines.dotcbm.learner import Learner
@@ -145,8 +143,5 @@ class PartSearch:
         training = data.catalog.of("train")
         images = [no_formula(data.name_of(training[row])) for row in rows]
         lines = [[image, no_formula(name), "", ""] for image in images for name in names[:MOST_PARTS]]
-        csv.writer(text := io.StringIO(), lineterminator="\n").writerows([["image", "part", "x", "y"], *lines])
-        write_text(
-            path := self.context.run.path / TO_MARK, "\ufeff" * (not text.getvalue().isascii()) + text.getvalue()
-        )
+        write_bytes(path := self.context.run.path / TO_MARK, for_a_spreadsheet([["image", "part", "x", "y"], *lines]))
         log.info("  the images that are most worth marking: %s. Their table is %s", ", ".join(images), path)

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from conceptlight.conformal.nonconformity import HIERARCHICAL
 from conceptlight.io.text_table import text_table
 from conceptlight.methods import BLACK_BOX_WORDS, best_black_box, model_title
+from conceptlight.report.words import score_title
 from conceptlight_pipelines.reporting.summary import of_models
 
 _SPLITTER_COLUMNS = (
@@ -20,8 +22,7 @@ def of_qpm(metrics: Mapping[str, float], alpha: float, is_rectified: bool = Fals
     lines = [of_models(metrics, alpha)]
     if is_rectified:
         lines.append("This QPM is a CHiQPM: explain draws each image's hierarchy.")
-    scores = {"hierarchical": "hierarchical", "thr": "THR", "aps": "APS"}
-    coherences = {title: metrics.get(f"monoqpm/{score}_coherence") for score, title in scores.items()}
+    coherences = {score_title(each): metrics.get(f"monoqpm/{each}_coherence") for each in (HIERARCHICAL, "thr", "aps")}
     if known := ", ".join(f"{title} {value:.3f}" for title, value in coherences.items() if value is not None):
         lines.append(f"Coherence of MonoQPM's sets: {known}.")
     if rival := best_black_box(metrics):

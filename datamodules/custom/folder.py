@@ -125,7 +125,7 @@ class ImageFolderDataModule(ImageDataModule):
         groups = (
             read_groups(Path(self.class_groups).expanduser(), key, names)
             if self.class_groups
-            else found_groups(self._places()[0], key, names)
+            else found_groups(self.folder, key, names)
         )
         return replace(chosen, doubts=[*catalog.doubts, *doubts], class_groups=groups)
 
