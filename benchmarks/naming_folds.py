@@ -94,7 +94,7 @@ def folds_on(data: ImageDataModule, teacher: ImageEncoder, settings: Any) -> Ite
     for fold in range(4):
         rows = (~(is_held := torch.arange(len(labels)) % 4 == fold)).nonzero()[:, 0]
         inner = partial(folds_of, labels=labels[rows])
-        chosen = choose_parts(partial(among, rows), labels[rows], n_classes, inner, settings.parts, grid, fold)
+        chosen, _ = choose_parts(partial(among, rows), labels[rows], n_classes, inner, settings.parts, grid, fold)
         backbone, is_seen = chosen.backbone(settings.parts, grid), ~is_held[sample]
         gates = backbone.finder(tokens.patches[sample[is_seen]]).unflatten(2, grid)
         probe = best_probe(tokens.cls[rows], labels[rows], inner(tokens.cls[rows]), n_classes).model

@@ -73,7 +73,7 @@ class Fold:
         parts, seed, batch_size = settings.parts, settings.seed_everything, settings.data.batch_size
         if (key := (parts.count, parts.mask, parts.shrinkage)) not in self._parts:
             given = self.labels, self.n_classes, lambda _: self.folds, parts, self.grid, seed
-            chosen = choose_parts(lambda rows: self.tokens_of(self.rows[rows]), *given)
+            chosen, _ = choose_parts(lambda rows: self.tokens_of(self.rows[rows]), *given)
             reader, rows = chosen.backbone(parts, self.grid), torch.cat([self.rows, self.held])
             self._parts[key] = chosen, torch.cat([reader.vectors(self.tokens_of(some)) for some in rows.split(32)])
         torch.manual_seed(seed)

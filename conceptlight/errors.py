@@ -26,14 +26,14 @@ def require_share(values: Mapping[str, float], *, allow_zero: bool = False) -> N
             raise InputError(f"{name} must be {'at least' if allow_zero else 'above'} 0 and below 1, not {value}.")
 
 
-def some_of(names: Sequence[str], limit: int = 5) -> str:
+def some_of(names: Sequence[str], limit: int = 5, between: str = ", ") -> str:
     """Join the first names and count the rest.
 
     >>> some_of(["a", "b", "c"], limit=2)
     'a, b and 1 more'
     """
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + rest
+    return between.join(names[:limit]) + rest
 
 
 def first_line(error: Exception) -> str:

@@ -22,6 +22,8 @@ _COMMANDS = {
     "prepare": "download the data and weights that a config needs, for nodes with no network",
     "predict": "give images a label and a prediction set",
     "explain": "show why an image gets its label, and why not the runner-up",
+    "review": "list suspect labels, unfamiliar images, copies and mistakes, by file name",
+    "inspect": "open a local page to look at a model, correct it and refit it",
     "calibrate": "calibrate a model on new labelled images",
     "export": "write a model as ONNX",
     "concepts": "have a language model write DOT-CBM's table of classes and concepts",

@@ -16,7 +16,7 @@ from conceptlight.errors import InputError, some_of
 from conceptlight.io.pixel_ranges import NO_RANGES
 from conceptlight.runs import run_files
 from conceptlight.runs.retired import retired_among
-from conceptlight.runs.run_state import differences, keeps_old_split, read_state
+from conceptlight.runs.run_state import GUIDED_BY_TEST, GUIDED_WARNING, differences, keeps_old_split, read_state
 from conceptlight.settings import neutral_values
 from conceptlight_pipelines.config.reading import Config
 from conceptlight_pipelines.launch import console
@@ -25,6 +25,8 @@ from conceptlight_pipelines.launch.trainers import Trainers
 from conceptlight_pipelines.launch.users_callbacks import described, refuse_what_cannot_work
 from conceptlight_pipelines.launch.watchdog import Watchdog
 from conceptlight_pipelines.methods import pipeline_of
+from conceptlight_pipelines.refit.plan import is_same
+from conceptlight_pipelines.reporting.card import write_card
 from conceptlight_pipelines.reporting.loggers import Loggers
 from conceptlight_pipelines.reporting.tracking import tracking
 from conceptlight_pipelines.runner import Context, run_stages
@@ -69,7 +71,9 @@ class Fit:
         self.callbacks = described(callbacks) or None
         self.neutral = neutral_values(self.settings)
         self.pipeline = pipeline_of(self.settings)
-        self.data = self.settings.data
+        self.data, self.corrected, self.plan = self.settings.data, self.settings.corrected, self.pipeline.plan
+        self.named = self._named_folder()
+        self.path: Path | None = None  # Of the run, once rank 0 holds it.
         self.watchdog = Watchdog(
             signals,
             trainers.rank,
@@ -78,6 +82,11 @@ class Fit:
             has_lost_a_rank=trainers.has_lost_a_rank,
         )
         signals.requeue_on(trainers.requeue_signal)
+
+    def _named_folder(self) -> Path | None:
+        """A run's own config.yaml names that run, which a refit must leave as it is."""
+        named = self.settings.run_dir and self.settings.run_dir.expanduser()
+        return None if self.plan.earlier and is_same(named, self.plan.earlier.path) else named
 
     def run(self) -> RunFolder:
         trainers = self.trainers
@@ -133,9 +142,14 @@ class Fit:
 
     def _refuse_early(self) -> None:
         """Reading the files and looking for copies is long work, and most mistakes can be told without it."""
-        if (named := self.settings.run_dir) and not self.trainers.is_trial:
-            run_folder.refuse_places_inside_data(named.expanduser(), self.config.stored, self.settings.cache_folder)
-            run_files.refuse_occupied(named.expanduser(), "--run_dir")
+        if (named := self.named) and not self.trainers.is_trial:
+            run_folder.refuse_places_inside_data(named, self.config.stored, self.settings.cache_folder)
+            run_files.refuse_occupied(named, "--run_dir")
+        if self.plan.rounds:
+            if not any(map(run_files.has_a_model, self._earlier_runs())):
+                self.corrected.check()
+                self.plan.say_what_is_of_another_method(self.settings.method)
+            return
         if any(map(keeps_old_split, self._earlier_runs())):  # Those read their data by other rules.
             return
         if len(self.data.listing.catalog.samples) > _QUICKLY_READ_IMAGES:
@@ -146,28 +160,30 @@ class Fit:
         """Those that this command may go on with."""
         if self.trainers.is_trial:
             return []
-        if named := self.settings.run_dir:
-            return [named.expanduser()] * (named.expanduser() / "state.json").exists()
+        if named := self.named:
+            return [named] * (named / "state.json").exists()
+        if self.plan.earlier:
+            return run_split.refits_like(self.plan)
         return run_split.runs_like(self.config)
 
     def _find_run(self) -> tuple[Path | None, dict[str, str]]:
         """The folder of the run that this command goes on with, if there is one, and the data's fingerprints."""
-        named = self.settings.run_dir
-        for path in self._earlier_runs():
+        named = self.named
+        for path in (earlier := self._earlier_runs()):
             with nullcontext() if named else suppress(run_split.EditedImagesError):
                 if split := run_split.split_of(path, state := read_state(path), self.data):
                     fingerprints = self._check(split)
                     if named or not state.changes(self._identity(fingerprints), self.neutral):
                         return path, fingerprints
         self.data.read_for(NO_RANGES)
-        return None, self._check(self.data.new_split())
+        return None, self._check(self.corrected.new_split([] if named else run_split.latest_first(earlier)))
 
     def _identity(self, fingerprints: dict[str, str]) -> dict[str, Any]:
         """What makes the run the one that it is. A run in a named folder keeps the callbacks that it began with."""
         identity = self.config.identity(fingerprints) | ({"callbacks": self.callbacks} if self.callbacks else {})
-        if not ((named := self.settings.run_dir) and (named.expanduser() / "state.json").exists()):
+        if not ((named := self.named) and (named / "state.json").exists()):
             return identity
-        earlier = read_state(named.expanduser()).settings
+        earlier = read_state(named).settings
         if earlier.get("callbacks") != self.callbacks and not self.again:
             log.warning("%s was begun with other callbacks. Its finished epochs are not trained again.", named)
         kept = ("callbacks", "trainer.") if self.again else "callbacks"
@@ -197,16 +213,21 @@ class Fit:
         identity = self._identity(fingerprints)
         if trainers.is_trial:
             path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="conceptlight-trial-")))
-        elif self.settings.run_dir:
-            path = self.settings.run_dir.expanduser()
+        elif self.named:
+            path = self.named
         else:
-            path = found or run_folder.default_path(self.config.name, identity)
+            refits = (each for each in self.plan.earlier.refits() if not each.exists()) if self.plan.earlier else None
+            path = found or (next(refits) if refits else run_folder.default_path(self.config.name, identity))
             run_folder.refuse_places_inside_data(path, self.config.stored, self.settings.cache_folder)
         if not (path / "checkpoints").exists():  # A run that goes on has checked these same files.
             problems.stop_or_warn(file_checks.of_the_files(catalog.samples, self.data.listing.scan))
             self.pipeline.check_new_run(identity)
         run = stack.enter_context(RunFolder.claim(path, identity, self.neutral))
+        self.path = path
         run.refuse_to_lose_edits([stage.name for stage in self.pipeline.stages], self.again, self.settings.report.draw)
+        if self.plan.fingerprint and not (path / run_files.CORRECTIONS).exists():
+            run.record_guidance(self.plan.is_guided_by_test)
+            self.plan.write(path)
         run_split.store(run, self.data)
         self.signals.advice = (
             "This was a trial."
@@ -231,7 +252,8 @@ class Fit:
         return _Prepared(run, "disabled" if finished and not self.again else wandb_mode, self.data.split, fingerprints)
 
     def _stored_for(self, run: RunFolder) -> dict[str, Any]:
-        return self.config.stored | {"run_dir": str(run.path.absolute())}
+        own = str(run.path.absolute() / run_files.CORRECTIONS) if self.plan.fingerprint else None
+        return self.config.stored | {"run_dir": str(run.path.absolute()), "corrections": own, "refit": None}
 
     def _run_stages(self, run: RunFolder, wandb_mode: str) -> None:
         stored = self._stored_for(run)
@@ -244,12 +266,17 @@ class Fit:
             context = Context(run, self.trainers, logger, self.settings.seed_everything)
             run_stages(self.pipeline.stages, context, self.again)
             if self.trainers.is_first_rank:
+                write_card(run, self.settings, is_stale=bool(self.again))
                 run.write_metrics()
                 if logger:
                     logger.log_summary(run.metrics)
                     if self.settings.wandb.log_model:
                         logger.log_model_folder(run.model)
                 log.info("\n%s\n", self.pipeline.summary(run.metrics))
+                if GUIDED_BY_TEST in run.metrics:
+                    log.warning(
+                        "%s To say that they have not, see test_images_seen in the corrections.", GUIDED_WARNING
+                    )
                 if n_copies := run.metrics.get("data/left_out_copies"):
                     log.info("Copies left out: %d, listed in %s", n_copies, run.path / run_split.COPIES_FILE)
                 if skipped := self.data.catalog.unreadable:

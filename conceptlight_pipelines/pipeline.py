@@ -9,6 +9,7 @@ from callbacks.wandb_logging.workspace import Workspace
 from conceptlight.report.analysis import Analysis
 from conceptlight.runs.run_state import CONTENTS, DATASET
 from conceptlight_pipelines.config.settings import ReportSettings, Settings
+from conceptlight_pipelines.encoding import Encoding
 from conceptlight_pipelines.runner import Stage
 from conceptlight_pipelines.runs.run_folder import RunFolder
 from datamodules import ImageDataModule
@@ -18,11 +19,14 @@ class Pipeline(ABC):
     """A method's stages."""
 
     stages: list[Stage]
+    encoding: Encoding | None = None
+    """If it builds on a frozen encoder."""
     settings_class: ClassVar[type[Settings]]
     workspace: Workspace
 
     def __init__(self, settings: Settings) -> None:
         self.data: ImageDataModule = settings.data
+        self.plan = settings.corrected.plan
         self.conformal: ConformalSettings = settings.conformal
         self.report: ReportSettings = settings.report
         self.analysis = Analysis(self.conformal.alpha, self.conformal.randomized, settings.seed_everything)
@@ -31,7 +35,7 @@ class Pipeline(ABC):
     def check(self) -> None:
         """Refuse settings that a later stage would fail on."""
 
-    def fingerprints(self) -> dict[str, str]:
+    def fingerprints(self) -> dict[str, Any]:
         """Digests of the inputs that decide the result and are not settings."""
         catalog, listing = self.data.catalog, self.data.listing
         return {
@@ -40,6 +44,7 @@ class Pipeline(ABC):
             DATASET: listing.catalog.fingerprint_across_seeds(),
             CONTENTS: listing.digest_of(listing.catalog.samples),
             "training_contents": listing.digest_of(catalog.learnt()),
+            **({"corrections": self.plan.fingerprint} if self.plan.fingerprint else {}),
         }
 
     def check_new_run(self, settings: Mapping[str, Any]) -> None:

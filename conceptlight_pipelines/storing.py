@@ -1,9 +1,12 @@
 """Writing a run's `model/`, with what it must know of the images that it has seen, and its `examples/`."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from conceptlight import distributed, inference
@@ -15,6 +18,7 @@ from conceptlight.runs.study import HeldOut
 from conceptlight.serving.examples import write_examples
 from conceptlight.serving.familiarity import TrainingDistance
 from conceptlight.serving.model_folder import StoredModel, write_model
+from conceptlight_pipelines.reviewing import Answers, rows_to_review
 from conceptlight_pipelines.runner import Context
 from datamodules import ImageDataModule
 from datamodules.catalog import Split, groups_of
@@ -24,12 +28,27 @@ from datamodules.loaders.encoded import EncodedImages
 def shared_fields(
     context: Context, model: nn.Module, data: ImageDataModule | EncodedImages, features: HeldOut
 ) -> dict[str, Any]:
-    """Those of every `StoredModel`. They measure the distance from the training images, so every rank calls this."""
+    """Those of every `StoredModel`. The same pass over the images gives the run's review. Every rank calls this."""
+    is_reviewed, reviewed = torch.zeros(len(data.catalog.learnt()), dtype=torch.bool), list[list[Tensor]]()
+    is_reviewed[rows_to_review(_images(data))] = True
 
     def embeddings(split: Split) -> Iterator[tuple[Tensor, Tensor]]:
         return inference.embeddings(model, data.evaluation_loader(split, context.device), context.progress_title(split))
 
-    distance = TrainingDistance.fitted(embeddings("train"), len(data.catalog.class_names))
+    def noted(split: Split, start: int) -> Iterator[tuple[Tensor, Tensor]]:
+        rows = iter(distributed.share(len(data.catalog.of(split))))
+        for found, labels in embeddings(split):
+            own = start + torch.tensor([*islice(rows, len(labels))])
+            reviewed.append([own[is_reviewed[own]], found[is_reviewed[own]]])
+            yield found, labels
+
+    distance = TrainingDistance.fitted(noted("train", 0), len(data.catalog.class_names))
+    if data.catalog.of("validation"):
+        deque(noted("validation", len(data.catalog.of("train"))), maxlen=0)
+    rows, every = inference.joined(reviewed)
+    distributed.on_first_rank(
+        lambda: Answers.of(_images(data), every[rows.argsort()], features.test).write(context.run.path)
+    )
     (distances,) = inference.joined([[distance(each)] for each, _ in embeddings("calibration")])
     return {
         "class_names": data.catalog.class_names,

@@ -4,12 +4,14 @@ import copy
 import logging
 import math
 import multiprocessing
+import os
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -27,11 +29,12 @@ from conceptlight.io.pixel_ranges import WHOLE_RANGES, PixelRanges
 from conceptlight.io.text import tidy_name
 from conceptlight.progress import progress_bar
 from conceptlight.settings import harmless
-from datamodules.catalog import Catalog, Sample, Split, on_scale
+from datamodules.catalog import Catalog, Sample, Split, file_of, name_of, on_scale
 from datamodules.checks import depths, problems
+from datamodules.checks.scan_cache import remembered
 from datamodules.class_weights import weights_of_classes
 from datamodules.dealing import Dealer, originals_in
-from datamodules.listing import Listing, without_unreadable
+from datamodules.listing import Listing, digests_of, without_unreadable
 from datamodules.loaders.augmentation import Augmentation
 from datamodules.loaders.loading import (
     AugmentedImages,
@@ -166,7 +169,7 @@ class ImageDataModule(LightningDataModule, ABC):
             self._catalog = None
 
     def use(self, catalog: Catalog, split: StoredSplit) -> None:
-        self._catalog, self._split = catalog, split
+        self._catalog, self._split, self._pixel_keys = catalog, split, {}
 
     @cached_property
     def listing(self) -> Listing:
@@ -196,9 +199,30 @@ class ImageDataModule(LightningDataModule, ABC):
         split = self._dealer.as_listed(listing, sets) if is_official else self._dealer.without_leaks(listing, sets)
         sides = [] if isinstance(self.image_size, str) else self.height_and_width
         least_side = max([_LEAST_DECODED_SIDE, *(2 * side for side in sides)])
-        return replace(
-            split, ranges=replace(depths.ranges_for(listing, split, self.pixel_range), least_side=least_side)
-        )
+        ranges = replace(depths.ranges_for(listing, split, self.pixel_range), least_side=least_side)
+        return self.with_identities(replace(split, ranges=ranges))
+
+    def with_identities(self, split: StoredSplit) -> StoredSplit:
+        """For one that `fits` the listing: with what a refit knows its images by."""
+        rows, samples = split.rows_in(self.listing), self.listing.catalog.samples
+        paths = digests_of(map(self.path_of, samples))
+        return replace(split, contents=self.listing.scan.contents[rows, 0].astype("<i8"), paths=paths[rows])
+
+    @cached_property
+    def folder(self) -> Path:
+        """Where the images' paths start."""
+        if root := getattr(self, "root", None):
+            return Path(root).expanduser()
+        folders = {file.path.absolute().parent for file in self.listing.catalog.files()}
+        return Path(os.path.commonpath([*folders]) if folders else "")
+
+    def path_of(self, sample: Sample) -> str:
+        """From `folder`, with forward slashes. An image that is no file has a number instead."""
+        if (file := file_of(sample)) is None:
+            return name_of(sample)
+        location, start = str(file.location), f"{self.folder}{os.sep}"
+        path = location.removeprefix(start) if location.startswith(start) else os.path.relpath(location, start)
+        return tidy_name(path.replace(os.sep, "/"))
 
     def split_as_listed(self) -> StoredSplit:
         """With no regard for copies, or for groups that `data.group` does not name."""
@@ -309,11 +333,16 @@ class ImageDataModule(LightningDataModule, ABC):
 
     def pixel_keys(self, split: Split, device: torch.device, progress: bool) -> list[bytes]:
         """A digest of each resized image. Every rank calls this, and receives all of them."""
-        if split not in self._pixel_keys:
-            show = progress and distributed.rank() == 0
-            batches = progress_bar("reading images", self.evaluation_loader(split, device), show=show, unit="batch")
+
+        def read(rows: Sequence[int]) -> list[bytes]:
+            loader = self.loader_of_share(self.resized([samples[row] for row in rows]), device)
+            batches = progress_bar("reading images", loader, show=progress and distributed.rank() == 0, unit="batch")
             keys = [pixel_key(image) for images, _ in batches for image in images]
-            self._pixel_keys[split] = [key for share in distributed.gather(keys) for key in share]
+            return [key for share in distributed.gather(keys) for key in share]
+
+        if split not in self._pixel_keys:
+            samples = self.catalog.of(split)
+            self._pixel_keys[split] = remembered([each.picture for each in samples], repr(self.preprocessing), read)
         return self._pixel_keys[split]
 
     def prints(self, samples: Sequence[Sample]) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from conceptlight.arrays import Array, row_cosines
-from conceptlight.io.images import Box, FilePath, open_image, upright_rgb
+from conceptlight.io.images import Box, FilePath, open_image, upright_rgb, upright_size
 from conceptlight.io.pixel_ranges import NO_RANGES, WHOLE_RANGES, PixelRanges
 from conceptlight.io.text import tidy_name
 from conceptlight.parts.marks import Part
@@ -120,6 +120,13 @@ def source_of(picture: Picture) -> Picture:
     return source_of(picture.source) if hasattr(picture, "source") else picture
 
 
+def size_of(sample: Sample) -> tuple[int, int]:
+    """The width and the height that a viewer shows. A large JPEG opens smaller than that."""
+    if isinstance(picture := sample.picture, ImageFile) and picture.box is None:
+        return upright_size(picture.location)
+    return picture.open().size
+
+
 def groups_of(samples: Sequence[Sample]) -> set[str]:
     return {group for sample in samples if (group := sample.group or sample.subject)}
 
@@ -158,6 +165,7 @@ class Catalog:
         notes: More on how the data was read, in lines that are shown when a new split is made.
         doubts: Why no new split may be made of it. A run that has one still opens.
         copies: The images that repeat another, also those that are left out of `samples` for it.
+        excluded: The images that corrections took out of `samples`.
     """
 
     class_names: list[str]
@@ -180,6 +188,7 @@ class Catalog:
     doubts: Sequence[str] = ()
     copies: Sequence[Copy] = ()
     class_groups: Array | None = None
+    excluded: Sequence[Sample] = ()
 
     def select(self, labels: Sequence[int]) -> Self:
         """Only these classes, numbered in this order."""

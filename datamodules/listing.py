@@ -53,6 +53,11 @@ class Listing:
         return hashlib.sha256(self.scan.contents[[sample.row for sample in samples]].tobytes()).hexdigest()
 
 
+def digests_of(texts: Iterable[str]) -> Array:
+    """int64 [N]"""
+    return np.frombuffer(b"".join(hashlib.sha256(ascii(text).encode()).digest()[:8] for text in texts), "<i8")
+
+
 def without_unreadable(catalog: Catalog) -> Catalog:
     unreadable = Scan.of(sample.picture for sample in catalog.samples).unreadable
     if unreadable and len(unreadable) == len(catalog.samples):

@@ -18,6 +18,9 @@ from datamodules.listing import Listing
 
 SPLIT_FILE = "split.safetensors"
 SPLITS: tuple[Split, ...] = ("train", "validation", "calibration", "test", "left_out")
+AS_LISTED, EXCLUDED = -1, -2
+
+_ARRAYS = ("keys", "splits", "originals", "contents", "paths", "corrected")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,10 @@ class StoredSplit:
         splits: [N] places in `SPLITS`.
         originals: [N], for each image the one that stands for its photo. Mostly that is itself.
         is_mended: Whether it keeps copies, and groups that were found, from crossing.
+        contents: [N] digests, by which a refit knows a file that was moved. With `paths` [N], it knows one that was
+            edited. An earlier version's run has neither.
+        corrected: [N], if there are corrections: an image's new label, `AS_LISTED` or `EXCLUDED`. Its place in `splits`
+            stays, so that it returns there if the correction is taken back.
     """
 
     keys: Array
@@ -36,14 +43,21 @@ class StoredSplit:
     originals: Array
     is_mended: bool
     ranges: PixelRanges = NO_RANGES
+    contents: Array | None = None
+    paths: Array | None = None
+    corrected: Array | None = None
 
     def fits(self, listing: Listing) -> bool:
         return np.array_equal(np.sort(self.keys), np.sort(listing.keys))
 
-    def applied_to(self, listing: Listing) -> Catalog:
+    def rows_in(self, listing: Listing) -> Array:
+        """[N], for a listing that it `fits`."""
         rows = np.empty(len(self.keys), int)
         rows[np.argsort(self.keys, kind="stable")] = np.argsort(listing.keys, kind="stable")
-        catalog, least_side = listing.catalog, self.ranges.least_side
+        return rows
+
+    def applied_to(self, listing: Listing) -> Catalog:
+        catalog, least_side, rows = listing.catalog, self.ranges.least_side, self.rows_in(listing)
         ranges_matter = listing.scan.extents() or (least_side and listing.scan.areas.max() >= 4 * least_side**2)
         listed = [catalog.samples[row] for row in rows.tolist()]
         samples = [
@@ -54,15 +68,20 @@ class StoredSplit:
             )
             for sample, split in zip(listed, self.splits.tolist(), strict=True)
         ]
+        corrected = np.full(len(rows), AS_LISTED) if self.corrected is None else self.corrected
+        for row in np.flatnonzero(corrected >= 0).tolist():
+            samples[row] = samples[row]._replace(label=int(corrected[row]))
+        excluded = set(np.flatnonzero(corrected == EXCLUDED).tolist())
         copies = [
             Copy(samples[one], samples[other], (catalog.given_split(listed[one]), catalog.given_split(listed[other])))
             for one, other in enumerate(self.originals.tolist())
-            if one != other
+            if one != other and excluded.isdisjoint((one, other))
         ]
-        return replace(catalog, samples=[each for each in samples if each.split != "left_out"], copies=copies)
+        kept = [each for row, each in enumerate(samples) if each.split != "left_out" and row not in excluded]
+        return replace(catalog, samples=kept, copies=copies, excluded=[samples[row] for row in sorted(excluded)])
 
     def write(self, path: Path) -> None:
-        arrays = {"keys": self.keys, "splits": self.splits, "originals": self.originals}
+        arrays = {name: own for name in _ARRAYS if (own := getattr(self, name)) is not None}
         about = json.dumps({"is_mended": self.is_mended, "pixel_ranges": asdict(self.ranges)})
         with replacing(path) as temporary:
             temporary.write_bytes(safetensors.numpy.save(arrays, {"about": about}))
@@ -71,8 +90,8 @@ class StoredSplit:
     def read(cls, path: Path) -> Self:
         try:
             with safe_open(path, "numpy") as file:
-                keys, splits, originals = map(file.get_tensor, ("keys", "splits", "originals"))
+                arrays = {name: file.get_tensor(name) for name in _ARRAYS if name in file.keys()}  # noqa: SIM118
                 about = json.loads(file.metadata()["about"])
-                return cls(keys, splits, originals, about["is_mended"], PixelRanges.of(about["pixel_ranges"]))
+                return cls(**arrays, is_mended=about["is_mended"], ranges=PixelRanges.of(about["pixel_ranges"]))
         except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
             raise InputError(f"{path} is damaged. Restore it, or start a new run.") from error

@@ -1,6 +1,7 @@
 """A DOT-CBM as `RUN/model/` holds it: with its image encoder, and with its concepts' embeddings in place of theirs."""
 
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from itertools import count
 from typing import Any
 
@@ -13,12 +14,13 @@ from conceptlight.dotcbm.places import of_a_part, of_adapters
 from conceptlight.encoders.base import Blueprint, ImageEncoder
 from conceptlight.encoders.choice import untrained_image_encoder
 from conceptlight.serving.model_folder import StoredModel, Term
+from conceptlight.serving.name_tables import shown
 from conceptlight.serving.wording import Concept, Part, Place, Wording
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class StoredDOTCBM(StoredModel):
-    """`labelled_by` is the model that made the concept table, if one did."""
+    """Its `concept_names` and `concept_parts` are the concept table's, which `labelled_by` made if that is set."""
 
     kind = "dotcbm"
 
@@ -74,14 +76,22 @@ class StoredDOTCBM(StoredModel):
 
     def concept_list(self) -> list[Concept]:
         owners = (column.nonzero()[:, 0].tolist() for column in (self.dotcbm.class_concepts >= PRESENT).T)
-        parts = {
-            name: Part(number, name) for number, name in enumerate(dict.fromkeys(filter(None, self.concept_parts)))
-        }
+        parts = {key: Part(number, self.names.parts.get(key, key)) for number, key in self.part_keys().items()}
         wordings = (
-            Wording(part=parts[name] if name else None, model_labelled_by=self.labelled_by, place=place)
-            for name, place in zip(self.concept_parts, self.places, strict=True)
+            Wording(tag=tag, part=parts.get(part or ""), model_labelled_by=self.labelled_by, place=place)
+            for tag, part, place in zip(self.concept_names, self.concept_parts, self.places, strict=True)
         )
-        return list(map(Concept, self.concept_names, count(), owners, wordings))
+        return list(map(Concept, self._shown, count(), owners, wordings))
+
+    def part_keys(self) -> dict[int, str]:
+        return dict(enumerate(dict.fromkeys(filter(None, self.concept_parts))))
+
+    def concept_keys(self) -> set[str]:
+        return set(self.concept_names)
+
+    @cached_property
+    def _shown(self) -> list[str]:
+        return shown(self.concept_names, self.names.concepts)
 
     def activations(self, features: Tensor) -> Tensor:
         return features
@@ -91,13 +101,13 @@ class StoredDOTCBM(StoredModel):
         columns = (
             each.tolist() for each in (features, linear.weight[label] * self.dotcbm.head.inputs(features), is_own)
         )
-        return list(map(Term, count(), self.concept_names, *columns)), linear.bias[label].item()
+        return list(map(Term, count(), self._shown, *columns)), linear.bias[label].item()
 
     def named_concepts(self, features: Tensor, label: int) -> dict[str, float]:
-        return dict(zip(self.concept_names, features.tolist(), strict=True))
+        return dict(zip(self._shown, features.tolist(), strict=True))
 
     def model_labelled(self, label: int) -> list[str]:
-        return self.concept_names if self.labelled_by else []
+        return self._shown if self.labelled_by else []
 
     def correctable(self) -> list[str]:
-        return self.concept_names
+        return self._shown

@@ -12,6 +12,7 @@ from torch.nn.functional import linear
 from conceptlight.encoders.base import Tokens
 from conceptlight.folds import even_sample, scored
 from conceptlight.models.discriminant import ClassScatter
+from conceptlight.parts.bans import Blindness
 from conceptlight.parts.features import PartFeatures
 from conceptlight.parts.finder import PartFinder, coherence, mask_of_patches, no_mask, object_mask
 from conceptlight.parts.refitting import Fold, refitted, whitening
@@ -20,8 +21,9 @@ from conceptlight.parts.teacher import class_means, cosines
 
 log = logging.getLogger("conceptlight")
 
+POOLED_AT_ONCE = 32
+
 _PATCHES_SEARCHED = 50_000
-_IMAGES_AT_ONCE = 32
 _IMAGES_JUDGED = 800  # Once the folds so far hold so many, the others are spared.
 _SHRINKAGES = (0.8, 0.5, 0.2, 0.05, 0.01)
 _ON_THE_OBJECT, _SAYS_ANYTHING = 0.45, 0.2  # Of what the best part says of the class.
@@ -36,7 +38,8 @@ _WITH_A_TEACHER = 2 / 3  # Of the noise, since the mixes vary the images too.
 class ChosenParts:
     """What training does not change of a `PartFinder` and its `PartFeatures`.
 
-    The last three are for training without each fold, and for a `Teacher`. An earlier version's run lacks them.
+    `folds`, `shrinkage` and `temperature` are for training without each fold, and for a `Teacher`. An earlier version's
+    run lacks them. The last two are the `Blindness` of a run with bans.
     """
 
     mask: Tensor
@@ -48,6 +51,12 @@ class ChosenParts:
     folds: Tensor | None = None
     shrinkage: Tensor | None = None
     temperature: Tensor | None = None
+    hidden: Tensor | None = None
+    changes: Tensor | None = None
+
+    @property
+    def blindness(self) -> Blindness | None:
+        return None if self.hidden is None or self.changes is None else Blindness(self.hidden, self.changes)
 
     def backbone(self, settings: PartsSettings, grid: tuple[int, int]) -> PartFeatures:
         finder = PartFinder(self.mask, self.centres, len(self.centre), grid, bool(self.avoids_rim))
@@ -72,7 +81,7 @@ def choose_parts(
     settings: PartsSettings,
     grid: tuple[int, int],
     seed: int,
-) -> ChosenParts:
+) -> tuple[ChosenParts, list[Fold]]:
     """From N training images.
 
     Args:
@@ -104,13 +113,25 @@ def choose_parts(
     log.info("  %d parts %s, whitened at shrinkage %g", finder.n_parts, where, best.shrinkage)
     if n_dropped := len(finder.centres) - finder.n_parts:
         log.info("  dropped %d more, which say next to nothing of the class", n_dropped)
-    centre, projection = whitening(best.vectors, labels, n_classes, best.shrinkage)
-    noise = _noise(best.vectors, labels, projection)
-    temperature = _teachers_temperature(refitted(best.vectors, labels, n_classes, folds, best.shrinkage), n_classes)
-    of_folds = folds, torch.tensor(best.shrinkage), temperature
-    return ChosenParts(
-        finder.mask, finder.centres, centre, projection, torch.tensor(finder.avoids_rim), noise, *of_folds
-    )
+    return whitened_parts(finder, best.vectors, labels, n_classes, folds, best.shrinkage)
+
+
+def whitened_parts(
+    finder: PartFinder,
+    vectors: Tensor,
+    labels: Tensor,
+    n_classes: int,
+    folds: Tensor,
+    shrinkage: float,
+    blindness: Blindness | None = None,
+) -> tuple[ChosenParts, list[Fold]]:
+    """From the finder's part `vectors` [N, G, D] of the training images."""
+    shrinkage = torch.tensor(shrinkage).item()  # As it is stored, so that a resumed run gets the same folds.
+    centre, projection = whitening(vectors, labels, n_classes, shrinkage, blindness)
+    by_folds = [*refitted(vectors, labels, n_classes, folds, shrinkage, blindness)]
+    found = finder.mask, finder.centres, centre, projection, torch.tensor(finder.avoids_rim)
+    of_folds = folds, torch.tensor(shrinkage), _teachers_temperature(by_folds, n_classes)
+    return ChosenParts(*found, _noise(vectors, labels, projection), *of_folds, *(blindness or ())), by_folds
 
 
 def object_of(sample: Tokens, labels: Tensor, grid: tuple[int, int], seed: int) -> Tensor:
@@ -154,7 +175,7 @@ def _pooled(
     """The CLS tokens [N, D], and each finder's part vectors [N, G, D]."""
     batches = [
         (tokens.cls, *(finder.pooled(tokens.patches)[0] for finder in finders))
-        for tokens in map(tokens_of, torch.arange(n_images).split(_IMAGES_AT_ONCE))
+        for tokens in map(tokens_of, torch.arange(n_images).split(POOLED_AT_ONCE))
     ]
     cls, *vectors = map(torch.cat, zip(*batches, strict=True))
     return cls, vectors

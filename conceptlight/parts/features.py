@@ -90,14 +90,14 @@ class PartFeatures(TokenReader):
             return self._activations(noisy)[:, wanted, None, None]
         vectors, shares = self.finder.pooled(inputs.patches.float())
         shapes = (shares.shape[2] * shares).unflatten(2, self.finder.grid)
-        activations = self._activations(self._whitened(vectors))
+        activations = self._activations(self.whitened(vectors))
         return activations[:, wanted, None, None] * shapes[:, self.part_of[wanted]]
 
     def vectors(self, tokens: Tokens) -> Tensor:
         """Whitened, [B, G, d]."""
-        return self._whitened(self.finder.pooled(tokens.patches.float())[0])
+        return self.whitened(self.finder.pooled(tokens.patches.float())[0])
 
-    def _whitened(self, vectors: Tensor) -> Tensor:
+    def whitened(self, vectors: Tensor) -> Tensor:
         return torch.einsum("bgd,gde->bge", vectors - self.centre, self.projection)
 
     def _activations(self, vectors: Tensor) -> Tensor:

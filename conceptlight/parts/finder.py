@@ -77,9 +77,10 @@ class PartFinder(nn.Module):
         weights = weights / weights.sum(dim=2, keepdim=True).clamp_min(1e-20) * areas + _LEAST_AREA / gates.shape[2]
         return weights / weights.sum(dim=2, keepdim=True)
 
-    def pooled(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+    def pooled(self, patches: Tensor, gates: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The part vectors [B, G, D], and the `shares` that made them. A part that is hardly there has a short one."""
-        vectors = (shares := self.shares(gates := self(patches))) @ patches
+        gates = self(patches) if gates is None else gates
+        vectors = (shares := self.shares(gates)) @ patches
         areas = gates.sum(dim=2, keepdim=True)
         return vectors * (areas / (areas + 1)), shares
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from conceptlight.models.discriminant import ClassScatter
+from conceptlight.parts.bans import Blindness
 from conceptlight.parts.teacher import class_means
 
 _IMAGES_JUDGED = 3000  # Once the folds so far hold so many, the others are spared.
@@ -28,24 +29,32 @@ class Fold(NamedTuple):
         return self._replace(learnt=learnt, held=held)
 
 
-def whitening(vectors: Tensor, labels: Tensor, n_classes: int, shrinkage: float) -> tuple[Tensor, Tensor]:
+def whitening(
+    vectors: Tensor, labels: Tensor, n_classes: int, shrinkage: float, blindness: Blindness | None = None
+) -> tuple[Tensor, Tensor]:
     """Each part's centre [G, D], and its projection [G, D, d] onto the directions in which the class means differ."""
     centres, projections = [], []
-    for own in vectors.unbind(dim=1):
+    for part, own in enumerate(vectors.unbind(dim=1)):
         scatter = ClassScatter.of(own, labels, n_classes)
         rounding = scatter.whitening(shrinkage)
-        directions = torch.linalg.svd(scatter.means @ rounding, full_matrices=False).Vh[: n_classes - 1]
+        if blindness:
+            rounding = blindness.rounding(part, rounding)
+            directions = blindness.directions(part, scatter.means @ rounding)
+        else:
+            directions = torch.linalg.svd(scatter.means @ rounding, full_matrices=False).Vh[: n_classes - 1]
         centres.append(scatter.centre)
         projections.append(rounding @ directions.T)
     return torch.stack(centres), torch.stack(projections)
 
 
-def refitted(vectors: Tensor, labels: Tensor, n_classes: int, folds: Tensor, shrinkage: float) -> Iterator[Fold]:
+def refitted(
+    vectors: Tensor, labels: Tensor, n_classes: int, folds: Tensor, shrinkage: float, blindness: Blindness | None = None
+) -> Iterator[Fold]:
     """From part vectors [N, G, D] that are not whitened."""
     n_judged = 0
     for fold in folds.unique():
         if n_judged < _IMAGES_JUDGED and not (is_held := folds == fold).all():
-            centre, projection = whitening(vectors[~is_held], labels[~is_held], n_classes, shrinkage)
+            centre, projection = whitening(vectors[~is_held], labels[~is_held], n_classes, shrinkage, blindness)
             whitened = torch.einsum("bgd,gde->bge", vectors - centre, projection)
             n_judged += int(is_held.sum())
             yield Fold(whitened[~is_held], labels[~is_held], whitened[is_held], labels[is_held])

@@ -25,6 +25,7 @@ class PartsSettings:
         shrinkage: Of the whitening, from 0 to 1. By default, folds decide.
         join_rate: Two concepts of a feature are joined if the model confuses their classes in more than this share of
             noisy part vectors. With 1, the concepts stay as MonoQPM found them.
+        ban_strength: How far a refit makes the other parts blind to what a banned one shows. 0 only leaves it out.
     """
 
     count: int | None = None
@@ -35,10 +36,13 @@ class PartsSettings:
     mask: bool | None = None
     shrinkage: float | None = None
     join_rate: float = neutral(0.002)
+    ban_strength: float = neutral(4.0)
 
     def __post_init__(self) -> None:
         require_at_least(1, {"parts.count": self.count, "parts.features": self.features})
-        require_at_least(0, {"parts.hidden": self.hidden, "parts.noise": self.noise})
+        require_at_least(
+            0, {"parts.hidden": self.hidden, "parts.noise": self.noise, "parts.ban_strength": self.ban_strength}
+        )
         if (self.count or 0) > MOST_PARTS:
             raise InputError(f"parts.count must be at most {MOST_PARTS}, not {self.count}. Try 8.")
         for key, share in {"shrinkage": self.shrinkage or 0, "join_rate": self.join_rate}.items():

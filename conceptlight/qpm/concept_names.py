@@ -1,49 +1,24 @@
 """What a QPM's concepts and parts are called. A user's name comes first, then one that they were born with."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Self
+from collections.abc import Sequence
 
 import numpy as np
 
 from conceptlight.naming.born import BornNames
 from conceptlight.qpm.concept_tags import concept_tags
 from conceptlight.qpm.concepts import ConceptSplit
-from conceptlight.serving.name_tables import NameTable, made_unique, plain_key
+from conceptlight.serving.name_tables import Names, made_unique
 from conceptlight.serving.wording import Concept, Part, Wording
-
-_CONCEPTS = NameTable("concept", lambda key: plain_key(key, "concept", "feature"))
-_PARTS = NameTable("part", lambda key: plain_key(key, "part"))
-
-
-@dataclass(frozen=True)
-class UsersNames:
-    """By a concept's tag, and by a part's number. A split feature's own number names all its concepts."""
-
-    concepts: Mapping[str, str] = field(default_factory=dict)
-    parts: Mapping[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def read(cls, folder: Path, split: ConceptSplit, feature_parts: Sequence[int] | None) -> Self:
-        tags = {*concept_tags(split), *map(str, range(len(split.inactive_value)))}
-        return cls(_CONCEPTS.read(folder, tags), _PARTS.read(folder, set(map(str, feature_parts or ()))))
-
-
-def write_blank(folder: Path, split: ConceptSplit, feature_parts: Sequence[int] | None) -> None:
-    _CONCEPTS.write_blank(folder, concept_tags(split))
-    if feature_parts:
-        _PARTS.write_blank(folder, map(str, sorted(set(feature_parts))))
 
 
 def named_concepts(
     split: ConceptSplit,
-    users: UsersNames,
+    users: Names,
     feature_parts: Sequence[int] | None = None,
     born: BornNames | None = None,
     noun: str = "concept",
 ) -> list[Concept]:
-    """`feature_parts` is the part that each feature reads, if the backbone has parts."""
+    """`feature_parts` is the part that each feature reads, if any. A split feature's number names all its concepts."""
 
     def part_of(number: int) -> Part:
         if str(number) not in users.parts and born and born.parts[number]:

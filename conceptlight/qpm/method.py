@@ -8,7 +8,7 @@ METHOD = Method(
     baseline="qpm",
     storing_stage="finetune",
     files={
-        "finetune": ("model/concept_names.csv", "model/part_names.csv", "study/notes.json"),
+        "finetune": ("study/notes.json", "study/lineage.json"),
         "split": ("study/others/*.json",),
     },
     large_files=("study/codes.npy",),

@@ -1,9 +1,8 @@
 """A MonoQPM as `RUN/model/` holds it."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -33,7 +32,6 @@ class StoredQPM(StoredModel):
 
     qpm: QPM
     concepts: ConceptSplit
-    users_names: concept_names.UsersNames = field(default_factory=concept_names.UsersNames)
     typical: Array | None = None
     is_split: bool = True
     born: BornNames | None = None
@@ -118,12 +116,8 @@ class StoredQPM(StoredModel):
     def with_typical_values(self, features: Array, labels: Array) -> Self:
         return replace(self, typical=typical.typical_values(features, labels, self.concepts.assignment))
 
-    def with_users_names(self, folder: Path) -> Self:
-        names = concept_names.UsersNames.read(folder, self.concepts, self._feature_parts)
-        return replace(super().with_users_names(folder), users_names=names)
-
-    def write_extras(self, folder: Path) -> None:
-        concept_names.write_blank(folder, self.concepts, self._feature_parts)
+    def concept_keys(self) -> set[str]:
+        return super().concept_keys() | set(map(str, range(len(self.qpm.selected))))
 
     def concept_list(self) -> list[Concept]:
         return self._named
@@ -156,7 +150,7 @@ class StoredQPM(StoredModel):
     @cached_property
     def _named(self) -> list[Concept]:
         noun = "concept" if self.is_split else "feature"
-        return concept_names.named_concepts(self.concepts, self.users_names, self._feature_parts, self.born, noun)
+        return concept_names.named_concepts(self.concepts, self.names, self._feature_parts, self.born, noun)
 
     @property
     def _feature_parts(self) -> list[int] | None:

@@ -42,7 +42,7 @@ def pair_figure(
     mistakes = int(findings.classes.confusion[pair] + findings.classes.confusion[pair[::-1]])
     title = f"The most confused pair: {counted(mistakes, 'test image')} taken for the other class"
     figure.suptitle(title if mistakes else "No test image was misclassified. These two classes are most alike", size=10)
-    labels = [f"{side}: {fitted(names[label], 20)}" for side, label in zip("AB", pair, strict=True)]
+    labels = [fitted(names[label], 20) for label in pair]
     keys = [Line2D([], [], color=colour, marker=marker, markersize=6) for colour, marker in SIDES]
     figure.legend(keys, labels, loc="outside lower center", ncols=2)
     axes.set_ylim(rows - 0.4, -0.6)

@@ -12,6 +12,7 @@ from conceptlight.conformal.tuning import Tuning
 from conceptlight.methods import Method
 from conceptlight.report.pieces import Column, FeaturePicture, FigureMakers, Rows, Sections, Statement, Table
 from conceptlight.report.words import score_title
+from conceptlight.review.rows import Review
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +70,8 @@ class Findings(ABC):
         tuning: That model's.
         set_sizes: For some models, the mean set size (y) against the coverage on the test images (x).
         config: The resolved settings, as YAML.
+        open_reviewed: Opens the `image` or the `twin` of a row of the `review`.
+        training_counts: [C], of each class's training images.
     """
 
     method: ClassVar[Method]
@@ -92,6 +95,9 @@ class Findings(ABC):
     set_sizes: Mapping[str, ByScore]
     config: str
     tuning: Tuning = field(default_factory=Tuning)
+    review: Review = field(default_factory=Review)
+    open_reviewed: Callable[[int], Image.Image] | None = None
+    training_counts: Array | None = None
 
     @property
     def score(self) -> str:
@@ -107,7 +113,7 @@ class Findings(ABC):
     def sections(self) -> Sections: ...
 
     def statements(self) -> Iterable[Statement]:
-        """They stand in the verdict between accuracy and coverage."""
+        """They stand among the details of the verdict."""
         return []
 
     def tables(self) -> list[Table]:

@@ -5,7 +5,7 @@ import hashlib
 import io
 from collections.abc import Mapping, Sequence
 from importlib import resources
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -16,14 +16,19 @@ from conceptlight import __version__
 from conceptlight.arrays import Array
 from conceptlight.io.private_paths import without_paths
 from conceptlight.methods import model_title
+from conceptlight.report import crops
 from conceptlight.report.confusions import hardest_pair
 from conceptlight.report.findings import Findings, Rate
 from conceptlight.report.style import compressed
 from conceptlight.report.tables import metric_tables
-from conceptlight.report.verdict import verdict
+from conceptlight.report.verdict import by_question
 from conceptlight.report.words import counted
+from conceptlight.review.rows import KINDS, Row
+
+TEMPLATES = resources.files(__package__) / "templates"
 
 _FIGURE_BYTES = 500_000
+_MOST_REVIEWED, _REVIEWED_SIDE, _REVIEWED_BYTES = 12, 256, 10_000
 
 
 class Embedded(NamedTuple):
@@ -54,9 +59,9 @@ def sharp(picture: Image.Image) -> Embedded:
 
 
 def html(findings: Findings, figures: Mapping[str, Embedded], features: Mapping[int, Embedded]) -> str:
-    own, shared = findings.sections(), resources.files(__package__) / "templates"
+    own = findings.sections()
     files = [
-        *(shared / f"report.{kind}" for kind in ("html", "css", "js")),
+        *(TEMPLATES / name for name in ("components.css", "components.js", "report.html", "report.css", "report.js")),
         own.folder / "page.html",
         own.folder / "page.js",
     ]
@@ -68,27 +73,44 @@ def html(findings: Findings, figures: Mapping[str, Embedded], features: Mapping[
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    script = f"{sources['report.js']}\n{sources['page.js']}"
+    script = "\n".join(sources[name] for name in ("components.js", "report.js", "page.js"))
     text = environment.get_template("page.html").render(
         own.values,
-        data=own.data,
+        data={**own.data, **_for_the_script(findings), "listed": [[*map(int, each)] for each in own.listed]},
         classes=_class_rows(findings, own.listed),
         findings=findings,
         settings=_settings_to_send_on(findings.config),
         model=model_title(findings.method.stored_model),
-        verdict=verdict(findings),
+        verdict=by_question(findings),
+        review_kinds=KINDS,
         tables=metric_tables(findings),
         figures=figures,
         feature_pictures=features,
-        pair=hardest_pair(findings),
         counted=counted,
         version=__version__,
         script=script,
-        style=sources["report.css"],
+        style=sources["components.css"] + sources["report.css"],
         script_hash=as_base64(hashlib.sha256(script.encode()).digest()),
     )
     # A class is named by its folder, whose name need not be valid UTF-8.
     return text.encode(errors="replace").decode()
+
+
+def _for_the_script(findings: Findings) -> dict[str, Any]:
+    names, confusion = findings.class_names, findings.classes.confusion
+
+    def described(row: Row) -> dict[str, Any]:
+        assert findings.open_reviewed is not None
+        images = (findings.open_reviewed(each) for each in (row.image, row.twin) if each is not None)
+        pictures = [lossy(crops.fitted_into(each, _REVIEWED_SIDE), _REVIEWED_BYTES).source for each in images]
+        return {"name": row.name, "label": names[row.label], "reason": row.reason, "pictures": pictures}
+
+    return {
+        "names": list(names),
+        "pair": [*map(int, hardest_pair(findings))],
+        "mistakes": {f"{a} {b}": int(confusion[a, b]) for a, b in np.argwhere(confusion).tolist() if a != b},
+        "review": {kind: [*map(described, findings.review.of(kind)[:_MOST_REVIEWED])] for kind in KINDS},
+    }
 
 
 def _settings_to_send_on(config: str) -> str:

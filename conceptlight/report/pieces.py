@@ -19,11 +19,12 @@ Tone = Literal["good", "note", "caution"]
 
 @dataclass(frozen=True)
 class Statement:
-    """One paragraph of the verdict."""
+    """One paragraph of the verdict. Its `link` is a place in the page, with the words that lead there."""
 
     tone: Tone
     lead: str
     detail: str
+    link: tuple[str, str] | None = None
 
 
 class FeaturePicture(NamedTuple):

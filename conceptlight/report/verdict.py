@@ -9,9 +9,11 @@ from scipy.stats import betabinom, binom, binomtest
 
 from conceptlight.methods import BLACK_BOX_WORDS, best_black_box, model_title
 from conceptlight.metrics import alphas_to_show, key_at
+from conceptlight.report import advice
 from conceptlight.report.findings import Findings
 from conceptlight.report.pieces import Statement
 from conceptlight.report.words import counted
+from conceptlight.runs.run_state import GUIDED_BY_TEST, GUIDED_WARNING
 
 SCORES = ("aps", "thr")
 _CHANCE = 0.01  # How often a sound run may be doubted, by each check.
@@ -22,15 +24,23 @@ _MUCH_LARGER = 1.25
 
 
 def verdict(findings: Findings) -> list[Statement]:
-    own = findings.statements()
-    return [
-        *_accuracy(findings),
-        *_sets(findings),
-        *own,
-        *_coverage(findings),
-        *_class_coverage(findings),
-        *_data(findings),
-    ]
+    return [statement for answers in by_question(findings).values() for statement in answers]
+
+
+def by_question(findings: Findings) -> dict[str, list[Statement]]:
+    """The last are the details, of which the page folds away all but the cautions."""
+    return {
+        "Is it good?": [*_accuracy(findings), *_guidance(findings), *_sets(findings)],
+        "Where does it fail?": [*advice.failures(findings), *_class_coverage(findings)],
+        "What should I do next?": [*advice.next_steps(findings)],
+        "Details": [*findings.statements(), *_coverage(findings), *_temperature(findings), *_data(findings)],
+    }
+
+
+def _guidance(findings: Findings) -> Iterator[Statement]:
+    if GUIDED_BY_TEST in findings.metrics:
+        detail = "The coverage guarantee is untouched. For figures that you can report, run test on new images."
+        yield Statement("caution", GUIDED_WARNING, detail)
 
 
 def _accuracy(findings: Findings) -> Iterator[Statement]:
@@ -69,12 +79,13 @@ def _sets(findings: Findings) -> Iterator[Statement]:
         sentences.append(f"The smallest of a black box, {BLACK_BOX_WORDS[best]}, hold {rivals[best]:.2f}.")
         is_poor = size > _MUCH_LARGER * rivals[best]
     sentences += [f"For {1 - alpha:.0%}, it needs {own:.2f}." for alpha, own in others]
-    if tuning := findings.tuning if findings.tuning.n_images else None:
-        sentences.append(
-            f"Their temperature, {tuning.temperature_of(tuning.score):.2f}, was fitted on "
-            f"{counted(tuning.n_images, 'image')} that neither calibrate nor test."
-        )
     yield Statement("caution" if is_poor else "note", lead, " ".join(sentences))
+
+
+def _temperature(findings: Findings) -> Iterator[Statement]:
+    if (tuning := findings.tuning).n_images:
+        detail = f"It was fitted on {counted(tuning.n_images, 'image')} that neither calibrate nor test."
+        yield Statement("note", f"The sets have a temperature of {tuning.temperature_of(tuning.score):.2f}.", detail)
 
 
 def _coverage(findings: Findings) -> Iterator[Statement]:

@@ -11,13 +11,19 @@ from conceptlight.errors import InputError, some_of
 from conceptlight.io.files import leftovers
 from conceptlight.io.own_files import OwnFiles, is_vacant, matches
 from conceptlight.methods import Method, registered
+from conceptlight.runs.run_state import read_state
 
 FOLDERS = ("checkpoints", "examples", "figures", "model", "study")
+CORRECTIONS = "corrections.yaml"
+"""All those that the run was trained with."""
+TEST_IMAGES_SEEN = ".test-images-seen"
+"""`review` leaves it once it has shown their mistakes."""
 
-_OF_THE_START = ("config.yaml", "copies.csv", "split.safetensors", "skipped-images.txt")
+_OF_THE_START = ("config.yaml", "copies.csv", "images.csv", "split.safetensors", "skipped-images.txt", CORRECTIONS)
 _OF_THE_MODEL = (
-    *("model/*.json", "model/*.safetensors", "model/class_names.csv", "study/*.safetensors", "study/groups.json"),
+    *("model/*.json", "model/*.safetensors", "study/*.safetensors", "study/groups.json"),
     *("examples/[0-9]*.jpg", "examples/index.safetensors", "study/tunings/*.json"),
+    *("model/class_names.csv", "model/concept_names.csv", "model/part_names.csv", "model/README.md"),
 )
 _SHARED_FIGURES = ("set_sizes", "confusion", "classes")
 _OF_FEATURES = "figures/features/[0-9]*.png"
@@ -33,6 +39,14 @@ _SIGNS = {
 
 def own_files(folder: Path) -> OwnFiles:
     return OwnFiles(folder, "run", _recorded(), "and repeat the command")
+
+
+def has_a_model(run: Path) -> bool:
+    """Its report may still be in the making."""
+    if not (run / "state.json").is_file():
+        return False
+    method = registered().get((state := read_state(run)).settings.get("method", ""))
+    return bool(method and method.storing_stage in state.stages and (run / "model" / "model.json").is_file())
 
 
 def refuse_occupied(folder: Path, option: str) -> None:

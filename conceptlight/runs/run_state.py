@@ -22,6 +22,10 @@ DATASET = "dataset"
 CONTENTS = "contents"
 """The fingerprint of the files' bytes, for every seed. `images` and `dataset` cover names, sizes and classes."""
 
+GUIDED_BY_TEST = "data/guided_by_test"
+"""The metric of a run whose corrections were made by someone who had seen the test images' mistakes."""
+GUIDED_WARNING = "Test images may have guided the corrections, so figures on them may look too good."
+
 FINGERPRINTS = {
     "images": "the images or their labels differ",
     "training_images": "the training images or their labels differ",
@@ -30,6 +34,7 @@ FINGERPRINTS = {
     "training_contents": "the contents of the training images differ",
     "concepts": "the concept table differs",
     "keypoints": "the keypoints differ",
+    "corrections": "the corrections differ",
     "encoder": "the image encoder's weights differ",
     "backbone.weights": "the contents of backbone.weights differ",
 }

@@ -90,19 +90,7 @@ def explain(
     ours, theirs = (_side(model, examples, features, maps, corrected, each) for each in (label, other))
     shown = model.display_names
     differences = _differences(ours, theirs)
-    reasons = dict(sorted(ours.reasons.items(), key=lambda item: -item[1].share))
-    present = [feature for feature, each in reasons.items() if each.is_own and each.is_present]
-    leading = {feature: each for feature, each in differences.items() if each.lead > 0}
-    # Another concept of one of the label's own features is missing only because the label won, so it comes last.
-    missing = [feature for feature, each in differences.items() if _is_missing(each)]
-    sentence = wording.sentence(
-        shown[label],
-        [ours.owned[feature] for feature in present],
-        shown[other],
-        [theirs.owned[each] for each in sorted(missing, key=ours.terms.__contains__)],
-        [ours.owned[feature] for feature, each in leading.items() if feature in present and not each.of_runner_up],
-        is_out=other not in answer.prediction_set,
-    )
+    sentence = _sentence(shown[label], ours, shown[other], theirs, is_out=other not in answer.prediction_set)
     named = [*answer.probabilities, other, *([] if label_before is None else [label_before])]
     return Explanation(
         label=names[label],
@@ -113,7 +101,7 @@ def explain(
         display_names={names[each]: shown[each] for each in named},
         logit=logits[label].item(),
         bias=ours.bias,
-        concepts=list(reasons.values()),
+        concepts=sorted(ours.reasons.values(), key=lambda each: -each.share),
         runner_up=names[other],
         runner_up_logit=logits[other].item(),
         runner_up_bias=theirs.bias,
@@ -122,6 +110,13 @@ def explain(
         image=small(image),
         hierarchy=tree_of(model, examples, outputs, answer.prediction_set),
     )
+
+
+def sentence_about(model: StoredModel, features: Tensor, label: int, other: int) -> str:
+    """An explanation's, from an image's features [K] alone."""
+    maps = features.new_zeros(len(features), 0, 0)
+    ours, theirs = (_side(model, None, features, maps, (), each) for each in (label, other))
+    return _sentence(model.display_names[label], ours, model.display_names[other], theirs, is_out=True)
 
 
 class _Side(NamedTuple):
@@ -133,8 +128,24 @@ class _Side(NamedTuple):
     reasons: dict[int, Reason]
 
 
+def _sentence(label: str, ours: _Side, other: str, theirs: _Side, is_out: bool) -> str:
+    differences, reasons = _differences(ours, theirs), sorted(ours.reasons.items(), key=lambda item: -item[1].share)
+    present = [feature for feature, each in reasons if each.is_own and each.is_present]
+    leading = {feature: each for feature, each in differences.items() if each.lead > 0}
+    # Another concept of one of the label's own features is missing only because the label won, so it comes last.
+    missing = [feature for feature, each in differences.items() if _is_missing(each)]
+    return wording.sentence(
+        label,
+        [ours.owned[feature] for feature in present],
+        other,
+        [theirs.owned[each] for each in sorted(missing, key=ours.terms.__contains__)],
+        [ours.owned[feature] for feature, each in leading.items() if feature in present and not each.of_runner_up],
+        is_out,
+    )
+
+
 def _side(
-    model: StoredModel, examples: Examples, features: Tensor, maps: Tensor, corrected: Collection[int], own: int
+    model: StoredModel, examples: Examples | None, features: Tensor, maps: Tensor, corrected: Collection[int], own: int
 ) -> _Side:
     heatmaps, presences = maps.numpy(force=True), presence_of(features.numpy(force=True), model.typical_values())
     terms, bias = model.terms(features, own)
@@ -165,8 +176,8 @@ def _side(
             correlation=first.correlation,
             place=first.place,
             heatmap=np.array(heatmaps[feature]),
-            examples=examples.having(feature, classes) if is_shown else [],
-            counterexamples=examples.lacking(feature, classes) if is_shown else [],
+            examples=examples.having(feature, classes) if examples and is_shown else [],
+            counterexamples=examples.lacking(feature, classes) if examples and is_shown else [],
         )
     return _Side({term.feature: term for term in terms}, bias, owned, reasons)
 

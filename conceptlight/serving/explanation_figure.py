@@ -136,7 +136,7 @@ def _row(sheet: Sheet, image: Image.Image, reason: Reason, corner: tuple[int, in
     (left, top), right = corner, corner[0] + width
     sheet.pen.line([corner, (right, top)], _RULE)
     _badge(sheet, left, top + 6, reason)
-    tag = f"concept {reason.tag}" if reason.tag and not reason.phrase.startswith(("concept ", "feature ")) else ""
+    tag = f"concept {reason.tag}" if not reason.place and not reason.phrase.startswith(("concept ", "feature ")) else ""
     corrected = f"set to {reason.value:g}" * reason.is_corrected
     place = f"place {reason.place.title}" if reason.place else ""
     notes = [*filter(None, [tag, place, origin(reason.model_labelled_by, reason.correlation), corrected])]

@@ -7,6 +7,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple, Self
@@ -29,8 +30,9 @@ from conceptlight.io.images import Preprocessing
 from conceptlight.io.pixel_ranges import WHOLE_RANGES
 from conceptlight.io.plugins import import_class
 from conceptlight.models.weights import load_exactly
-from conceptlight.serving import calibrations, name_tables
+from conceptlight.serving import calibrations, hub
 from conceptlight.serving.familiarity import TrainingDistance
+from conceptlight.serving.name_tables import CLASSES, CONCEPTS, PARTS, Names, shown
 from conceptlight.serving.wording import Concept
 
 FORMAT_VERSION = 3
@@ -78,7 +80,7 @@ class StoredModel(ABC):
     distance: TrainingDistance | None
     calibration_distances: Tensor | None
     tunings: Mapping[str, Tuning] = field(default_factory=dict)
-    users_class_names: list[str] | None = None
+    names: Names = field(default_factory=Names)
 
     @property
     @abstractmethod
@@ -132,6 +134,10 @@ class StoredModel(ABC):
         features, maps, embeddings = self._look(images)
         return Look(features, maps, self.distance(embeddings) if self.distance else None)
 
+    def embeddings(self, images: Tensor) -> Tensor:
+        """[B, D], in which `look` measures the distances."""
+        return self._look(images)[2]
+
     def modules(self) -> nn.Module:
         """All that `look` runs, to move it to a device."""
         return nn.ModuleList(filter(None, [self.network, self.distance]))
@@ -151,10 +157,10 @@ class StoredModel(ABC):
             raise InputError(f"model cannot be {name!r}. This one holds: {', '.join(self.heads())}.")
         return self
 
-    @property
+    @cached_property
     def display_names(self) -> list[str]:
         """What people are shown for each class. Programs get `class_names`."""
-        return self.users_class_names or self.class_names
+        return shown(self.class_names, self.names.classes)
 
     def assignment(self) -> Array:
         """bool [C, K]: whether a class has any concept of a feature."""
@@ -171,11 +177,18 @@ class StoredModel(ABC):
         """Those of the training images, if this kind's features have no scale of their own."""
         return self
 
-    def with_users_names(self, folder: Path) -> Self:
-        return replace(self, users_class_names=name_tables.CLASSES.shown(folder, self.class_names))
+    def part_keys(self) -> dict[int, str]:
+        """By each part's number, what tables and corrections call it. For a concept, that is its `wording.tag`."""
+        numbers = {part.number for each in self.concept_list() if (part := each.wording.part)}
+        return {number: str(number) for number in sorted(numbers)}
 
-    def write_extras(self, folder: Path) -> None:  # noqa: B027
-        """This kind's further files."""
+    def concept_keys(self) -> set[str]:
+        """All that `concept_names.csv` may name."""
+        return {each.wording.tag for each in self.concept_list()}
+
+    def with_users_names(self, folder: Path) -> Self:
+        keys = {CLASSES: set(self.class_names), PARTS: set(self.part_keys().values()), CONCEPTS: self.concept_keys()}
+        return replace(self, names=Names(*(table.read(folder, own) for table, own in keys.items())))
 
     def heads(self) -> dict[str, Callable[[Tensor], Tensor]]:
         """From features to logits, for each model of `metrics.json` that this one holds."""
@@ -204,8 +217,10 @@ def write_model(folder: Path, model: StoredModel, trained: Seen, calibrated: See
     write_tensors(folder / TRAINED_FILE, trained.tensors())
     first = model.calibration_features, model.calibration_labels, model.calibration_distances
     calibrations.write(folder, 0, *first, calibrated)
-    name_tables.CLASSES.write_blank(folder, model.class_names)
-    model.write_extras(folder)
+    CLASSES.write(folder, model.class_names, model.names.classes)
+    CONCEPTS.write(folder, filter(None, (each.wording.tag for each in model.concept_list())), model.names.concepts)
+    if parts := model.part_keys():
+        PARTS.write(folder, parts.values(), model.names.parts)
     description = {
         "format_version": FORMAT_VERSION,
         "conceptlight_version": __version__,
@@ -227,6 +242,11 @@ def find_model(path: Path) -> Path:
     siblings = [each.name for each in path.parent.iterdir()] if not path.exists() and path.parent.is_dir() else []
     hint = did_you_mean(path.name, siblings) or " Give a run folder that `fit` has ended, or its model/."
     raise InputError(f"There is no finished model in {path}.{hint}")
+
+
+def fetch_model(path: Path) -> Path:
+    """As `find_model`, for reading only. The path may also be a name on the Hugging Face Hub."""
+    return find_model(hub.downloaded(path) if hub.is_on_the_hub(path) else path)
 
 
 def run_around(folder: Path) -> Path | None:

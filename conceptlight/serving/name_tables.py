@@ -1,16 +1,28 @@
 """The tables in `model/` in which users give names, without training again."""
 
-import csv
-import io
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from conceptlight.errors import InputError, did_you_mean
-from conceptlight.io.files import write_text
+from conceptlight.io.files import for_a_spreadsheet, write_bytes
 from conceptlight.io.tables import Table
 from conceptlight.io.text import as_meant, no_formula, tidy_name
+
+
+@dataclass(frozen=True)
+class Names:
+    """What a user calls the things of a model, by their keys in its tables."""
+
+    classes: dict[str, str] = field(default_factory=dict)
+    parts: dict[str, str] = field(default_factory=dict)
+    concepts: dict[str, str] = field(default_factory=dict)
+
+    def under(self, others: "Names") -> "Names":
+        """With the `others` laid over them. An empty name among those takes one away."""
+        merged = (ours | theirs for ours, theirs in zip(vars(self).values(), vars(others).values(), strict=True))
+        return Names(*({key: name for key, name in each.items() if name} for each in merged))
 
 
 @dataclass(frozen=True)
@@ -24,25 +36,26 @@ class NameTable:
     thing: str
     plain: Callable[[str], str]
 
-    def write_blank(self, folder: Path, keys: Iterable[str]) -> None:
-        rows = [[self.thing, "name"], *([no_formula(key), ""] for key in keys)]
-        csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
-        write_text(folder / f"{self.thing}_names.csv", text.getvalue())
+    def write(self, folder: Path, keys: Iterable[str], names: Mapping[str, str]) -> None:
+        rows = [[self.thing, "name"], *([no_formula(key), no_formula(names.get(key, ""))] for key in keys)]
+        write_bytes(folder / f"{self.thing}_names.csv", for_a_spreadsheet(rows))
+
+    def meant(self, typed: str, keys: Collection[str]) -> list[str]:
+        """The keys that a person may have meant."""
+        plain = self.plain(typed)
+        return [typed] if typed in keys else [key for key in keys if self.plain(key) == plain]
 
     def read(self, folder: Path, keys: Collection[str]) -> dict[str, str]:
         """By key, the names that are filled in."""
         if not (path := folder / f"{self.thing}_names.csv").exists():
             return {}
-        spellings, names = dict[str, list[str]](), dict[str, str]()
-        for key in keys:
-            spellings.setdefault(self.plain(key), []).append(key)
+        names = dict[str, str]()
         table = Table.read(path, "that file", {self.thing: (), "name": ("display name",)})
         for line, cells in table.rows():
             typed, name = (as_meant(cells[column]) for column in table.columns)
             if not (name := " ".join(tidy_name(name).split())):
                 continue
-            found = [typed] if typed in keys else spellings.get(self.plain(typed), [])
-            if len(found) != 1:
+            if len(found := self.meant(typed, keys)) != 1:
                 hint = did_you_mean(typed, found or keys) or " report.html lists them."
                 raise InputError(f"{path}, line {line}: there is no {self.thing} {typed!r}.{hint}")
             if names.setdefault(found[0], name) != name:
@@ -50,9 +63,12 @@ class NameTable:
         return names
 
     def shown(self, folder: Path, keys: Sequence[str]) -> list[str]:
-        """For each key its name, or else itself. No two are the same."""
-        names = self.read(folder, set(keys))
-        return made_unique([names.get(key, key) for key in keys], keys)
+        return shown(keys, self.read(folder, set(keys)))
+
+
+def shown(keys: Sequence[str], names: Mapping[str, str]) -> list[str]:
+    """For each key its name, or else itself. No two are the same."""
+    return made_unique([names.get(key, key) for key in keys], keys)
 
 
 def plain_key(key: str, *nouns: str) -> str:
@@ -79,3 +95,5 @@ def made_unique(names: Sequence[str], keys: Sequence[str]) -> list[str]:
 
 
 CLASSES = NameTable("class", plain_key)
+PARTS = NameTable("part", lambda key: plain_key(key, "part"))
+CONCEPTS = NameTable("concept", lambda key: plain_key(key, "concept", "feature"))

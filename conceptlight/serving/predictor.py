@@ -18,7 +18,7 @@ from conceptlight.serving import sources
 from conceptlight.serving.examples import Examples
 from conceptlight.serving.explanation import Explanation, explain
 from conceptlight.serving.familiarity import USUAL_RATE, FamiliarityRule
-from conceptlight.serving.model_folder import Look, StoredModel, find_model, read_model
+from conceptlight.serving.model_folder import Look, StoredModel, fetch_model, read_model
 from conceptlight.serving.prediction_sets import Thresholds
 from conceptlight.serving.sources import Source
 
@@ -63,11 +63,12 @@ def load(
     """Open a finished run, or its `model/` folder alone. This needs neither the network nor the data.
 
     Args:
+        path: It may also be `owner/name` or `owner/name@revision` on the Hugging Face Hub, which is then downloaded.
         model: "qpm" for a MonoQPM's unsplit features.
         calibration: 0 for that of `fit`, or a number that `calibrate` gave. By default the latest.
         trust_code: Import a backbone of the user's own, if the model names one.
     """
-    folder, usable = find_model(Path(path).expanduser()), usable_device(device)
+    folder, usable = fetch_model(Path(path).expanduser()), usable_device(device)
     stored = read_model(folder, trust_code=trust_code, calibration=calibration)
     examples = Examples(folder, stored.class_names, stored.display_names)
     return Predictor(stored if model is None else stored.as_model(model), usable, examples)
@@ -195,12 +196,14 @@ class Predictor:
         names = self._model.correctable()
         if corrections and not names:
             raise InputError("Only a DOT-CBM has named concepts to correct. Leave the corrections out.")
+        tags = [each.wording.tag for each in self._model.concept_list()] if corrections else []
+        numbers = {name: number for own in (tags, names) for number, name in enumerate(own)}
         for name, value in corrections.items():
-            if name not in names:
+            if name not in numbers:
                 raise InputError(f"There is no concept {name!r} to correct.{did_you_mean(name, names)}")
             if not 0 <= value <= 1:
                 raise InputError(f"The correction of {name!r} must be from 0 to 1, not {value}.")
-        return {names.index(name): float(value) for name, value in corrections.items()}
+        return {numbers[name]: float(value) for name, value in corrections.items()}
 
 
 def usable_device(device: str | torch.device) -> torch.device:

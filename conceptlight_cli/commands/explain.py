@@ -36,11 +36,11 @@ def run(args: Sequence[str], signals: Signals) -> int:
     from conceptlight.io.files import write_json
     from conceptlight.io.images import UnreadableImageError
     from conceptlight.runs.data_folders import refuse_inside_data
-    from conceptlight.serving.model_folder import find_model, run_around
+    from conceptlight.serving.model_folder import fetch_model, run_around
 
     folder = options.out.expanduser()
     refuse_inside_data(
-        config_of(run_around(find_model(options.run_dir.expanduser()))), [folder], str(folder), "an --out"
+        config_of(run_around(fetch_model(options.run_dir.expanduser()))), [folder], str(folder), "an --out"
     )
     # Listings pass over recorded pictures, so the next `explain` of a folder does not explain these.
     own = OwnFiles(folder, "explanation", ["*.png"], "or pass another --out")

@@ -40,14 +40,14 @@ def run(args: Sequence[str], signals: Signals) -> int:
     from conceptlight.conformal.calibration import TooFewImagesWarning
     from conceptlight.runs.data_folders import refuse_inside_data
     from conceptlight.serving import onnx_export
-    from conceptlight.serving.model_folder import find_model, read_model, run_around
+    from conceptlight.serving.model_folder import fetch_model, read_model, run_around
     from conceptlight.serving.prediction_sets import Thresholds
 
     path = options.run_dir.expanduser()
-    model = read_model(find_model(path), trust_code=options.trust_config, calibration=options.calibration)
+    model = read_model(fetch_model(path), trust_code=options.trust_config, calibration=options.calibration)
     model, folder = model.as_model(options.model or model.name), (options.out or path / "export").expanduser()
     if options.out:
-        refuse_inside_data(config_of(run_around(find_model(path))), [folder], str(folder), "an --out")
+        refuse_inside_data(config_of(run_around(fetch_model(path))), [folder], str(folder), "an --out")
     own = OwnFiles(folder, "export", _FILES, "or pass another --out")
     _adopt_unrecorded(own)
     own.refuse_to_lose()

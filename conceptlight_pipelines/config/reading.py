@@ -4,7 +4,7 @@ import platform
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, chdir
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,9 +22,11 @@ from conceptlight_pipelines.config.mistakes import in_one_line, refuse_what_slip
 from conceptlight_pipelines.config.parser import DEFAULT_DATA, build, parser_for, remedies_for, types_of_keys
 from conceptlight_pipelines.config.plugins import import_named_classes, set_timms_keys_aside, source_digests
 from conceptlight_pipelines.config.settings import Settings
-from conceptlight_pipelines.config.sources import Source, from_options
+from conceptlight_pipelines.config.sources import Source, from_file, from_options
 from conceptlight_pipelines.methods import PIPELINES
+from conceptlight_pipelines.refit.plan import Plan
 
+_OF_A_REFIT = ("corrections", "refit")
 _PACKAGES = "torch torchvision lightning timm transformers open_clip_torch numpy scipy scikit-learn pillow wandb"
 
 
@@ -59,7 +61,9 @@ def read_config(
     describe: Callable[[ArgumentParser], None] = lambda parser: None,
 ) -> Config:
     """Later sources win, and the command line's `options` win over all. `describe` fits --help to a command."""
-    sources, given = [*configs, *overrides], [*overrides, *from_options(options)]
+    given = [*overrides, *from_options(options)]
+    configs = configs or _of_the_refitted_run(given)
+    sources = [*configs, *overrides]
     method = str([Settings.method, *filter(None, (each.values.get("method") for each in [*configs, *given]))][-1])
     if method not in PIPELINES:
         raise InputError(f"method cannot be {method!r}. It takes: {', '.join(PIPELINES)}.")
@@ -83,6 +87,17 @@ def read_config(
     name = [method, *(each.file.stem for each in configs if each.file)][-1]
     overridden = frozenset(key for each in given for key in each.values)
     return Config(name, settings, _stored(parser, values), overridden, trusts_code)
+
+
+def _of_the_refitted_run(given: Sequence[Source]) -> list[Source]:
+    """A refit with no config has that of its run."""
+    named = {
+        key: Path(str(value)) for each in given for key, value in each.values.items() if key in _OF_A_REFIT and value
+    }
+    if not (earlier := Plan.of(named.get("corrections"), named.get("refit"), None, trusts_code=False).earlier):
+        return []
+    (own,) = from_file(earlier.path / "config.yaml")
+    return [replace(own, values=own.values | dict.fromkeys(("run_dir", *_OF_A_REFIT)))]
 
 
 def _laid_over(values: Namespace, source: Source, parser: ArgumentParser, is_trusted: bool) -> Namespace:

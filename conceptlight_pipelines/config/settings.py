@@ -1,7 +1,9 @@
 """The typed settings of a run. Each field is a key or a group of keys in the config, and each method adds its own."""
 
 from dataclasses import MISSING, dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from callbacks.conformal import ConformalSettings
 from callbacks.wandb_logging import WandbSettings
@@ -9,6 +11,8 @@ from conceptlight.conformal.nonconformity import HIERARCHICAL, NO_HIERARCHY
 from conceptlight.errors import InputError
 from conceptlight.settings import harmless
 from conceptlight_pipelines.launch.trainers import TrainerSettings
+from conceptlight_pipelines.refit.images import CorrectedImages
+from conceptlight_pipelines.refit.plan import Plan
 from datamodules import ImageDataModule
 
 
@@ -34,12 +38,16 @@ class Settings(Groups):
     Args:
         method: Chooses the stages and their keys. With --help, it lists that method's keys.
         seed_everything: Decides splits, weights, batches and solver.
-        run_dir: By default runs/<config name>-<hash of settings and data>.
+        run_dir: By default runs/<config name>-<hash of settings and data>, and for a refit <run>-refit<number>.
+        corrections: A file of names, bans, and corrected images. If it names a run, that one is refitted.
+        refit: A run whose split, parts, concepts and corrections are kept, as when images have been added.
     """
 
     method: str = "qpm"
     seed_everything: int = 0
     run_dir: Path | None = harmless(None)
+    corrections: Path | None = harmless(None)
+    refit: Path | None = harmless(None)
     data: ImageDataModule
     conformal: ConformalSettings
     report: ReportSettings = harmless(MISSING)
@@ -52,6 +60,17 @@ class Settings(Groups):
         if self.conformal.score == HIERARCHICAL and not self.has_hierarchy:
             raise InputError(f"conformal.score: {NO_HIERARCHY}")
         self.data.wanted_alpha = self.conformal.alpha
+
+    @cached_property
+    def corrected(self) -> CorrectedImages:
+        """A config that names a class of the user's has been trusted, so its earlier run may name that too."""
+        trusts_code = getattr(self.network, "class_path", None) is not None
+        return CorrectedImages(Plan.of(self.corrections, self.refit, self.run_dir, trusts_code), self.data)
+
+    @property
+    def network(self) -> Any:
+        """The settings of the network that the model builds on, with its `name` and whether it is `pretrained`."""
+        return None
 
     @property
     def has_hierarchy(self) -> bool:

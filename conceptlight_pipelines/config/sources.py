@@ -19,6 +19,7 @@ from jsonargparse import get_loader
 
 from conceptlight.errors import InputError, did_you_mean
 from conceptlight.runs.retired import without_retired
+from conceptlight.runs.run_files import CORRECTIONS
 
 _MOST_CHARACTERS = 1_000_000
 _MOST_VALUES = 50_000
@@ -51,6 +52,8 @@ def from_file(name: str | PathLike[str], within: Sequence[Path] = ()) -> list[So
     if is_in_a_run or values.get("versions") is not None:
         if is_in_a_run and (path.parent / "state.json").exists():
             values["run_dir"] = str(path.parent)  # The folder may have been copied or moved.
+            if values.get("corrections"):
+                values["corrections"] = str(path.parent.absolute() / CORRECTIONS)
         values.pop("config", None)
         return [Source(without_retired(values), path, is_from_a_run=True)]
     included = [each for _, each in leaves(values.pop("config", None)) if each is not None]

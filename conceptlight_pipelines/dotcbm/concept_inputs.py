@@ -12,13 +12,15 @@ from typing import Self
 import numpy as np
 
 from conceptlight.arrays import Array
+from conceptlight.corrections.standing import Standing
 from conceptlight.dotcbm.concept_lists import read_list
 from conceptlight.dotcbm.concept_set import ConceptSet, ConceptSetSettings, concept_set, of_the_classes, parts_of
 from conceptlight.dotcbm.image_labels import ImageLabels, in_order, labels_in, with_class_means
 from conceptlight.dotcbm.table_files import Table, read_table
-from conceptlight.errors import InputError
+from conceptlight.errors import InputError, some_of
 from conceptlight.parts.marks import Part
 from conceptlight.progress import progress_bar
+from conceptlight_pipelines.dotcbm.corrected import standing_of, with_marks, without_banned
 from conceptlight_pipelines.dotcbm.settings import DOTCBMSettings
 from datamodules import ImageFolderDataModule
 from datamodules.catalog import Catalog, Sample, Split
@@ -42,6 +44,7 @@ class ConceptInputs:
         n_marked: How many of those are to be used.
         test_parts: The visible parts of each test image.
         digest: Of the concepts and their labels, whatever the split.
+        standing: What the corrections say of the concepts. The banned ones are left out here.
     """
 
     concepts: ConceptSet
@@ -50,13 +53,21 @@ class ConceptInputs:
     n_marked: int
     test_parts: list[list[Part]]
     digest: str
+    standing: Standing
 
     @classmethod
     def of(cls, settings: DOTCBMSettings, catalog: Catalog) -> Self:
-        concepts, own, digest = _concepts(settings, catalog)
-        keypoints, wanted = _marked_images(settings, catalog, concepts), settings.keypoints.images
+        catalog, corrected = with_marks(catalog, settings.corrected)
+        whole, own, digest = _concepts(settings, catalog)
+        standing = standing_of(whole, settings.corrected)
+        concepts, kept = without_banned(whole, standing, settings.corrected.source)
+        own = {split: values[:, kept] for split, values in own.items()}
+        keypoints, wanted = _marked_images(settings, catalog, whole), settings.keypoints.images
+        n_marked, samples = min(wanted or _MOST_MARKED, len(keypoints)), catalog.of("train")
+        added = {index: _parts(samples[index]) for index in corrected if index not in keypoints}
+        _refuse_idle_marks(added, whole, settings.corrected.source)
         test_parts = _parts_in(catalog, concepts, log.isEnabledFor(logging.INFO))
-        return cls(concepts, own, keypoints, min(wanted or _MOST_MARKED, len(keypoints)), test_parts, digest)
+        return cls(concepts, own, keypoints | added, n_marked + len(added), test_parts, digest, standing)
 
     def fingerprints(self) -> dict[str, str]:
         marks = hashlib.sha256(json.dumps([self.keypoints, self.test_parts]).encode()).hexdigest()
@@ -179,6 +190,14 @@ def _marked_images(settings: DOTCBMSettings, catalog: Catalog, concepts: Concept
             "keypoints.images is %d, but only %d training images have parts. All are used.", wanted, len(chosen)
         )
     return chosen
+
+
+def _refuse_idle_marks(marks: dict[int, list[Part]], concepts: ConceptSet, source: str) -> None:
+    if idle := sorted({part.name for own in marks.values() for part in own} - {*concepts.parts}):
+        raise InputError(
+            f"{source} marks {some_of([*map(repr, idle)])}, which no concept's name contains. Use the concepts' own "
+            "words, or map concepts to parts in concept_set.parts."
+        )
 
 
 def _classes_in_turn(labels: Sequence[int], seed: int) -> list[int]:

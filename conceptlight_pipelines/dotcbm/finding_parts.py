@@ -26,12 +26,12 @@ from datamodules import ImageFolderDataModule
 log = logging.getLogger("conceptlight")
 
 _PATCHES_SEARCHED = 50_000
-_TO_MARK = 3
+N_TO_MARK = 3
 
 
-def named_parts(concepts: ConceptSet) -> list[str]:
+def named_parts(of_concepts: Sequence[str | None]) -> list[str]:
     """All that some concept is about, the commonest first."""
-    return [name for name, _ in Counter(filter(None, concepts.parts)).most_common()]
+    return [name for name, _ in Counter(filter(None, of_concepts)).most_common()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class PartSearch:
 
     def run(self) -> dict[str, Tensor]:
         """The locator's weights, and for its parts their places in `named_parts`, `is_marked` and `confidence`."""
-        learner, every = self.learner, named_parts(self.concepts)
+        learner, every = self.learner, named_parts(self.concepts.parts)
         n_patches = learner.grid[0] * learner.grid[1]
         rows: list[int] = even_sample(self._labels, _PATCHES_SEARCHED // n_patches).tolist()
         rows = rows[:: -(-len(rows) * n_patches // (2 * _PATCHES_SEARCHED))]  # Very many classes do not each get one.
@@ -83,7 +83,7 @@ class PartSearch:
             )
             self._say(marked, len(images), dict(zip(worded, confidence.tolist(), strict=True)))
             if len(marked) < len(every):
-                self._suggest([rows[each] for each in worth_marking(patches, patches, mask, _TO_MARK)], every)
+                self._suggest([rows[each] for each in worth_marking(patches, patches, mask, N_TO_MARK)], every)
             return {f"locator.{key}": value for key, value in locator.state_dict().items()} | {
                 "parts": torch.tensor([*map(every.index, names)], dtype=torch.long),
                 "is_marked": torch.arange(len(names)) < len(marked),
@@ -130,7 +130,7 @@ class PartSearch:
             f"marked in {n_images} training images": marked,
             "found by name, with the confidence": sure,
             "not found for sure, so no heatmap is shown": unsure,
-            "not looked for": [name for name in named_parts(self.concepts) if name not in (*marked, *worded)],
+            "not looked for": [name for name in named_parts(self.concepts.parts) if name not in (*marked, *worded)],
         }
         for title, names in groups.items():
             if names:
@@ -141,7 +141,7 @@ class PartSearch:
         if not isinstance(data := self.learner.data, ImageFolderDataModule):
             return
         training = data.catalog.of("train")
-        images = [no_formula(data.name_of(training[row])) for row in rows]
+        images = [no_formula(data.path_of(training[row])) for row in rows]
         lines = [[image, no_formula(name), "", ""] for image in images for name in names[:MOST_PARTS]]
         write_bytes(path := self.context.run.path / TO_MARK, for_a_spreadsheet([["image", "part", "x", "y"], *lines]))
         log.info("  the images that are most worth marking: %s. Their table is %s", ", ".join(images), path)

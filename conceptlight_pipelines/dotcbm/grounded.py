@@ -76,7 +76,7 @@ class Grounded(Learner):
     def parts_to_find(self) -> list[str]:
         """A part that every marked image shows is sure to be found without."""
         marks = [{part.name for part in own} for own in self.inputs.keypoints.values()]
-        lacking = {name: sum(name not in own for own in marks) for name in named_parts(self.inputs.concepts)}
+        lacking = {name: sum(name not in own for own in marks) for name in named_parts(self.inputs.concepts.parts)}
         return [name for name, n in lacking.items() if n >= self.inputs.n_marked][:MOST_PARTS] * self._finds_words
 
     def train_head(self, context: Context, model: Model, activations: FeatureTables) -> Evaluated:
@@ -133,7 +133,7 @@ class Grounded(Learner):
         return bool(self.settings.grounding.model) and self.settings.image_encoder.pretrained
 
     def _located(self, found: dict[str, Tensor]) -> list[str]:
-        every = named_parts(self.inputs.concepts)
+        every = named_parts(self.inputs.concepts.parts)
         return [every[place] for place in found["parts"].tolist()]
 
     def _model(self, weights: dict[str, Tensor]) -> GroundedCBM:

@@ -1,6 +1,7 @@
 """DOT-CBM's last stage: the intervention curve and a gallery of heatmaps, in the run folder and in W&B."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from conceptlight.io.files import write_text
 from conceptlight.report import plots
 from conceptlight.report.findings import Curve
 from conceptlight.serving.examples import Examples
-from conceptlight.serving.name_tables import CLASSES
+from conceptlight.serving.name_tables import CLASSES, CONCEPTS, PARTS
 from conceptlight.serving.wording import Place
 from conceptlight_pipelines.dotcbm.learner import Model
 from conceptlight_pipelines.runner import Context
@@ -47,6 +48,16 @@ class Report:
     @property
     def _class_names(self) -> list[str]:
         return CLASSES.shown(self.context.run.model, self.data.catalog.class_names)
+
+    @cached_property
+    def concept_names(self) -> list[str]:
+        """The user's, as for the classes and the parts."""
+        return CONCEPTS.shown(self.context.run.model, self.test.concepts.names)
+
+    @cached_property
+    def concept_parts(self) -> list[str | None]:
+        names = PARTS.read(self.context.run.model, set(filter(None, self.test.concepts.parts)))
+        return [part and names.get(part, part) for part in self.test.concepts.parts]
 
     @torch.no_grad()
     def interventions(self, answers: Predictions) -> tuple[dict[str, float], dict[str, Curve]]:
@@ -86,14 +97,14 @@ class Report:
                 GalleryImage(index, names[samples[index].label], names[int(logits.argmax())], image, sightings)
             )
         is_marked = any(self.test.parts[index] for index in chosen)
-        plots.save(gallery_plot(gallery, concepts.names, self.places, is_marked), self.folder / "heatmaps.png")
+        plots.save(gallery_plot(gallery, self.concept_names, self.places, is_marked), self.folder / "heatmaps.png")
         if self.context.logger:
             rows = [
                 (
                     *each[:3],
-                    concepts.names[concept],
+                    self.concept_names[concept],
                     activation,
-                    concepts.parts[concept] or "",
+                    self.concept_parts[concept] or "",
                     place.kind,
                     picture,
                     place.remedy,

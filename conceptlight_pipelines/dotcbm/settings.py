@@ -29,5 +29,9 @@ class DOTCBMSettings(Settings):
     head: HeadSettings
 
     @property
+    def network(self) -> ImageEncoderSettings:
+        return self.image_encoder
+
+    @property
     def cache_folder(self) -> Path | None:
         return self.encode.folder() if self.encode.cache else None

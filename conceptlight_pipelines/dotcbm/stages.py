@@ -11,9 +11,11 @@ from conceptlight import distributed, inference
 from conceptlight.dotcbm.places import place_metrics
 from conceptlight.dotcbm.report.findings import DOTCBMFindings
 from conceptlight.dotcbm.stored import StoredDOTCBM
+from conceptlight.serving.model_folder import read_model
 from conceptlight_pipelines import storing
 from conceptlight_pipelines.dotcbm import summary
 from conceptlight_pipelines.dotcbm.adapters import Adapters
+from conceptlight_pipelines.dotcbm.corrected import names_of
 from conceptlight_pipelines.dotcbm.grounded import Grounded
 from conceptlight_pipelines.dotcbm.learner import weights_file
 from conceptlight_pipelines.dotcbm.settings import DOTCBMSettings
@@ -22,6 +24,7 @@ from conceptlight_pipelines.encoding import Encoding
 from conceptlight_pipelines.pipeline import Pipeline
 from conceptlight_pipelines.probing import probe_stage
 from conceptlight_pipelines.reporting import publishing as reporting
+from conceptlight_pipelines.reviewing import Reviewer
 from conceptlight_pipelines.runner import Context, Stage, write_result
 from datamodules.loaders.features import FeatureTables
 
@@ -31,6 +34,7 @@ log = logging.getLogger("conceptlight")
 class DOTCBMPipeline(Pipeline):
     """encode -> probe -> places, if it is grounded -> concepts -> head, which also calibrates -> report."""
 
+    encoding: Encoding
     settings_class = DOTCBMSettings
     workspace = WORKSPACE
 
@@ -91,6 +95,7 @@ class DOTCBMPipeline(Pipeline):
                 concept_parts=concepts.parts,
                 places=learner.places(context, model),
                 labelled_by=concepts.labelled_by,
+                names=names_of(learner.inputs.standing, self.settings.corrected),
                 **storing.shared_fields(context, model, data, found.features),
             )
             write_result(weights_file(context, "head"), model.state_dict())
@@ -117,12 +122,13 @@ class DOTCBMPipeline(Pipeline):
             context.log(metrics)
             if self.report.draw:
                 logits = {name: context.study.held_out(name) for name in ("probe", "dotcbm")}
+                reviewer = Reviewer(context.run.path, read_model(context.run.model), self.data, context.device)
                 findings = DOTCBMFindings(
                     **reporting.shared_findings(
-                        context.run, data.catalog, self.analysis, logits, context.run.metrics | metrics
+                        context.run, reviewer, self.analysis, logits, context.run.metrics | metrics
                     ),
-                    concept_names=concepts.names,
-                    concept_parts=concepts.parts,
+                    concept_names=report.concept_names,
+                    concept_parts=report.concept_parts,
                     places=places,
                     labelled_by=concepts.labelled_by,
                     class_concepts=model.class_concepts.numpy(),

@@ -101,14 +101,8 @@ class _ImagesOnDemand:
     @cached_property
     def _opened(self) -> "RunImages":
         from conceptlight_pipelines.qpm.run_images import RunImages
-        from conceptlight_pipelines.runs.run_split import split_of
 
-        run, data = self.run, self.run.config.settings.data
-        data.prepare_data()
-        if (split := split_of(run.path, run.state, data)) is None:
-            raise InputError(f"These are not the images that {run.path} was made from. Name those with --data.root.")
-        data.adopt(split)
-        return RunImages(run.path / "model", data, run.device, run.trusts_code)
+        return RunImages(self.run.path / "model", self.run.images(), self.run.device, self.run.trusts_code)
 
     @property
     def device(self) -> torch.device:

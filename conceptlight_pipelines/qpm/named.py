@@ -18,8 +18,7 @@ from conceptlight.naming.matching import words_of_parts
 from conceptlight.naming.sample import sample_of
 from conceptlight.naming.teacher import Words, look_scores, under_parts
 from conceptlight.parts.features import PartFeatures
-from conceptlight.parts.spreading import spread
-from conceptlight.qpm.assigning import AssignSettings, head_of, solved
+from conceptlight.qpm.assigning import AssignSettings, head_of
 from conceptlight.qpm.model import QPM, DenseModel
 from conceptlight_pipelines import training
 from conceptlight_pipelines.qpm.parts import Parts
@@ -69,13 +68,10 @@ class Named(Parts):
         _ = self._teacher
 
     def assign(self, context: Context, dense: DenseModel) -> tuple[dict[str, Tensor], qp.Solution]:
-        candidates, settings = _candidates(context), self._assign_settings(context)
+        candidates = _candidates(context)
         n_features = self._n_features_among(len(candidates.part_words))
         program = distributed.on_first_rank(lambda: candidates.program(n_features))
-        best = solved(*program, settings, context.seed, context.trainers.shows_progress)
-        solution = distributed.on_first_rank(
-            lambda: spread(best, program[0], candidates.part_of, settings.same_part_cost)
-        )
+        solution = self._solved(context, *program, candidates.part_of)
         return head_of(candidates.mean.numpy(), candidates.deviation.numpy(), solution), solution
 
     def qpm_module(self, context: Context, dense: DenseModel, head: Mapping[str, Tensor]) -> NamedQPMModule:
@@ -83,6 +79,9 @@ class Named(Parts):
         candidates = _candidates(context)
         anchors = candidates.anchors(self.naming)[head["selected"]]
         return NamedQPMModule(candidates.backbone(dense.backbone), head, self.settings.finetune, anchors)
+
+    def _warm(self, context: Context) -> None:
+        """Its features are born anew. The same look of the same part is the same concept."""
 
     def born_names(self, context: Context, qpm: QPM) -> tuple[BornNames, dict[str, float]]:
         candidates = _candidates(context)

@@ -23,6 +23,7 @@ from conceptlight.serving.predictor import Predictor
 from conceptlight_pipelines.qpm import trying
 from conceptlight_pipelines.qpm.run_images import RunImages
 from conceptlight_pipelines.reporting.publishing import shared_findings
+from conceptlight_pipelines.reviewing import Reviewer
 from conceptlight_pipelines.runner import Context
 
 log = logging.getLogger("conceptlight")
@@ -39,7 +40,14 @@ def qpm_findings(context: Context, analysis: Analysis, images: RunImages) -> QPM
     logits |= {name: features.through(split.logits) for name, split in splits.items()}
     trials = [*read_trials(study.others), *read_trials(run.path / "splits")]
     own = {name: trying.analysis_of(analysis, study, split, study.tuning(name)) for name, split in splits.items()}
-    shared = shared_findings(run, images.data.catalog, analysis, logits, _with_trials(run.metrics, trials), own)
+    shared = shared_findings(
+        run,
+        Reviewer(run.path, images.model, images.data, images.device),
+        analysis,
+        logits,
+        _with_trials(run.metrics, trials),
+        own,
+    )
     tuned, sweep = replace(analysis, tuning=own["qpm"].tuning), _ward_sweep(training)
     cooled = ((t, _cooled(logits["qpm"], t)) for t in _TEMPERATURES)
     concepts = images.model.concept_list()
@@ -52,6 +60,8 @@ def qpm_findings(context: Context, analysis: Analysis, images: RunImages) -> QPM
         concepts=concepts,
         concept_names=[each.name for each in concepts],
         training=TrainingImages(training.labels, training.features, images.open, images.maps, images.gates),
+        test_labels=features.labels.numpy(),
+        test_features=features.test.numpy(),
         origins=study.truth().origins,
         ward_sweep=tuned.fuzziness((x, features.through(s.logits)) for x, s in sweep.items()),
         temperatures={} if tuned.tuning.n_images else analysis.fuzziness(cooled),

@@ -49,6 +49,10 @@ class QPMSettings(Settings):
     split: SplitSettings
 
     @property
+    def network(self) -> BackboneSettings:
+        return self.backbone
+
+    @property
     def has_hierarchy(self) -> bool:
         return self.finetune.relu
 

@@ -1,8 +1,10 @@
 """The stages that make a calibrated MonoQPM."""
 
+import copy
 import logging
 import re
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -32,7 +34,8 @@ from conceptlight.settings import neutral_values
 from conceptlight_pipelines import storing, training
 from conceptlight_pipelines.pipeline import Pipeline
 from conceptlight_pipelines.qpm import summary, trying
-from conceptlight_pipelines.qpm.backbones import Adapted, BackboneKind, FineTuned
+from conceptlight_pipelines.qpm.backbones import Adapted, BackboneKind, FineTuned, Frozen
+from conceptlight_pipelines.qpm.corrected import CorrectedQPM
 from conceptlight_pipelines.qpm.named import Named
 from conceptlight_pipelines.qpm.parts import Parts
 from conceptlight_pipelines.qpm.report import qpm_findings
@@ -42,7 +45,7 @@ from conceptlight_pipelines.qpm.workspace import WORKSPACE
 from conceptlight_pipelines.reporting import publishing as reporting
 from conceptlight_pipelines.runner import Context, Stage, read_result, write_result
 from conceptlight_pipelines.runs.run_folder import RunFolder
-from conceptlight_pipelines.tuning import tune
+from conceptlight_pipelines.tuning import StageData, tune
 from datamodules.stored_split import SPLIT_FILE, StoredSplit
 from lightning_modules.dense import DenseModule
 from splitters import WardSplitter
@@ -54,7 +57,7 @@ _DENSE_FILE = "checkpoints/dense/weights.safetensors"
 _HEAD_FILE = "checkpoints/assign/head.safetensors"
 _OF_THE_DENSE_MODEL = re.compile(
     r"training_(images|contents)|data\.(image_size|pixel_range|batch_size|augmentation|class_weights).*"
-    r"|(backbone|adapter)\..*|parts\.(?!join_rate).*|encoder|encode\.cache|dense\.(?!from_run).*|trainer\..*|callbacks"
+    r"|(backbone|adapter)\..*|parts\.(?!join_rate).*|corrections|encoder|encode\.cache|dense\.(?!from_run).*|trainer\..*|callbacks"
 )
 
 
@@ -70,6 +73,8 @@ class QPMPipeline(Pipeline):
     def __init__(self, settings: QPMSettings) -> None:
         super().__init__(settings)
         self.settings, self.dense, self.kind = settings, settings.dense, kind_of(settings)
+        self.corrected = CorrectedQPM(settings.corrected)
+        self.encoding = self.kind.encoding if isinstance(self.kind, Frozen) else None
         self.others = settings.split.others or []
         dense_title = "Training the dense model" if self.dense.epochs else "Evaluating the pretrained classifier"
         self.stages = [
@@ -99,6 +104,7 @@ class QPMPipeline(Pipeline):
         return super().fingerprints() | self.kind.fingerprints()
 
     def check_new_run(self, settings: Mapping[str, Any]) -> None:
+        self.kind.check_corrections() if isinstance(self.kind, Parts) else self.corrected.check_maps()
         if self.dense.from_run is None:
             self._fetch_encoders()
             if self.dense.epochs:
@@ -157,7 +163,7 @@ class QPMPipeline(Pipeline):
         else:
             module = self._new_dense_module(self.kind.new(context))
         estimate = [self._time_estimate(context)] if self._dense_epochs else []
-        with self.kind.training_data(context) as data:
+        with self._training_data(context) as data:
             unseen, epochs = self.kind.prepare(context, module, data), self._dense_epochs
             if source:
                 module.model.load_state_dict(read_result(source.expanduser() / _DENSE_FILE))
@@ -180,7 +186,7 @@ class QPMPipeline(Pipeline):
         )
         dense_weights, truth = dense.class_weights.detach().numpy(), GroundTruth.of(data.catalog)
         module = self.kind.qpm_module(context, dense, read_result(context.run.path / _HEAD_FILE))
-        with self.kind.training_data(context) as learnt:
+        with self._training_data(context) as learnt:
             unseen = self.kind.prepare(context, module, learnt)
             splitters = [self.kind.splitter(module.model, learnt), *(WardSplitter(dense_weights, n) for n in (1, 2))]
             every = self.settings.split.every_n_epochs
@@ -190,7 +196,7 @@ class QPMPipeline(Pipeline):
             ]
             if "dense" in context.done_before or not self._dense_epochs:
                 callbacks.append(self._time_estimate(context))
-            log_final = training.train(context, module, learnt, self.settings.finetune.epochs, callbacks)
+            log_final = training.train(context, module, learnt, module.settings.epochs, callbacks)
 
         qpm, batches = module.model.eval(), data.evaluation_loader("train", context.device)
         known, shows = self.kind.known_codes(context), context.trainers.shows_progress
@@ -221,6 +227,11 @@ class QPMPipeline(Pipeline):
         shared = storing.shared_fields(context, qpm, data, found.features)
         distributed.on_first_rank(write_study)
         model = StoredQPM(qpm=self.kind.whole(qpm), concepts=concepts, born=born, **shared)
+        keeps_parts = isinstance(self.kind, Parts) and self.kind.keeps_parts
+        names = distributed.on_first_rank(
+            lambda: self.corrected.names(model, seen.features, context.run.path, keeps_parts)
+        )
+        model = replace(model, names=names)
         storing.store_model(
             context, model, data, seen.features, maps_of, None if qpm.feature_parts is None else areas_of
         )
@@ -249,6 +260,13 @@ class QPMPipeline(Pipeline):
             images = self._images(context)
             distributed.on_first_rank(lambda: reporting.publish(qpm_findings(context, self.analysis, images), context))
         return {}
+
+    def _training_data(self, context: Context) -> AbstractContextManager[StageData]:
+        if isinstance(self.kind, Parts) or not self.corrected.standing.bans:
+            return self.kind.training_data(context)
+        more, pasted = copy.copy(self.data), distributed.on_first_rank(lambda: self.corrected.pasted)
+        more.use(replace(self.data.catalog, samples=[*self.data.catalog.samples, *pasted]), self.data.split)
+        return kind_of(replace(self.settings, data=more)).training_data(context)
 
     def _images(self, context: Context) -> RunImages:
         # The command `report` needs few images, and so does not fill a cache that has gone.

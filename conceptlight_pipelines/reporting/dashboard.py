@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,8 @@ _FIRST_COLUMNS = ("concepts_per_feature", "thr_fuzziness", "aps_fuzziness", "thr
 
 
 def show(logger: StagedWandbLogger, findings: Findings, drawn: Drawn) -> None:
-    logger.log_rows("report/verdict", ["tone", "finding", "detail"], [astuple(each) for each in verdict(findings)])
+    statements = [[each.tone, each.lead, each.detail] for each in verdict(findings)]
+    logger.log_rows("report/verdict", ["tone", "finding", "detail"], statements)
     logger.log_rows("report/comparison", *_comparison(findings))
     logger.log_rows("report/classes", *_classes(findings))
     logger.log_pictures({f"report/{name}_figure": path for name, path in drawn.figures.items()})

@@ -12,15 +12,15 @@ from conceptlight.report.findings import Findings
 from conceptlight.runs.study import HeldOut, Study
 from conceptlight.serving.name_tables import CLASSES
 from conceptlight_pipelines.reporting import dashboard
+from conceptlight_pipelines.reviewing import Reviewer
 from conceptlight_pipelines.runner import Context
 from conceptlight_pipelines.runs.run_folder import RunFolder
-from datamodules.catalog import Catalog
 from datamodules.checks import problems
 
 
 def shared_findings(
     run: RunFolder,
-    catalog: Catalog,
+    reviewer: Reviewer,
     analysis: Analysis,
     logits: Mapping[str, HeldOut],
     metrics: Mapping[str, float],
@@ -30,7 +30,8 @@ def shared_findings(
 
     `own` has the analyses of the models that bring scores of their own.
     """
-    study, stored = Study(run.path / "study"), [*logits][-1]
+    study, stored, catalog = Study(run.path / "study"), [*logits][-1], reviewer.data.catalog
+    pictures = {each.row: each.picture for each in catalog.samples}
     analyses = {model: replace(analysis, tuning=study.tuning(model)) for model in logits} | dict(own or {})
     spreads = (keyed(model, analyses[model].spread(each)) for model, each in logits.items())
     return {
@@ -47,6 +48,9 @@ def shared_findings(
         "classes": analyses[stored].classes(logits[stored]),
         "tuning": analyses[stored].tuning,
         "set_sizes": {model: analyses[model].set_sizes(each) for model, each in logits.items()},
+        "review": reviewer.review(),
+        "open_reviewed": lambda row: pictures[row].open(),
+        "training_counts": catalog.counts("train"),
         "config": (run.path / "config.yaml").read_text(encoding="utf-8"),
     }
 

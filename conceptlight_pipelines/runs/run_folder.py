@@ -22,7 +22,7 @@ from conceptlight.io.text import tidy_name
 from conceptlight.runs import run_files, run_state
 from conceptlight.runs.data_folders import refuse_inside_data
 from conceptlight.runs.retired import retired_among
-from conceptlight.runs.run_state import DATASET, RunState, canonical, read_state
+from conceptlight.runs.run_state import DATASET, GUIDED_BY_TEST, RunState, canonical, read_state
 from conceptlight_pipelines.config.sources import as_yaml
 
 log = logging.getLogger("conceptlight")
@@ -73,7 +73,7 @@ class RunFolder:
             if changes := run.state.changes(settings, neutral):
                 raise InputError(
                     f"{path} holds a run with other settings: {changes}. "
-                    "Restore them to continue it, or pass another --run_dir."
+                    f"Restore them to continue it, or pass another --run_dir. To keep its split, pass --refit {path}."
                 )
             run.state.settings = settings | retired_among(run.state.settings)
             run.state.wandb_id = id_from_sweep_agent() or run.state.wandb_id
@@ -133,6 +133,11 @@ class RunFolder:
         write_text(self.skipped_images, "".join(f"{tidy_name(image)}\n" for image in images))
         self.state.stages.setdefault("data", {})["data/skipped_images"] = len(images)
         self._write_state()
+
+    def record_guidance(self, is_guided_by_test: bool) -> None:
+        if is_guided_by_test:
+            self.state.stages.setdefault("data", {})[GUIDED_BY_TEST] = 1
+            self._write_state()
 
     def record_split(self, n_left_out: int) -> None:
         """That it is stored, and how many copies it leaves out."""

@@ -4,26 +4,31 @@ import csv
 import glob
 import io
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from conceptlight.errors import InputError
-from conceptlight.io.files import write_text
+from conceptlight.io.files import for_a_spreadsheet, write_bytes, write_text
 from conceptlight.io.images import Preprocessing, marks_of, pixel_key
 from conceptlight.io.pixel_ranges import NO_RANGES, WHOLE_RANGES
 from conceptlight.io.text import no_formula, printable
-from conceptlight.runs.run_state import CONTENTS, RunState, config_of, differences
+from conceptlight.runs.run_state import CONTENTS, RunState, config_of, differences, read_state
 from conceptlight.runs.study import Study
-from conceptlight_pipelines.config.reading import Config
+from conceptlight_pipelines.refit.plan import Plan
 from conceptlight_pipelines.runs.run_folder import RunFolder
 from datamodules import ImageDataModule
 from datamodules.catalog import Catalog, file_of, name_of
 from datamodules.stored_split import SPLIT_FILE, StoredSplit
 
-COPIES_FILE = "copies.csv"
+if TYPE_CHECKING:
+    from conceptlight_pipelines.config.reading import Config
+
+COPIES_FILE, IMAGES_FILE = "copies.csv", "images.csv"
 
 BY_CONTENTS = {"backbone.weights": ""}  # Its path may change.
 # An edit changes the size of these, and so format 1's fingerprint. Their pixels may also differ between decoders.
@@ -34,7 +39,7 @@ class EditedImagesError(InputError):
     """A run of format 1 has images of these names and sizes, but with other pixels."""
 
 
-def runs_like(config: Config) -> list[Path]:
+def runs_like(config: "Config") -> list[Path]:
     """The runs in the default place that have these settings, whatever their data."""
     states = sorted(Path("runs").glob(f"{glob.escape(config.name)}-{'[0-9a-f]' * 8}/state.json"))
     ours = config.identity(BY_CONTENTS)
@@ -43,6 +48,20 @@ def runs_like(config: Config) -> list[Path]:
         for file in states
         if not differences(config.identity(BY_CONTENTS, config_of(file.parent)), ours, {})
     ]
+
+
+def refits_like(plan: Plan) -> list[Path]:
+    """Those beside the run that it refits which have its corrections."""
+    assert plan.earlier is not None
+    stem = plan.earlier.stem
+    runs = (each.parent for each in sorted(stem.parent.glob(f"{glob.escape(stem.name)}-refit[0-9]*/state.json")))
+    return [run for run in runs if read_state(run).settings.get("corrections") == plan.fingerprint]
+
+
+def latest_first(runs: Iterable[Path]) -> list[Path]:
+    """Those that have stored their split."""
+    files = filter(Path.exists, (run / SPLIT_FILE for run in runs))
+    return [file.parent for file in sorted(files, key=lambda file: -file.stat().st_mtime_ns)]
 
 
 def split_of(run: Path, state: RunState, data: ImageDataModule) -> StoredSplit | None:
@@ -76,7 +95,7 @@ def _worked_out(run: Path, state: RunState, data: ImageDataModule) -> StoredSpli
 
 
 def store(run: RunFolder, data: ImageDataModule) -> None:
-    """With the list of its copies. A run of format 1 thereby becomes one of today's."""
+    """With the lists of its images and copies. A run of format 1 thereby becomes one of today's."""
     if not ((file := run.path / SPLIT_FILE).exists() and StoredSplit.read(file).fits(data.listing)):
         if copies := data.catalog.copies:
             rows = csv.writer(text := io.StringIO(), lineterminator="\n")
@@ -84,6 +103,11 @@ def store(run: RunFolder, data: ImageDataModule) -> None:
             for pair in copies:
                 rows.writerow(cell for each in pair[:2] for cell in (no_formula(printable(name_of(each))), each.split))
             write_text(run.path / COPIES_FILE, text.getvalue())
+        images = [*data.catalog.samples, *(each._replace(split="left_out") for each in data.catalog.excluded)]
+        images += [each.sample for each in data.catalog.copies if each.sample.split == "left_out"]
+        cells = ((data.path_of(each), data.catalog.class_names[each.label], each.split) for each in images)
+        table = ([no_formula(printable(cell)) for cell in row] for row in cells if row[2] != "shifted")
+        write_bytes(run.path / IMAGES_FILE, for_a_spreadsheet([["path", "label", "split"], *table]))
         data.split.write(file)
     run.record_split(sum(each.sample.split == "left_out" for each in data.catalog.copies))
 

@@ -4,12 +4,15 @@ import hashlib
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 
+import PIL
 from filelock import FileLock
 
+from conceptlight import distributed
 from conceptlight.io.files import default_cache
+from datamodules.catalog import ImageFile, Picture
 
 _VERSION = 1  # Raise it with any change in what a scan or the search for copies gives.
 _COARSEST_CLOCK_NS = 2 * 10**9
@@ -51,6 +54,31 @@ def cache_of(paths: Sequence[str]) -> Iterator[ScanCache]:
         except (OSError, NotImplementedError, sqlite3.Error):
             database = None
         yield ScanCache(database)
+
+
+def remembered(pictures: Sequence[Picture], how: str, work: Callable[[Sequence[int]], list[bytes]]) -> list[bytes]:
+    """What `work` makes of each picture's pixels. It gets the rows of new and changed files, and of all but files.
+
+    Every rank calls this, and `work`. `how` stands for all else that decides the result.
+    """
+    files = {row: each for row, each in enumerate(pictures) if isinstance(each, ImageFile)}
+    paths = {row: os.path.abspath(file.location) for row, file in files.items()}  # noqa: PTH100 (speed)
+    entries: dict[int, tuple[bytes, str | None]] = {}
+
+    def look_up() -> dict[int, bytes]:
+        for row, file in files.items():
+            name = ascii((paths[row], file.box, file.ranges, how, PIL.__version__)).encode()
+            entries[row] = hashlib.sha256(name).digest(), stamp_of(paths[row])
+        with cache_of([*paths.values()]) as cache:
+            return {row: known for row, entry in entries.items() if (known := cache.get(*entry))}
+
+    found = distributed.on_first_rank(look_up) if files else {}
+    if missing := [row for row in range(len(pictures)) if row not in found]:
+        found |= dict(zip(missing, work(missing), strict=True))
+        if entries:
+            with cache_of([*paths.values()]) as cache:
+                cache.put((*entries[row], found[row]) for row in missing if row in entries)
+    return [found[row] for row in range(len(pictures))]
 
 
 def stamp_of(path: str) -> str | None:

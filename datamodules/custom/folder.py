@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -12,7 +13,7 @@ from conceptlight.io.tables import Table
 from conceptlight.io.text import tidy_name
 from conceptlight.settings import harmless
 from datamodules.base import ImageDataModule
-from datamodules.catalog import Catalog, ImageFile, Sample, file_of
+from datamodules.catalog import Catalog, ImageFile
 from datamodules.custom.class_groups import found_groups, read_groups
 from datamodules.custom.folder_labels import FolderAnnotation, read_keypoints
 from datamodules.custom.format_1 import read_format_1
@@ -56,16 +57,10 @@ class ImageFolderDataModule(ImageDataModule):
     keypoints: Path | None = harmless(None)
     class_groups: Path | None = harmless(None)
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         """Where the paths in the user's tables start."""
         return self._places()[0]
-
-    def name_of(self, sample: Sample) -> str:
-        """Its path from there."""
-        file = file_of(sample)
-        assert file is not None
-        return tidy_name(_from_root(file, self.folder))
 
     def _check_root(self) -> None:
         require_share({f"{self._key}.held_out_share": self.held_out_share})

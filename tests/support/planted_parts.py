@@ -28,7 +28,8 @@ class Planted(NamedTuple):
         def folds_by(cls):
             return folds_of(cls, self.labels)
 
-        return choose_parts(tokens_of, self.labels, n_classes, folds_by, settings, GRID, seed).backbone(settings, GRID)
+        chosen, _ = choose_parts(tokens_of, self.labels, n_classes, folds_by, settings, GRID, seed)
+        return chosen.backbone(settings, GRID)
 
 
 def planted(n_classes=5, n_each=12, mute=(), has_object=True, seed=0):

@@ -14,13 +14,14 @@ from conceptlight.dotcbm.places import of_a_part
 from conceptlight.dotcbm.report.findings import DOTCBMFindings
 from conceptlight.dotcbm.report.pictures import ConceptExamples, GalleryImage, Sighting
 from conceptlight.naming.born import BornNames
-from conceptlight.qpm.concept_names import UsersNames, named_concepts
+from conceptlight.qpm.concept_names import named_concepts
 from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight.qpm.report.findings import QPMFindings
 from conceptlight.qpm.report.gallery import TrainingImages
 from conceptlight.report.findings import ClassResults, Curve, Rate
 from conceptlight.runs.study import HeldOut
 from conceptlight.serving.examples import Example
+from conceptlight.serving.name_tables import Names
 from splitters import MonoQPMSplitter
 
 HOSTILE = [
@@ -97,7 +98,7 @@ def qpm_findings(n_classes=12, n_features=6, per_class=2, hostile=False, n_train
     whole = {score: metrics[f"qpm/{score}_fuzziness"] for score in SCORES}
     parts = [feature % 2 for feature in range(n_features)] if hostile else None
     born = BornNames([None, HOSTILE[5]], [HOSTILE[0], *[None] * (n_features - 1)], [0.7] * n_features, HOSTILE[1])
-    concepts = named_concepts(split, UsersNames(parts={"0": HOSTILE[7]}), parts, born if hostile else None)
+    concepts = named_concepts(split, Names(parts={"0": HOSTILE[7]}), parts, born if hostile else None)
     return QPMFindings(
         **common,
         split=split,

@@ -61,7 +61,7 @@ def confused_pair(
     axes.barh(range(len(shown)), lead[shown], color=[BLUE if lead[concept] > 0 else ORANGE for concept in shown])
     axes.axvline(0, color=INK, lw=0.8)
     axes.set_yticks(range(len(shown)), [fitted(concept_names[concept], 20) for concept in shown], size=8)
-    axes.set_xlabel(title_of_some("Weight for A less weight for B", len(shown), len(lead), "largest"))
+    axes.set_xlabel(title_of_some("Difference of their weights", len(shown), len(lead), "largest"))
     return figure
 
 

@@ -4,16 +4,15 @@ const packed = { weights: atob(data.weights), table: atob(data.table) };
 const cell = (label, concept) => label * data.concepts.length + concept;
 const weight = (at) => ((packed.weights.charCodeAt(at) << 24) >> 24) * data.step;
 const has = (at) => (packed.table.charCodeAt(at >> 3) >> (at & 7)) & 1;
-const chip = (href, text) => element("a", { className: "chip", href }, element("bdi", {}, text));
 
 function photos(title, examples) {
-  const tiles = examples.map(([photo, name, frame]) => {
-    const tile = element("div", { className: "photo" }, element("img", { src: data.photos[photo], alt: name }));
+  const tiles = examples.map(([number, name, frame]) => {
+    const photo = element("div", { className: "photo" }, element("img", { src: data.photos[number], alt: name }));
     if (frame) {
       const [left, top, width, height] = frame.map((percent) => `${percent}%`);
-      Object.assign(tile.appendChild(element("span", {})).style, { left, top, width, height });
+      Object.assign(photo.appendChild(element("span", {})).style, { left, top, width, height });
     }
-    return element("figure", {}, tile, element("figcaption", {}, element("bdi", {}, name)));
+    return element("figure", {}, photo, element("figcaption", {}, element("bdi", {}, name)));
   });
   const none = element("small", {}, "No typical training image does.");
   return [element("h4", {}, title), tiles.length ? element("div", { className: "gallery" }, ...tiles) : none];
@@ -31,24 +30,13 @@ function showConcept(concept) {
     ...photos("Training images that have it", having),
     ...photos("Similar ones that lack it", lacking),
   );
-}
-
-// #concept-3 opens a concept, and #class-3 goes to a class's row. So links and the Back button work.
-function follow() {
-  const [, kind, number] = location.hash.match(/^#(concept|class)-(\d+)$/) ?? [];
-  for (const row of rows) row.classList.remove("found");
-  if (kind === "concept" && number < data.concepts.length) {
-    showConcept(Number(number));
-    byId("concepts").scrollIntoView();
-  } else if (kind === "class" && rows[number]) {
-    Object.assign(rows[number], { hidden: false, className: "found" }).cells[0].firstChild.scrollIntoView({ block: "center" });
-  }
+  oneTabStop(byId("concept-view").querySelector(".owners"), "a");
 }
 
 function weightedConcepts(first, second) {
   const leads = data.concepts.map((name, concept) => {
     const [one, other] = [cell(first, concept), cell(second, concept)];
-    const holders = ["neither", "A", "B", "both"][has(one) + 2 * has(other)];
+    const holders = ["neither", data.names[first], data.names[second], "both"][has(one) + 2 * has(other)];
     return { name, concept, holders, lead: weight(one) - weight(other) };
   });
   const longest = leads.reduce((most, each) => Math.max(most, Math.abs(each.lead)), 0);
@@ -60,7 +48,7 @@ function weightedConcepts(first, second) {
       .map(({ name, concept, holders, lead }) => {
         const bar = element("div", { className: "bar" });
         bar.style.width = `${(100 * Math.abs(lead)) / longest}%`;
-        const note = element("small", {}, ` by about ${Math.abs(lead).toPrecision(2)}; the table gives it to ${holders}`);
+        const note = element("small", {}, ` by about ${Math.abs(lead).toPrecision(2)}; the table gives it to `, text(holders));
         return element("li", {}, chip(`#concept-${concept}`, name), note, bar);
       });
   return [column(["Most for ", nameOf(first)], side(1)), column(["Most for ", nameOf(second)], side(-1))];
@@ -68,11 +56,18 @@ function weightedConcepts(first, second) {
 
 byId("concept").append(...data.concepts.map((name, concept) => new Option(name, concept)));
 byId("concept").addEventListener("change", ({ target }) => {
-  history.replaceState(null, "", `#concept-${target.value}`);
   showConcept(Number(target.value));
+  remember(`#concept-${target.value}`);
 });
-addEventListener("hashchange", follow);
-document.addEventListener("click", ({ target }) => target.closest("a")?.hash === location.hash && setTimeout(follow));
+oneTabStop(byId("sightings"), "a");
 showConcept(Math.max(data.place.findIndex((kind) => !data.places[kind].remedy), 0));
-start(weightedConcepts);
-follow();
+start({
+  differences: weightedConcepts,
+  state: () => Number(byId("concept").value),
+  restore: showConcept,
+  follow(kind, number) {
+    if (kind !== "concept" || !(number < data.concepts.length)) return null;
+    showConcept(number);
+    return byId("concepts");
+  },
+});

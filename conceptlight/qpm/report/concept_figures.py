@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from conceptlight.qpm.concept_tags import letter
 from conceptlight.qpm.concepts import ConceptSplit
-from conceptlight.qpm.report.gallery import TrainingImages
+from conceptlight.qpm.report.gallery import Tested
 from conceptlight.report.class_figures import MOST_CLASSES
 from conceptlight.report.concept_figures import MOST_COLUMNS, SIDES, class_matrix, pair_figure, title_of_some
 from conceptlight.report.confusions import hardest_pair, most_confused
@@ -42,7 +42,7 @@ def class_concepts(findings: Findings, split: ConceptSplit, names: Sequence[str]
 
 
 def confused_pair(
-    findings: Findings, split: ConceptSplit, concepts: Sequence[Concept], training: TrainingImages, names: Sequence[str]
+    findings: Findings, split: ConceptSplit, concepts: Sequence[Concept], tested: Tested, names: Sequence[str]
 ) -> Figure:
     pair = hardest_pair(findings)
     first, second = split.assignment[list(pair)]
@@ -54,16 +54,16 @@ def confused_pair(
         return fitted(phrase([each for each in concepts if each.feature == feature and label in each.classes]), 12)
 
     for label, shift, (colour, marker) in zip(pair, (-0.17, 0.17), SIDES, strict=True):
-        if len(values := training.features[training.labels == label][:, features]):
+        if len(values := tested.presence[tested.labels == label][:, features]):
             low, median, high = np.quantile(values, [0.25, 0.5, 0.75], axis=0)
             axes.hlines(np.arange(len(features)) + shift, low, high, color=colour, lw=2)
             axes.plot(median, np.arange(len(features)) + shift, marker, color=colour, markersize=5)
     labels = []
     for feature in features:
         one, other = (owned(label, feature) for label in pair)
-        both = f"Both: {one}" if one == other else f"A: {one}, B: {other}"
-        labels.append(both if one and other else f"Only A: {one}" if one else f"Only B: {other}")
+        both = f"{one}, of both" if one == other else f"{one} and {other}"
+        labels.append(both if one and other else f"{one or other}, of {fitted(names[pair[not one]], 12)}")
     axes.set_yticks(range(len(features)), labels, size=8)
-    axes.set_xlabel("On the class's training images: median and quartiles")
+    axes.set_xlabel("Presence in the test images: median and quartiles")
     axes.set_ylabel("Concepts" + ", model-labelled" * any(each.wording.model_labelled_by for each in concepts))
     return figure

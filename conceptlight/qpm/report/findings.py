@@ -4,17 +4,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+import numpy as np
 from PIL import Image
 
 from conceptlight.arrays import Array
 from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight.qpm.method import METHOD
 from conceptlight.qpm.report import concept_figures, curve_figures, gallery_figures, sections, tables, verdict
-from conceptlight.qpm.report.gallery import Gallery, TrainingImages
+from conceptlight.qpm.report.gallery import Gallery, Tested, TrainingImages
 from conceptlight.qpm.report.split_figures import outcome, split_picture
 from conceptlight.report.confusions import most_confused
 from conceptlight.report.findings import ByScore, Findings
 from conceptlight.report.pieces import FeaturePicture, FigureMakers, Rows, Sections, Statement
+from conceptlight.report.typical import typical_values
 from conceptlight.serving import tree_figure
 from conceptlight.serving.reasons import Reasoning
 from conceptlight.serving.wording import Concept
@@ -43,6 +45,8 @@ class QPMFindings(Findings):
     split: ConceptSplit
     concepts: Sequence[Concept]
     training: TrainingImages
+    test_labels: Array
+    test_features: Array
     origins: Array | None
     ward_sweep: ByScore
     temperatures: ByScore
@@ -64,9 +68,15 @@ class QPMFindings(Findings):
             "feature_origin": partial(curve_figures.feature_origin, self.split, self.origins),
             "class_concepts": partial(concept_figures.class_concepts, self, self.split, names),
             "confused_pair": partial(
-                concept_figures.confused_pair, self, self.split, self.concepts, self.training, names
+                concept_figures.confused_pair, self, self.split, self.concepts, self.tested, names
             ),
         }
+
+    @cached_property
+    def tested(self) -> Tested:
+        lacking, having = typical_values(self.training.features, self.training.labels, self.split.assignment)
+        presence = (self.test_features - lacking) / np.maximum(having - lacking, 1e-6)
+        return Tested(self.test_labels, self.split.predicted(self.test_features), presence)
 
     @cached_property
     def gallery(self) -> Gallery:
@@ -94,4 +104,4 @@ class QPMFindings(Findings):
         }
 
     def sections(self) -> Sections:
-        return sections.of(self.split, self.concepts, self.gallery)
+        return sections.of(self.split, self.concepts, self.gallery, self.tested)

@@ -37,6 +37,14 @@ class TrainingImages:
     gates: ByRows
 
 
+class Tested(NamedTuple):
+    """The N test images. `presence` [N, K] is not cut off at 0 and 1."""
+
+    labels: Array
+    predicted: Array
+    presence: Array
+
+
 class Crop(NamedTuple):
     picture: Image.Image
     label: int

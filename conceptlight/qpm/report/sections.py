@@ -5,22 +5,25 @@ from importlib import resources
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 
+from conceptlight.folds import even_sample
 from conceptlight.qpm.concepts import ConceptSplit
-from conceptlight.qpm.report.gallery import Card, Crop, Gallery
+from conceptlight.qpm.report.gallery import Card, Crop, Gallery, Tested
 from conceptlight.qpm.report.gallery_figures import notes_on
 from conceptlight.qpm.report.split_figures import outcome
 from conceptlight.report.crops import side_by_side
-from conceptlight.report.page import Embedded, lossy
+from conceptlight.report.page import Embedded, as_base64, lossy
 from conceptlight.report.pieces import Sections
 from conceptlight.report.sheet import GAP, TILE
 from conceptlight.serving.wording import Concept, phrase
 
 _CROP_BYTES = 6_000_000  # For all crops together.
+_MOST_DOTTED = 10_000
 
 
-def of(split: ConceptSplit, concepts: Sequence[Concept], gallery: Gallery) -> Sections:
+def of(split: ConceptSplit, concepts: Sequence[Concept], gallery: Gallery, tested: Tested) -> Sections:
     n_crops = sum(len(side) for contrast in gallery.contrasts for side in contrast)
     n_crops += sum(1 + len(card.details) for card in gallery.cards.values())
 
@@ -57,8 +60,21 @@ def of(split: ConceptSplit, concepts: Sequence[Concept], gallery: Gallery) -> Se
     }
     owned = [np.flatnonzero(row).tolist() for row in split.concept_assignment]
     names = [each.name + _star([each]) for each in concepts]
-    data = {"concepts": names, "feature": split.concept_feature.tolist(), "owned": owned}
+    data: dict[str, Any] = {
+        "concepts": names,
+        "tags": [each.wording.tag for each in concepts],
+        "tested": _for_dots(tested),
+    }
+    data["feature"] = split.concept_feature.tolist()
     return Sections(resources.files(__package__), values, data, owned)
+
+
+def _for_dots(tested: Tested) -> dict[str, Any]:
+    """A byte a value, from a presence of -1 to one of 2. Large classes are thinned."""
+    rows = even_sample(torch.from_numpy(tested.labels), _MOST_DOTTED).numpy()
+    values = np.rint(255 * np.clip((tested.presence[rows] + 1) / 3, 0, 1)).astype(np.uint8)
+    images = {"labels": tested.labels[rows].tolist(), "predicted": tested.predicted[rows].tolist()}
+    return {"values": as_base64(values.tobytes()), "images": images}
 
 
 def _star(concepts: Sequence[Concept]) -> str:

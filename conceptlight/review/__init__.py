@@ -1,0 +1,1 @@
+"""Which images a model's owner should look at."""
