@@ -71,12 +71,12 @@ def part_on_the_tags(run: Path, boxes: Mapping[str, list[float]]) -> tuple[int, 
         return bool(np.all((box[0] - 1 <= np.add(peak, 0.5)) & (np.add(peak, 0.5) <= box[1] + 1)))
 
     for part in shown.description["parts"]:
-        shares[part["number"]] = float(np.mean([is_on_a_tag(*each) for each in part["pictures"]] or [0]))
+        shares[part["number"]] = float(np.mean([is_on_a_tag(*each) for each in part["pictures"]] or [False]))
     return max(shares.items(), key=lambda each: each[1])
 
 
 def measured(images: dict[str, Any], tags: Tags, folder: Path, seed: int, strengths: list[float]) -> list[float]:
-    """The accuracies without tags and with them, how plainly they show, and the accuracy after a ban of each strength."""
+    """The accuracies without tags and with them, how plainly they show, and the accuracy after each ban."""
     clean, tagged, file = folder / "clean", folder / f"tagged-{seed}", folder / f"boxes-{seed}.json"
     if not clean.exists():
         Tags(of_training=0, of_others=0, n_classes=1).plant(images, clean, seed)

@@ -23,6 +23,7 @@ SMALL, LARGE = 256, 800
 View = Literal["small", "crop", "whole"]
 
 _MOST_REASONS = 10
+_HEATED = 384
 
 
 def uploaded(content: bytes, ranges: PixelRanges) -> Image.Image:
@@ -43,7 +44,7 @@ def viewed(image: Image.Image, view: View, heatmap: Array | None = None, presenc
     if heatmap is None:
         picture = crops.fitted_into(image, LARGE if view == "whole" else SMALL)
     elif view == "whole":
-        picture = crops.framed(crops.heated(crops.fitted_into(image, 2 * SMALL), heatmap, presence), heatmap)
+        picture = crops.framed(crops.heated(crops.fitted_into(image, _HEATED), heatmap, presence), heatmap)
     else:
         picture = crops.crop(image, heatmap, SMALL if view == "small" else 2 * SMALL)
     picture.save(file := io.BytesIO(), "jpeg", quality=88)

@@ -206,8 +206,11 @@ class Session:
             if key == "keypoints" and item in each.keypoints and isinstance(value, dict):
                 value = each.keypoints[item] | value
             set_entry(each, key, item, None)
-        if key == "relabel" and value not in images.data.catalog.class_names:
-            raise InputError(f"There is no class {value!r:.80}.")
+        if key == "relabel":
+            listed = images.data.listing.catalog
+            if value not in listed.class_names:
+                raise InputError(f"There is no class {value!r:.80}.")
+            return None if value == listed.class_names[listed.samples[sample.row].label] else value
         return _points(value, size_of(sample)) if key == "keypoints" else value
 
 

@@ -20,7 +20,7 @@ def check_data(settings: Settings) -> tuple[Catalog, list[Problem]]:
     try:
         data.prepare_data()
         _refuse_a_huge_concept_table(settings)
-        catalog, found = data.survey(split := data.new_split())
+        catalog, found = data.survey(split := settings.corrected.new_split())
         data.use(catalog, split)
         found += problems.of_alpha(catalog, settings.conformal.alpha)
         found += file_checks.of_the_files(catalog.samples, data.listing.scan)

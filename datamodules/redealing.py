@@ -76,13 +76,14 @@ def redealt(earlier: StoredSplit, fresh: StoredSplit, listing: Listing, sets: Ar
             places[row] = place
 
     originals = fresh.originals.copy()
-    for photo in np.flatnonzero(np.bincount(sets) > 1) if fresh.is_mended else ():
+    with_copies = np.union1d(np.flatnonzero(np.bincount(sets) > 1), sets[places == _LEFT_OUT])
+    for photo in with_copies if fresh.is_mended else ():
         files = np.flatnonzero(sets == photo)
         first = next(iter(files[is_placed[files]]), originals[files[0]])
         if not is_placed[first] and is_old[files].any():  # The file that stood for it is gone.
             first = files[is_old[files]][0]
             place = earlier.splits[earlier.originals[rows[first]]]
-            places[first] = place if allows(first, place) else _LEFT_OUT
+            places[first] = place if allows(first, place) and of_groups.get(groups[first], place) == place else _LEFT_OUT
         originals[files] = first
         for row in files[~is_old[files] & (files != first)]:
             may_train = allows(row, _TRAIN) and of_groups.get(groups[row], _TRAIN) == _TRAIN

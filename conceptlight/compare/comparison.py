@@ -16,6 +16,7 @@ from conceptlight.runs.run_state import (
     CONTENTS,
     DATASET,
     FINGERPRINTS,
+    GUIDED_WARNING,
     SEEDED_FINGERPRINTS,
     canonical,
     config_of,
@@ -123,6 +124,8 @@ class Comparison:
                     f"These runs were split before copies and groups counted, and the data has some: {some_of(old)}. "
                     "Their figures may look too good. Train them anew, or leave them out."
                 )
+            if guided := [run.name for run in kept if read_state(run.path).is_guided_by_test]:
+                notes.append(f"{some_of(guided)}: {GUIDED_WARNING}")
             baseline = _baseline_of(kept[0])
             splits = _common_splits(kept, notes)
             models = [_with_similarities(run, splits, notes) for run in kept]

@@ -116,7 +116,8 @@ def _refuse_excess(text: str, path: Path) -> None:
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > _DEEPEST or isinstance(event, yaml.AliasEvent):
             what = "is nested too deeply" if depth > _DEEPEST else "has a * that YAML takes for an alias"
-            raise InputError(f"{path}, line {event.start_mark.line + 1} {what}. Write it out, or put it in quotes.")
+            line = getattr(event.start_mark, "line", 0) + 1
+            raise InputError(f"{path}, line {line} {what}. Write it out, or put it in quotes.")
 
 
 @dataclass(frozen=True)

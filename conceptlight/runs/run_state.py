@@ -66,6 +66,10 @@ class RunState:
     format_version: int = FORMAT_VERSION
     begun_in_format: int | None = None
 
+    @property
+    def is_guided_by_test(self) -> bool:
+        return GUIDED_BY_TEST in self.stages.get("data", {})
+
     def changes(self, settings: Mapping[str, Any], neutral: Mapping[str, Any]) -> str:
         """What keeps a command with these settings from going on with the run, in words."""
         assumed = {key: settings[key] for key in settings if self.format_version == 1 and _UNRECORDED.fullmatch(key)}

@@ -75,6 +75,8 @@ function browse(kind, cardOf, about, only) {
     const test = matcher(box.value);
     const titleOf = (index) => state.titles[kind][things[index].number ?? index];
     const shown = [...things.keys()].filter((index) => !test || test(folded(`${titleOf(index)} ${things[index].key}`)));
+    const isExact = (index) => Number(folded(titleOf(index)).includes(folded(box.value.trim())));
+    shown.sort((one, other) => isExact(other) - isExact(one));
     found.value = test ? `${shown.length} of ${things.length}` : "";
     const cards = (start, count) => shown.slice(start, start + count).map(cardOf);
     results.replaceChildren(...inPages(element("div", { className: "things" }), shown.length, cards));

@@ -1,8 +1,8 @@
 // The review's lists. A training image can be relabelled or excluded, and a test image only looked at.
 function corrections(row) {
   const keyOf = (label) => model.classes[label].key;
-  const label = () => entry("relabel", row.name)?.value ?? keyOf(row.label);
-  const relabel = (key) => edit("relabel", row.name, key === keyOf(row.label) && !entry("relabel", row.name)?.is_applied ? null : key);
+  const label = () => (entry("relabel", row.name)?.is_applied === false ? entry("relabel", row.name).value : keyOf(row.label));
+  const relabel = (key) => edit("relabel", row.name, key);
   const isExcluded = () => Boolean(entry("exclude", row.name));
   const suggestion = state.titles.classes[row.predicted];
   const accept = row.predicted !== row.label &&
@@ -14,7 +14,7 @@ function corrections(row) {
   const fill = () => any.length < model.classes.length && any.replaceChildren(...options([...model.classes.keys()]));
   for (const type of ["pointerdown", "focus"]) any.addEventListener(type, fill);
   live(any, () => (any.length > 1 ? (any.value = label()) : any.replaceChildren(...options([...model.classes.keys()].filter((each) => keyOf(each) === label())))));
-  return [isExcluded, element("div", { className: "row" }, accept, any, toggle(["Exclude", "Excluded"], isExcluded, (on) => edit("exclude", row.name, on || null)))];
+  return [isExcluded, element("div", { className: "row" }, accept, toggle(["Exclude", "Excluded"], isExcluded, (on) => edit("exclude", row.name, on || null)), any)];
 }
 
 function reviewRow(row, kind) {

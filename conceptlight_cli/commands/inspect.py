@@ -18,7 +18,7 @@ log = logging.getLogger("conceptlight")
 
 
 def run(args: Sequence[str], signals: Signals) -> None:
-    chosen, options = _parser().parse_known_args(args)
+    chosen, options = parser().parse_known_args(args)
     if bool(chosen.run_dir) == bool(chosen.config):
         raise InputError("Name a finished run as --run_dir or, to mark parts before there is one, a --config.")
 
@@ -74,7 +74,7 @@ def opened(chosen: argparse.Namespace, options: Sequence[str]) -> "Session":
     return session
 
 
-def _parser() -> argparse.ArgumentParser:
+def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="conceptlight inspect",
         usage="%(prog)s --run_dir RUN [--port N] [--corrections FILE] [--data.root DIR]",

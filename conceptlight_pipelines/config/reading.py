@@ -97,7 +97,8 @@ def _of_the_refitted_run(given: Sequence[Source]) -> list[Source]:
     if not (earlier := Plan.of(named.get("corrections"), named.get("refit"), None, trusts_code=False).earlier):
         return []
     (own,) = from_file(earlier.path / "config.yaml")
-    return [replace(own, values=own.values | dict.fromkeys(("run_dir", *_OF_A_REFIT)))]
+    dense = {"dense": own.values["dense"] | {"from_run": None}} if "dense" in own.values else {}
+    return [replace(own, values=own.values | dense | dict.fromkeys(("run_dir", *_OF_A_REFIT)))]
 
 
 def _laid_over(values: Namespace, source: Source, parser: ArgumentParser, is_trusted: bool) -> Namespace:

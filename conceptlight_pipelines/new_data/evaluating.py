@@ -16,7 +16,7 @@ from conceptlight.conformal.calibration import TooFewImagesWarning, images_neede
 from conceptlight.errors import InputError, some_of
 from conceptlight.metrics import keyed
 from conceptlight.report.analysis import Analysis
-from conceptlight.runs.run_state import RunState
+from conceptlight.runs.run_state import GUIDED_WARNING, RunState
 from conceptlight.runs.study import HeldOut
 from conceptlight.serving import calibrations
 from conceptlight.serving.model_folder import StoredModel, read_model
@@ -54,6 +54,8 @@ def evaluate(run: OpenedRun, split: Split, *, every: bool = False, calibration: 
     data, unread = settings.data, copy.copy(settings.data)
     if is_own := _is_the_runs_own(data, run.path, run.state):
         samples = _own_images(data.catalog, split, every)
+        if split == "test" and run.state.is_guided_by_test:
+            log.warning("%s", GUIDED_WARNING)
     else:
         catalog = _as_other_data(data := unread, model, run.config.overridden)
         samples = relabelled(_other_images(catalog, split, every), catalog, model, strict=False)

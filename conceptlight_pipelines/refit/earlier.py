@@ -12,7 +12,7 @@ from conceptlight.corrections.lineage import Lineage, id_of
 from conceptlight.corrections.rounds import Round, read_rounds
 from conceptlight.errors import InputError
 from conceptlight.runs.run_files import CORRECTIONS, has_a_model
-from conceptlight.runs.run_state import GUIDED_BY_TEST, RunState, read_state
+from conceptlight.runs.run_state import RunState, read_state
 
 if TYPE_CHECKING:
     from conceptlight.serving.model_folder import StoredModel
@@ -35,10 +35,6 @@ class Earlier:
     @cached_property
     def state(self) -> RunState:
         return read_state(self.path)
-
-    @property
-    def is_guided(self) -> bool:
-        return GUIDED_BY_TEST in self.state.stages.get("data", {})
 
     @cached_property
     def rounds(self) -> list[Round]:

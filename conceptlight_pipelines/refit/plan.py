@@ -77,7 +77,7 @@ class Plan:
         """Whether training was changed by someone who had seen the test images' mistakes."""
         first = next((place for place, each in enumerate(self.rounds) if each.test_images_seen), len(self.rounds))
         return any(each.changes_training for each in self.rounds[first:]) or bool(
-            self.earlier and self.earlier.is_guided
+            self.earlier and self.earlier.state.is_guided_by_test
         )
 
     def for_method(self, method: str) -> list[Round]:

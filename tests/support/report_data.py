@@ -19,6 +19,7 @@ from conceptlight.qpm.concepts import ConceptSplit
 from conceptlight.qpm.report.findings import QPMFindings
 from conceptlight.qpm.report.gallery import TrainingImages
 from conceptlight.report.findings import ClassResults, Curve, Rate
+from conceptlight.review.rows import Review, Row
 from conceptlight.runs.study import HeldOut
 from conceptlight.serving.examples import Example
 from conceptlight.serving.name_tables import Names
@@ -105,6 +106,8 @@ def qpm_findings(n_classes=12, n_features=6, per_class=2, hostile=False, n_train
         concepts=concepts,
         concept_names=[each.name for each in concepts],
         training=TrainingImages(labels, features, picture, partial(spots, count=n_features), partial(spots, count=2)),
+        test_labels=held_out[1][0],
+        test_features=held_out[1][1],
         origins=np.resize(["_<b>$x$", "cars"] if hostile else ["birds", "cars"], n_classes),
         ward_sweep={score: Curve(counts, own * (0.9 + 0.1 * (counts - 2) ** 2)) for score, own in whole.items()},
         temperatures={s: Curve(temperatures, own * (1 + np.log(temperatures) ** 2 / 9)) for s, own in whole.items()},
@@ -206,5 +209,11 @@ def _common(names, models, held_out, n_train):
         "spread": {key: 0.02 * value for key, value in metrics.items() if "accuracy" not in key},
         "classes": ClassResults(confusion, rate(confusion.diagonal(), counts), rate(covered, counts)),
         "set_sizes": set_sizes,
+        "review": Review(
+            suspect_labels=[Row(3, "/far/a.png", names[1], "train", 0, 1, 2.0, names[0])],
+            mistakes=[Row(row, "/far/b.png", f"{row}.png", "test", 1, 0, 1.0, lambda: "why") for row in range(20)],
+        ),
+        "open_reviewed": picture,
+        "training_counts": np.full(len(names), n_train // len(names)),
         "config": f"data:\n  classes: [{names[0]!r}]\nseed_everything: 0\n",
     }

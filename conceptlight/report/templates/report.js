@@ -2,7 +2,7 @@
 const data = JSON.parse(byId("data").textContent);
 const rows = all("#class-table tbody tr");
 const foldedNames = data.names.map(folded);
-const foldedConcepts = data.concepts.map(folded);
+const foldedConcepts = data.concepts.map((name) => folded(name.replace(/\*$/, "")));
 const nameOf = (label) => text(data.names[label]);
 const chosenPair = () => [Number(byId("first").value), Number(byId("second").value)];
 let own; // The method's part of the page: see `start`.
@@ -11,12 +11,13 @@ function tell(id, items, noun, isSearching) {
   byId(id).value = isSearching ? `${items.filter((item) => !item.hidden).length} of ${items.length} ${noun}` : "";
 }
 
-// A class is found by its name, and by the name or the number of one of its concepts.
+// A class is found by its name or by the number of one of its concepts. If no class has that name, by a concept's.
 function search(query) {
   const test = matcher(query);
   const tag = query.trim().toLowerCase().replace(/^(concept|feature)\s*/, "");
-  const concepts = foldedConcepts.map((name, concept) => Boolean(test && (test(name) || data.tags?.[concept] === tag)));
   const named = foldedNames.map((name) => !test || test(name));
+  const byName = !named.includes(true) && !data.tags?.includes(tag);
+  const concepts = foldedConcepts.map((name, concept) => (byName ? test(name) : data.tags?.[concept] === tag));
   const classes = named.map((is, label) => is || data.listed[label].some((concept) => concepts[concept]));
   for (const box of all(".search")) if (box.value !== query) box.value = query;
   rows.forEach((row, label) => (row.hidden = !classes[label]));

@@ -1,30 +1,21 @@
 """report.html in headless Chromium."""
 
-import os
 import shutil
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
 import yaml
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect
 
 from conceptlight.report import drawing
+from conceptlight.report.verdict import by_question
+from tests.support.browser import chromium  # noqa: F401
 from tests.support.report_data import HOSTILE, dotcbm_findings, qpm_findings
 
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 BOTH = pytest.mark.parametrize("kind", ["qpm", "dotcbm"])
-
-
-@pytest.fixture(scope="module")
-def browser():
-    names = [os.environ["CONCEPTLIGHT_BROWSER"]] if "CONCEPTLIGHT_BROWSER" in os.environ else BROWSERS
-    if not (path := next(filter(None, map(shutil.which, names)), None)):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("No Chromium on the PATH or in CONCEPTLIGHT_BROWSER")
-    offline = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=offline)
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +24,7 @@ def reports(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(drawing, "write_pdf", lambda *_: None)  # They take a third of the time.
         for kind, findings in {"qpm": qpm_findings(hostile=True), "dotcbm": dotcbm_findings(hostile=True)}.items():
+            findings = replace(findings, class_names=[*findings.class_names[:-1], "Clark_Red_winged_Grebe"])
             drawing.draw_report(findings, folder := tmp_path_factory.mktemp(kind))
             shutil.rmtree(folder / "figures")
             found[kind] = findings, (folder / "report.html").as_uri()
@@ -87,14 +79,17 @@ def test_hostile_names_stay_text(page, findings):
 def test_the_pictures_are_inside_and_the_page_fits_a_phone(page, kind):
     page.set_viewport_size({"width": 360, "height": 700})
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    page.evaluate("[...document.images].forEach(each => each.loading = 'eager')")
     widths = page.evaluate("Promise.all([...document.images].map(each => each.decode().then(() => each.naturalWidth)))")
-    assert (page.locator(".plot img").count(), min(widths) > 0) == ({"qpm": 9 + 6, "dotcbm": 6}[kind], True)
+    assert (page.locator(".plot img").count(), min(widths) > 0) == ({"qpm": 8 + 6, "dotcbm": 5}[kind], True)
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert page.evaluate("all('#class-table .chip').every((each) => each.getBoundingClientRect().right <= 360)")
 
 
 @BOTH
 def test_search_finds_classes_by_name(page, findings):
-    expected = {"CAB chevrolet": [findings.class_names[10]], "evoluee": [HOSTILE[8]], "$x$": ["$x$"], ".*": []}
+    expected = {"CAB chevrolet": [findings.class_names[10]], "evoluee": [HOSTILE[8]], ".*": []}
+    expected |= dict.fromkeys(["red-winged", "Clark's", "clark’s redwinged"], findings.class_names[-1:])  # noqa: RUF001
     for query, names in {**expected, "海": [HOSTILE[9]], "": findings.class_names}.items():
         page.fill("#classes .search", query)
         assert visible_classes(page) == names
@@ -117,7 +112,7 @@ def test_a_heading_sorts_and_a_mistake_leads_to_its_pair(page, findings):
     page.click("#class-table button:text('Recall')")
     order = np.argsort(findings.classes.recall.value, kind="stable")
     assert visible_classes(page) == [findings.class_names[label] for label in order]
-    page.locator("[data-pair]").first.click()
+    page.locator("#class-table [href^='#compare']").first.click()
     first, second = (int(page.input_value(each)) for each in ("#first", "#second"))
     assert (first, findings.classes.confusion[first, second] > 0, first != second) == (order[0], True, True)
 
@@ -131,7 +126,67 @@ def test_two_classes_differ_by_the_concepts_that_they_own(page, findings):
     shown = [each.locator(".chip").all_text_contents() for each in page.locator("#difference ul").all()]
     groups = owns[0] & ~owns[other], owns[0] & owns[other], owns[other] & ~owns[0]
     assert shown == [tags[group].tolist() for group in groups]
-    assert pictured(page, "#contrasts") == [*np.flatnonzero(groups[0]), *np.flatnonzero(groups[2])]
+    assert page.locator("#difference .glimpse img").count() == (owns[0] | owns[other]).sum()
+    is_shown = np.isin(findings.test_labels, [0, other])
+    is_confused = is_shown & (findings.split.predicted(findings.test_features) == other - findings.test_labels)
+    dots = page.locator("#pair-figures .dots").first.locator(".dot")
+    assert (dots.count(), dots.and_(page.locator(".confused")).count()) == (is_shown.sum(), is_confused.sum())
+    places = dots.evaluate_all("dots => dots.map((each) => parseFloat(each.style.left))")
+    values = findings.test_features[is_shown, np.flatnonzero(findings.split.assignment[0])[0]]
+    assert np.corrcoef(places, values)[0, 1] > 0.99
+
+
+def test_a_concepts_number_finds_its_classes_and_its_feature(page, findings):
+    concept = next(each for each in reversed(findings.concepts) if not each.wording.tag.isdecimal())
+    page.fill("#classes .search", concept.wording.tag.upper())
+    assert visible_classes(page) == [findings.class_names[label] for label in concept.classes]
+    assert page.locator(f"#feature-{concept.feature}").is_visible()
+
+
+def test_an_address_opens_its_feature_and_back_and_reload_keep_the_place(page, findings):
+    def place():
+        parts = "[all('.search').map((each) => each.value), chosenPair(), byId('difference').innerText, scrollY]"
+        return page.evaluate(parts), visible_classes(page), page.locator(".feature[open]").count()
+
+    page.goto(f"{page.url}#feature-4")
+    page.reload()
+    expect(page.locator("#feature-4 .having img").first).to_be_in_viewport()
+    page.select_option("#second", index=7)
+    page.fill("#classes .search", "x")
+    page.click("#class-table button:text('Recall')")
+    (link := page.locator("#class-table tr:visible .chip").last).scroll_into_view_if_needed()
+    before = place()
+    link.click()
+    page.fill("#features .search", "")
+    assert place() != before
+    page.go_back()
+    expect(page.locator("#classes .search")).to_have_value("x")
+    assert place() == before
+    page.reload()
+    assert place() == before
+
+
+@BOTH
+def test_tab_passes_the_class_table_at_once_and_the_arrows_move_within_it(page):
+    page.focus("#classes .search")
+    for _ in range(6):
+        page.keyboard.press("Tab")
+    assert page.evaluate("document.activeElement.id") == "first"
+    page.locator("#class-table").locator("..").focus()
+    for _ in range(2):
+        page.keyboard.press("ArrowDown")
+    assert page.evaluate("document.activeElement.closest('tr').sectionRowIndex") == 1
+
+
+@BOTH
+def test_the_verdict_leads_to_the_images_and_the_terms_are_there(page, findings):
+    assert page.locator("#verdict h3").all_text_contents()[:3] == [*by_question(findings)][:3]
+    page.click("#verdict a:text('See them')")
+    expect(page.locator("#review-suspect_labels code")).to_have_text(HOSTILE[1])
+    assert (page.locator("#review-mistakes li").count(), "/far/a.png" in page.content()) == (12, False)
+    page.click("#review-suspect_labels .tile")
+    expect(page.locator("dialog img")).to_be_visible()
+    assert {"Feature", "Concept", "Logit", "Temperature"} <= set(page.locator("dt").all_text_contents())
 
 
 @pytest.mark.parametrize("kind", ["dotcbm"])
@@ -139,7 +194,8 @@ def test_two_classes_differ_by_the_heads_weights(page, findings):
     page.select_option("#first", index=4)
     page.select_option("#second", index=11)
     lead = findings.head_weights[4] - findings.head_weights[11]
-    for column, sign, holder in zip(page.locator("#difference ul").all(), (1, -1), "AB", strict=True):
+    names = findings.class_names[4], findings.class_names[11]
+    for column, sign, holder in zip(page.locator("#difference ul").all(), (1, -1), names, strict=True):
         top = findings.concept_names.index(column.locator("bdi").first.text_content())
         assert sign * lead[top] == pytest.approx((sign * lead).max(), abs=0.03)
         assert column.locator("small").first.text_content().endswith(f"the table gives it to {holder}")

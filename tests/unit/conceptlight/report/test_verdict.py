@@ -5,7 +5,7 @@ import pytest
 
 from conceptlight.report.findings import ClassResults, Curve
 from conceptlight.report.tables import metric_tables
-from conceptlight.report.verdict import verdict
+from conceptlight.report.verdict import by_question, verdict
 from tests.support.report_data import dotcbm_findings, qpm_findings, rate
 
 
@@ -119,3 +119,16 @@ def test_the_best_readable_model_is_marked_beside_its_spread(sound):
         "QPM": ("2.000", "0.200", False),
         "MonoQPM": ("1.000", "", True),
     }
+
+
+def test_it_names_the_failing_class_and_the_pair_that_makes_many_mistakes(sound):
+    confusion = 20 * np.eye(12, dtype=int)
+    confusion[3], confusion[5, 6], confusion[7, 8] = np.bincount([9] * 12 + [1] * 8, minlength=12), 4, 1
+    counts = confusion.sum(axis=1)
+    failing = replace(sound, classes=ClassResults(confusion, rate(confusion.diagonal(), counts), rate(counts, counts)))
+    names, (good, (classes, pair), steps, _) = sound.class_names, by_question(failing).values()
+    assert (classes.tone, classes.lead) == ("caution", "1 class is wrong more often than right.")
+    assert f"“{names[3]}”, 0 of 20 right; “{names[5]}”, 20 of 24 right." in classes.detail
+    assert (names[9] in pair.lead, "12 of its 25 mistakes, which is 48%" in pair.detail) == (True, True)
+    assert (pair.link[0], names[3] in steps[1].lead) == ("compare-3-9", True)
+    assert not any(word in each.lead + each.detail for each in good for word in ("fuzziness", "temperature"))
