@@ -2,7 +2,7 @@
 
 python -m benchmarks.wrong_labels ROOT... [--share 0.05] [--seeds 0 1 2] [--shrinkages 0.2 0.5 0.8] [--fit OUT]
 
-ROOT has class folders, or is CUB's. No held-out image is read, but with --fit the whole `fit` and `review` run once too.
+ROOT has class folders, or is CUB's. No held-out image is read, unless --fit also runs `fit` and `review` once.
 """
 
 import argparse

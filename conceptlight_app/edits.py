@@ -1,11 +1,10 @@
 """The file of corrections, as the page changes it. The file is the only state, so no tab and no crash loses an edit."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from filelock import FileLock
 
@@ -15,31 +14,13 @@ from conceptlight.errors import InputError, some_of
 from conceptlight.io.files import default_cache, write_text
 from conceptlight.io.table_rows import read_text
 from conceptlight_pipelines.refit.earlier import Earlier
-from conceptlight_pipelines.refit.plan import Plan, is_same
+from conceptlight_pipelines.refit.plan import Plan, is_same, method_of
 from datamodules.listing import digests_of
-
-
-class Entry(NamedTuple):
-    """One correction: the `item` under a `key` of the round of a `model`. `value` is JSON, and null for a ban."""
-
-    model: str | None
-    key: str
-    item: str
-    value: str
-
-
-def entries_of(rounds: Sequence[Round]) -> list[Entry]:
-    return [
-        Entry(each.model, key, item, json.dumps(own[item] if isinstance(own, dict) else None))
-        for each in rounds
-        for key, own in each.entries().items()
-        for item in own
-    ]
 
 
 @dataclass(frozen=True)
 class CorrectionsFile:
-    """`run` is the one that `inspect` was opened on, if it was on any. The file appears with the first edit."""
+    """It appears with the first edit. Until then, the rounds are those of the `run` that `inspect` was opened on."""
 
     path: Path
     run: Path | None
@@ -47,15 +28,23 @@ class CorrectionsFile:
     def rounds(self) -> list[Round]:
         """The last is that of the model in use."""
         rounds = read_rounds(self.path) if self.path.exists() else []
-        if self.run and not any(is_same(each.run, self.run) for each in rounds):
-            known = Earlier(self.run).rounds
-            if rounds and rounds[-1].run and not any(is_same(each.run, rounds[-1].run) for each in known):
+        return [*Plan(rounds or [Round(self.run, test_images_seen=False)], str(self.path)).completed().rounds]
+
+    def catch_up(self) -> None:
+        """With a `run` that was refitted elsewhere. All that it was trained with stays in force."""
+        if not (self.run and self.path.exists()) or any(is_same(each.run, self.run) for each in self.rounds()):
+            return
+        with self.changing() as rounds:
+            known = {each.model: each for each in Earlier(self.run).rounds}
+            if rounds[-1].run and rounds[-1].model not in known:
                 raise InputError(
                     f"{self.path} corrects {rounds[-1].run}, which did not lead to {self.run}. "
                     "Inspect that run, or name another file as --corrections."
                 )
-            rounds.append(Round(self.run, test_images_seen=False))
-        return [*Plan(rounds or [Round()], str(self.path)).completed().rounds]
+            for each in rounds:
+                if each.model in known:
+                    _lay_over(each, known[each.model])
+            begin_round(rounds, self.run)
 
     @contextmanager
     def changing(self) -> Iterator[list[Round]]:
@@ -90,16 +79,22 @@ def undo_round(rounds: list[Round], lineage: Lineage | None) -> None:
     if len(rounds) < 2 or rounds[-2].run is None:
         raise InputError("This is the first model, so there is no refit to undo.")
     last, before = rounds.pop(), rounds[-1]
-    if lineage:
-        theirs = lineage.concepts.get(str(before.model), {})
-        was = {
-            tag: [key for key, each in theirs.items() if tag in each.now] for tag in lineage.concepts[str(last.model)]
-        }
-        if new := [tag for tag in (*last.concept_names, *last.banned_concepts) if not was.get(tag)]:
-            raise InputError(f"The model before has no concept {some_of(new)}. First remove your edits of it.")
+    if last.is_about_concepts and method_of(last.run) != method_of(before.run):
+        raise InputError("The model before is of another method. First remove your edits of parts and concepts.")
+    if lineage and last.is_about_concepts:
+        theirs, ours = (lineage.concepts.get(str(each.model), {}) for each in (before, last))
+        was = {tag: [key for key, each in theirs.items() if each.now == [tag]] for tag in ours}
+        parts = set() if before.model in lineage.other_parts else {str(each.part) for each in theirs.values()}
+        new = [f"concept {tag}" for tag in (*last.concept_names, *last.banned_concepts) if not was.get(tag)]
+        if new := new + [f"part {key}" for key in (*last.part_names, *last.banned_parts) if key not in parts]:
+            raise InputError(f"The model before has nothing quite like {some_of(new)}. First remove those edits.")
         names = {key: name for tag, name in last.concept_names.items() for key in was[tag]}
         last = replace(last, concept_names=names, banned_concepts=[k for tag in last.banned_concepts for k in was[tag]])
-    for key, own in last.entries().items():
-        for item in own:
-            set_entry(before, key, item, own[item] if isinstance(own, dict) else True)
+    _lay_over(before, last)
     before.test_images_seen = True  # Their figures have decided between two models.
+
+
+def _lay_over(lower: Round, upper: Round) -> None:
+    for key, own in upper.entries().items():
+        for item in own:
+            set_entry(lower, key, item, own[item] if isinstance(own, dict) else True)

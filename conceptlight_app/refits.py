@@ -47,7 +47,7 @@ class Refits:
                 encoding="utf-8",
                 errors="replace",
                 start_new_session=True,  # Ctrl-C is meant for the page, and must not spoil a report.
-                env=os.environ | {"WANDB_MODE": "disabled", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
             )
 
     def start(self, job: dict[str, Any], adopt: Callable[[Path], None]) -> None:

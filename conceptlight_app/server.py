@@ -26,7 +26,7 @@ _MOST_JSON_BYTES = 100_000
 
 
 class Edit(BaseModel):
-    """A `value` of null takes the correction back."""
+    """A `value` of null takes that correction back. One of false lifts a ban, wherever it stands."""
 
     model: str | None
     key: Literal[

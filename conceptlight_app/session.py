@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from conceptlight.corrections.rounds import MOST_NAME_CHARACTERS, Round
+from conceptlight.corrections.rounds import MOST_NAME_CHARACTERS, Round, entries_of
 from conceptlight.corrections.standing import Standing
 from conceptlight.errors import InputError
 from conceptlight.io.private_paths import last_name
@@ -22,7 +22,7 @@ from conceptlight.runs.run_state import GUIDED_BY_TEST, read_state
 from conceptlight.serving.model_folder import StoredModel
 from conceptlight.serving.predictor import Predictor
 from conceptlight_app import edits
-from conceptlight_app.edits import CorrectionsFile, entries_of, set_entry
+from conceptlight_app.edits import CorrectionsFile, set_entry
 from conceptlight_app.refits import Refits
 from conceptlight_app.shown import ShownRun, VisibleImages
 from conceptlight_pipelines.config.settings import Settings
@@ -51,6 +51,7 @@ class Start:
 class Session:
     def __init__(self, file: CorrectionsFile, start: Start) -> None:
         self.file, self.start, self.refits = file, start, Refits()
+        file.catch_up()
         self._lock, self._loaded, self._to_mark = threading.RLock(), dict[str, ShownRun](), dict[str | None, ToMark]()
         self._untrained = VisibleImages(start.settings.data) if start.settings else None
 
@@ -115,6 +116,8 @@ class Session:
             if key in _OF_IMAGES and value is None:
                 for each in rounds:
                     set_entry(each, key, item, None)
+            elif key.startswith("banned_") and value is False:
+                self._lift(rounds, self.shown(own.model), key, item)
             else:
                 set_entry(own, key, item, None if value is None else self._checked(rounds, own, key, item, value))
             if value is not None and key not in _OF_IMAGES:
@@ -154,7 +157,7 @@ class Session:
     def refit(self) -> None:
         with self.file.changing() as rounds:
             start = self.start
-            options = [*start.options, "--corrections", str(self.file.path)]
+            options = ["--wandb.mode=disabled", *start.options, "--corrections", str(self.file.path)]
             job = {"configs": [] if rounds[-1].run else start.configs, "trusts_code": start.trusts_code}
         self.refits.start(job | {"options": options}, self._adopt)
 
@@ -184,6 +187,14 @@ class Session:
 
     def _standing(self, shown: ShownRun, rounds: list[Round]) -> Standing:
         return shown.standing(rounds[: rounds.index(self._round(rounds, shown.id)) + 1], str(self.file.path))
+
+    def _lift(self, rounds: list[Round], shown: ShownRun, key: str, item: str) -> None:
+        """Whatever bans it, which may stand in an earlier round under another number."""
+        for each in rounds[: rounds.index(self._round(rounds, shown.id)) + 1]:
+            for typed in [*getattr(each, key)]:
+                set_entry(alone := Round(each.run, each.model), key, typed, True)
+                if item in getattr(shown.standing([alone], str(self.file.path)), key):
+                    set_entry(each, key, typed, None)
 
     def _round(self, rounds: Sequence[Round], model: str | None) -> Round:
         if (own := next((each for each in reversed(rounds) if each.model == model), None)) is None:

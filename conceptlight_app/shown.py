@@ -21,6 +21,7 @@ from conceptlight.serving.examples import Example, Examples
 from conceptlight.serving.model_folder import StoredModel, read_model
 from conceptlight.serving.name_tables import Names
 from conceptlight.serving.predictor import Predictor
+from conceptlight_pipelines.refit.earlier import Earlier
 from conceptlight_pipelines.refit.plan import Plan
 from conceptlight_pipelines.reviewing import Reviewer
 from conceptlight_pipelines.runs.opened_run import OpenedRun
@@ -58,6 +59,7 @@ class ShownRun:
     def __init__(self, run: OpenedRun, device: torch.device) -> None:
         self.run, self.device, self.id, self.lock = run, device, str(id_of(run.path)), threading.RLock()
         self.model = read_model(run.path / "model", trust_code=run.trusts_code)
+        self._own_names = standing.not_from(Earlier(run.path).rounds, self.model.names)
         self._named: tuple[StoredModel, Predictor] | None = None
 
     @property
@@ -92,7 +94,7 @@ class ShownRun:
 
     def named(self, names: Names) -> tuple[StoredModel, Predictor]:
         """The model under names that no refit has stored yet."""
-        names = self.model.names.under(names)
+        names = self._own_names.under(names)
         with self.lock:
             if not self._named or self._named[0].names != names:
                 model = replace(self.model, names=names)

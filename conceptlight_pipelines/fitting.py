@@ -33,7 +33,7 @@ from conceptlight_pipelines.runner import Context, run_stages
 from conceptlight_pipelines.runs import run_folder, run_split
 from conceptlight_pipelines.runs.run_folder import RunFolder
 from datamodules.checks import file_checks, problems
-from datamodules.stored_split import StoredSplit
+from datamodules.stored_split import SPLIT_FILE, StoredSplit
 
 log = logging.getLogger("conceptlight")
 
@@ -146,15 +146,19 @@ class Fit:
             run_folder.refuse_places_inside_data(named, self.config.stored, self.settings.cache_folder)
             run_files.refuse_occupied(named, "--run_dir")
         if self.plan.rounds:
-            if not any(map(run_files.has_a_model, self._earlier_runs())):
-                self.corrected.check()
-                self.plan.say_what_is_of_another_method(self.settings.method)
+            if not self._earlier_runs():
+                self._check_corrections()
             return
         if any(map(keeps_old_split, self._earlier_runs())):  # Those read their data by other rules.
             return
         if len(self.data.listing.catalog.samples) > _QUICKLY_READ_IMAGES:
             with console.silently(), self.data.provisionally():
                 self.pipeline.check()
+
+    def _check_corrections(self) -> None:
+        """For a run that has not begun."""
+        self.corrected.check()
+        self.plan.say_what_is_of_another_method(self.settings.method)
 
     def _earlier_runs(self) -> list[Path]:
         """Those that this command may go on with."""
@@ -176,6 +180,8 @@ class Fit:
                     if named or not state.changes(self._identity(fingerprints), self.neutral):
                         return path, fingerprints
         self.data.read_for(NO_RANGES)
+        if earlier:
+            self._check_corrections()
         return None, self._check(self.corrected.new_split([] if named else run_split.latest_first(earlier)))
 
     def _identity(self, fingerprints: dict[str, str]) -> dict[str, Any]:
@@ -225,8 +231,9 @@ class Fit:
         run = stack.enter_context(RunFolder.claim(path, identity, self.neutral))
         self.path = path
         run.refuse_to_lose_edits([stage.name for stage in self.pipeline.stages], self.again, self.settings.report.draw)
+        if not (path / SPLIT_FILE).exists():
+            run.record_guidance(self.corrected.is_guided_by_test)
         if self.plan.fingerprint and not (path / run_files.CORRECTIONS).exists():
-            run.record_guidance(self.plan.is_guided_by_test)
             self.plan.write(path)
         run_split.store(run, self.data)
         self.signals.advice = (
@@ -274,9 +281,7 @@ class Fit:
                         logger.log_model_folder(run.model)
                 log.info("\n%s\n", self.pipeline.summary(run.metrics))
                 if GUIDED_BY_TEST in run.metrics:
-                    log.warning(
-                        "%s To say that they have not, see test_images_seen in the corrections.", GUIDED_WARNING
-                    )
+                    log.warning("%s The coverage guarantee is untouched.", GUIDED_WARNING)
                 if n_copies := run.metrics.get("data/left_out_copies"):
                     log.info("Copies left out: %d, listed in %s", n_copies, run.path / run_split.COPIES_FILE)
                 if skipped := self.data.catalog.unreadable:

@@ -206,7 +206,9 @@ class ImageDataModule(LightningDataModule, ABC):
         """For one that `fits` the listing: with what a refit knows its images by."""
         rows, samples = split.rows_in(self.listing), self.listing.catalog.samples
         paths = digests_of(map(self.path_of, samples))
-        return replace(split, contents=self.listing.scan.contents[rows, 0].astype("<i8"), paths=paths[rows])
+        classes = digests_of(self.listing.catalog.class_names)[[each.label for each in samples]]
+        contents = self.listing.scan.contents[:, 0].astype("<i8")
+        return replace(split, contents=contents[rows], paths=paths[rows], classes=classes[rows])
 
     @cached_property
     def folder(self) -> Path:

@@ -27,7 +27,7 @@ _ALLOWED: dict[Split, Sequence[Split]] = {
 class Redealt(NamedTuple):
     split: StoredSplit
     earlier_rows: Array
-    """[N], each image's row in the earlier split, or `NEW`."""
+    """[N], each image's row in the earlier split, or `NEW`. One that has come back from before that counts as new."""
     moved: list[tuple[Sample, Split]]
     """The images that the data itself now gives to another split, each with the one that it had. They count as new."""
 
@@ -55,6 +55,7 @@ def redealt(earlier: StoredSplit, fresh: StoredSplit, listing: Listing, sets: Ar
     Args:
         sets: [N], a number that the files of one photo share.
     """
+    n_listed, earlier = len(earlier.keys), _with_the_gone(earlier)
     catalog, rows, places = listing.catalog, earlier_rows(earlier, fresh), fresh.splits.copy()
 
     def allows(row: int, place: int) -> bool:
@@ -83,7 +84,9 @@ def redealt(earlier: StoredSplit, fresh: StoredSplit, listing: Listing, sets: Ar
         if not is_placed[first] and is_old[files].any():  # The file that stood for it is gone.
             first = files[is_old[files]][0]
             place = earlier.splits[earlier.originals[rows[first]]]
-            places[first] = place if allows(first, place) and of_groups.get(groups[first], place) == place else _LEFT_OUT
+            places[first] = (
+                place if allows(first, place) and of_groups.get(groups[first], place) == place else _LEFT_OUT
+            )
         originals[files] = first
         for row in files[~is_old[files] & (files != first)]:
             may_train = allows(row, _TRAIN) and of_groups.get(groups[row], _TRAIN) == _TRAIN
@@ -91,4 +94,17 @@ def redealt(earlier: StoredSplit, fresh: StoredSplit, listing: Listing, sets: Ar
             is_free = fresh.splits[row] == _TRAIN or groups[row] is None or groups[row] in of_groups
             places[row] = _TRAIN if may_train and is_with_others and is_free else _LEFT_OUT
     split = replace(fresh, splits=places, originals=originals, is_mended=fresh.is_mended and earlier.is_mended)
-    return Redealt(split, rows, moved)
+    if earlier.contents is not None:
+        gone = np.setdiff1d(np.flatnonzero((earlier.contents != 0) & (earlier.splits != _LEFT_OUT)), rows)
+        split = replace(split, gone=np.column_stack([earlier.contents[gone], earlier.splits[gone]]))
+    return Redealt(split, np.where(rows < n_listed, rows, NEW), moved)
+
+
+def _with_the_gone(split: StoredSplit) -> StoredSplit:
+    """A model that has gone on from an earlier one still knows them."""
+    if split.gone is None or split.contents is None:
+        return split
+    contents, places = split.gone.T
+    originals = np.append(split.originals, len(split.keys) + np.arange(len(places)))
+    splits = np.append(split.splits, places).astype(np.uint8)
+    return replace(split, contents=np.append(split.contents, contents), splits=splits, originals=originals)

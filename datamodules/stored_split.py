@@ -20,7 +20,7 @@ SPLIT_FILE = "split.safetensors"
 SPLITS: tuple[Split, ...] = ("train", "validation", "calibration", "test", "left_out")
 AS_LISTED, EXCLUDED = -1, -2
 
-_ARRAYS = ("keys", "splits", "originals", "contents", "paths", "corrected")
+_ARRAYS = ("keys", "splits", "originals", "contents", "paths", "classes", "gone", "corrected")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,8 @@ class StoredSplit:
         originals: [N], for each image the one that stands for its photo. Mostly that is itself.
         is_mended: Whether it keeps copies, and groups that were found, from crossing.
         contents: [N] digests, by which a refit knows a file that was moved. With `paths` [N], it knows one that was
-            edited. An earlier version's run has neither.
+            edited, and with `classes` [N] one that was relabelled. An earlier version's run has none of them.
+        gone: [n, 2], the contents and the split of each image that only a run before it had. One may come back.
         corrected: [N], if there are corrections: an image's new label, `AS_LISTED` or `EXCLUDED`. Its place in `splits`
             stays, so that it returns there if the correction is taken back.
     """
@@ -45,6 +46,8 @@ class StoredSplit:
     ranges: PixelRanges = NO_RANGES
     contents: Array | None = None
     paths: Array | None = None
+    classes: Array | None = None
+    gone: Array | None = None
     corrected: Array | None = None
 
     def fits(self, listing: Listing) -> bool:

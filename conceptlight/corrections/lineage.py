@@ -1,5 +1,6 @@
 """What became of the concepts of the runs that led up to a QPM, so that corrections of those still find them."""
 
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -13,6 +14,7 @@ from conceptlight.arrays import Array, row_cosines
 from conceptlight.errors import InputError
 from conceptlight.io.files import write_json
 from conceptlight.io.own_files import sha256
+from conceptlight.runs.run_state import read_state
 from conceptlight.serving.wording import Concept
 
 _FILE = "study/lineage.json"
@@ -21,8 +23,10 @@ _SAME_CLASSES = 0.5  # Over this share of its classes must have had the old conc
 
 
 def id_of(run: Path) -> str | None:
-    """Of the run's model, if it has one. No two models give their calibration images the same features."""
-    return sha256(run / "model" / "calibration.safetensors")[:8] or None
+    """Of the run's model, if it has one. Two models differ in their calibration images' features, or in their names."""
+    if not (features := sha256(run / "model" / "calibration.safetensors")):
+        return None
+    return hashlib.sha256(f"{features} {read_state(run).settings.get('corrections')}".encode()).hexdigest()[:8]
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,13 @@
 It is read from YAML's nodes, so that a class named `no` or `007` stays text, and every mistake has a line number.
 """
 
+import json
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -36,7 +37,7 @@ class Round:
         keypoints: For each image, its visible parts' pixels.
     """
 
-    run: Path | None = None
+    run: Path | None = field(default=None, compare=False)  # One folder has many spellings.
     model: str | None = None
     test_images_seen: bool | None = None
     class_names: dict[str, str] = field(default_factory=dict)
@@ -61,6 +62,24 @@ class Round:
         return bool(self.part_names or self.concept_names or self.banned_parts or self.banned_concepts)
 
 
+class Entry(NamedTuple):
+    """One correction: the `item` under a `key` of the round of a `model`. `value` is JSON, and null for a ban."""
+
+    model: str | None
+    key: str
+    item: str
+    value: str
+
+
+def entries_of(rounds: Sequence[Round]) -> list[Entry]:
+    return [
+        Entry(each.model, key, item, json.dumps(own[item] if isinstance(own, dict) else None))
+        for each in rounds
+        for key, own in each.entries().items()
+        for item in own
+    ]
+
+
 def read_rounds(path: Path) -> list[Round]:
     text = read_text(path, "--corrections", MOST_BYTES)
     try:
@@ -72,7 +91,7 @@ def read_rounds(path: Path) -> list[Round]:
         raise InputError(f"{path}, line {line} is not valid YAML ({error.problem}). {remedy}") from error
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not a text file. Save the corrections as plain text.") from error
-    return [_Reader(path).round(node) for node in nodes if node.value]
+    return [_Reader(path).round(node) for node in nodes if node.value != ""]
 
 
 def as_text(rounds: Sequence[Round], folder: Path, before: str = "") -> str:

@@ -45,6 +45,18 @@ def class_names(rounds: Sequence[Round], classes: Collection[str], source: str) 
     return {_key(CLASSES, key, classes, f"{source}, class_names"): name for key, name in typed}
 
 
+def not_from(rounds: Sequence[Round], names: Names) -> Names:
+    """Those of a model's names that were typed into its tables. The others go when their corrections do."""
+
+    def own(table: dict[str, str], key: str) -> dict[str, str]:
+        given = {name for each in rounds for name in getattr(each, key).values()}
+        return {thing: name for thing, name in table.items() if name not in given}
+
+    return Names(
+        own(names.classes, "class_names"), own(names.parts, "part_names"), own(names.concepts, "concept_names")
+    )
+
+
 def by_names(rounds: Sequence[Round], concepts: Collection[str], parts: Collection[str], source: str) -> Standing:
     """For a DOT-CBM, whose keys are the words of its concept table in every run."""
     found = Standing()

@@ -24,7 +24,7 @@ function thing(kind, { key }, title, note, ...content) {
   name.addEventListener("change", () => edit(`${noun}_names`, key, name.value, id));
   live(name, () => document.activeElement === name || (name.value = Object.hasOwn(state.names[kind], key) ? state.names[kind][key] : ""));
   const isBanned = () => Boolean(state.banned[kind]?.includes(key));
-  const ban = (on) => edit(`banned_${kind}`, key, on || null, (!on && entry(`banned_${kind}`, key)?.model) || id);
+  const ban = (on) => edit(`banned_${kind}`, key, on, id);
   const controls = element("div", { className: "row" }, name, kind !== "classes" && toggle(["Ban", "Banned"], isBanned, ban));
   const card = element("article", { className: "thing" }, element("h3", {}, liveText(title), " ", element("small", {}, note)), controls, ...content);
   return live(card, () => card.classList.toggle("is-banned", isBanned()));
@@ -46,10 +46,11 @@ function conceptCard(index) {
   const concept = model.concepts[index];
   const side = (name, title) =>
     element("div", {}, element("small", {}, title), tiles(concept[name].map((_, place) => exampleTile(index, name, place))));
-  const sides = element("div", { className: "sides" }, side("having", "Have it"), side("lacking", concept.lacking.length ? "Lack it" : ""));
+  const sides = element("div", { className: "sides" }, side("having", concept.having.length ? "Have it" : "No typical training image has it."), side("lacking", concept.lacking.length ? "Lack it" : ""));
   const owners = someChips(concept.classes, (label) => liveChip(`#classes/${label}`, () => state.titles.classes[label]));
   const note = concept.place ? `place: ${concept.place.title}` : `concept ${concept.key}`;
-  const remedy = concept.place?.remedy && element("p", {}, element("small", {}, concept.place.remedy));
+  const marking = element("a", { href: "#mark" }, "Mark its part, to see where it is read.");
+  const remedy = concept.place?.remedy && element("p", {}, element("small", {}, concept.part === null ? concept.place.remedy : marking));
   const card = thing("concepts", concept, () => state.titles.concepts[index], note, sides, remedy, element("p", {}, element("small", {}, "Classes: "), ...owners));
   const part = model.parts.find((each) => each.number === concept.part);
   const banned = element("p", {}, element("strong", {}, "Its part is banned."));

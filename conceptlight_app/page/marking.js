@@ -59,7 +59,7 @@ async function markView() {
   const command = `conceptlight fit --config folder_dotcbm.yaml --data.root "${state.root}" --corrections "${state.file}"`;
   const other = model && !model.flips && element("p", {}, "The marks do not change this model. To train a DOT-CBM with them: ", element("code", {}, command));
   return [
-    element("p", {}, "A DOT-CBM learns where the parts are from these few training images. Click the middle of the blue part, and the next one's turn comes. Use the words that your concepts use."),
+    element("p", {}, "A DOT-CBM learns where the parts are from these few training images. Click the middle of the part whose button is highlighted, and the next one's turn comes. Use the words that your concepts use."),
     other,
     element("p", { className: "controls" }, name),
     element("div", { className: "things" }, ...images.map((each) => markingCard(each, partsOf))),

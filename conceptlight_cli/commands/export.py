@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from conceptlight.errors import require_share
+from conceptlight.errors import InputError, require_share
 from conceptlight.io.own_files import OwnFiles, sha256
 from conceptlight.runs.run_state import config_of
 from conceptlight_cli.options import stored_model as model_options
@@ -40,10 +40,13 @@ def run(args: Sequence[str], signals: Signals) -> int:
     from conceptlight.conformal.calibration import TooFewImagesWarning
     from conceptlight.runs.data_folders import refuse_inside_data
     from conceptlight.serving import onnx_export
+    from conceptlight.serving.hub import is_on_the_hub
     from conceptlight.serving.model_folder import fetch_model, read_model, run_around
     from conceptlight.serving.prediction_sets import Thresholds
 
     path = options.run_dir.expanduser()
+    if is_on_the_hub(path) and not options.out:
+        raise InputError(f"{path} is no folder, so it is taken for a name on the Hub. Say where it goes with --out.")
     model = read_model(fetch_model(path), trust_code=options.trust_config, calibration=options.calibration)
     model, folder = model.as_model(options.model or model.name), (options.out or path / "export").expanduser()
     if options.out:

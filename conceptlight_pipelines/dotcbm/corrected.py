@@ -76,5 +76,5 @@ def names_of(standing: Standing, corrected: CorrectedImages) -> Names:
     """Over those in the tables of the run that is refitted."""
     earlier, before = corrected.plan.earlier, corrected.inherited_class_names()
     if earlier and earlier.model.kind == "dotcbm":
-        before = earlier.model.names
+        before = earlier.own_names
     return before.under(replace(standing.names, classes=corrected.class_names()))

@@ -45,13 +45,21 @@ class CorrectedQPM:
     @cached_property
     def standing(self) -> Standing:
         lineage = self.plan.earlier.lineage if self.plan.earlier and self.earlier else Lineage()
-        return by_numbers(self.plan.for_method("qpm"), lineage, self.plan.source)
+        standing = by_numbers(self.plan.for_method("qpm"), lineage, self.plan.source)
+        before, now = set(self.earlier.class_names if self.earlier else ()), set(self.data.listing.catalog.class_names)
+        if now - before and (lost := sorted({name for ban in standing.bans for name in ban.classes} & (before - now))):
+            raise InputError(
+                f"{self.plan.source} bans a concept of {some_of(lost, 3)}, which may have been renamed. The ban would "
+                "then lapse. Keep the old name, and rename it in class_names. If it is gone, add the new classes later."
+            )
+        return standing
 
     @cached_property
     def earlier_names(self) -> Names:
         """Those of its own tables, under those of the corrections. Each concept's stands under its own tag."""
         assert self.earlier is not None
-        own, concepts = self.earlier.names, self.earlier.concept_list()
+        assert self.plan.earlier is not None
+        own, concepts = self.plan.earlier.own_names, self.earlier.concept_list()
         by_tag = {
             c.wording.tag: own.concepts.get(c.wording.tag) or own.concepts.get(str(c.feature), "") for c in concepts
         }

@@ -50,7 +50,7 @@ log = logging.getLogger("conceptlight")
 _PARTS_FILE = "checkpoints/parts/parts.safetensors"
 _MOST_IMAGES = 20_000
 _USUAL_SHRINKAGE = 0.2
-_WARM_SHARE = 4  # Features that are trained already get a quarter of the epochs.
+_WARM_SHARE = 8  # Features that are trained already get an eighth of the epochs.
 
 
 class Parts(Frozen):
@@ -192,12 +192,14 @@ class Parts(Frozen):
         n_steps = max(settings.min_steps, math.ceil(len(data.catalog.of("train")) / batch_size))
         n_steps = 1 if trainers.is_trial else settings.epochs * n_steps
         if isinstance(module, QPMModule) and settings.epochs < self.settings.finetune.epochs:
-            n_steps = math.ceil(n_steps / _WARM_SHARE**2)  # These features fit the folds already.
+            n_steps = math.ceil(n_steps / _WARM_SHARE)  # These features fit the folds already.
 
         def answer() -> Unseen:
             start = copy.deepcopy(module)
             start.loss_weights = data.loss_weights()
-            folds = [fold.turned_to(means) for fold in self._folds(context, chosen)]
+            # A refit has no time to spend on the dense model, which is only there to compare with.
+            most = 1 if self.kept and not isinstance(module, QPMModule) else None
+            folds = [fold.turned_to(means) for fold in self._folds(context, chosen)[:most]]
             shown = progress_bar("folds", folds, show=trainers.shows_progress, unit="fold")
             with torch.random.fork_rng(devices=[]):  # Or rank 0 would go on with other random numbers than the rest.
                 in_bf16 = trainers.precision == "bf16-mixed"

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 
 from conceptlight.corrections.lineage import Lineage, id_of
 from conceptlight.corrections.rounds import Round, read_rounds
+from conceptlight.corrections.standing import not_from
 from conceptlight.errors import InputError
 from conceptlight.runs.run_files import CORRECTIONS, has_a_model
 from conceptlight.runs.run_state import RunState, read_state
+from conceptlight.serving.name_tables import Names
 
 if TYPE_CHECKING:
     from conceptlight.serving.model_folder import StoredModel
@@ -46,6 +48,10 @@ class Earlier:
         from conceptlight.serving.model_folder import read_model
 
         return read_model(self.path / "model", trust_code=self.trusts_code)
+
+    @property
+    def own_names(self) -> Names:
+        return not_from(self.rounds, self.model.names)
 
     @cached_property
     def lineage(self) -> Lineage:

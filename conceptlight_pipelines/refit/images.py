@@ -18,6 +18,8 @@ from conceptlight.io.pixel_ranges import NO_RANGES, WHOLE_RANGES
 from conceptlight.io.text import tidy_name
 from conceptlight.parts.marks import Point
 from conceptlight.report.words import counted
+from conceptlight.runs.run_files import TEST_IMAGES_SEEN
+from conceptlight.runs.run_state import read_state
 from conceptlight.serving.name_tables import CLASSES, Names
 from conceptlight_pipelines.refit.earlier import Earlier
 from conceptlight_pipelines.refit.plan import Plan
@@ -32,12 +34,20 @@ log = logging.getLogger("conceptlight")
 
 T = TypeVar("T")
 
+_OF_THE_DEAL = ("calibration_share", "calibration_per_class", "validation_share", "held_out_share", "seed")
+
 
 class CorrectedImages:
     """`data` as a plan wants it."""
 
     def __init__(self, plan: Plan, data: ImageDataModule) -> None:
         self.plan, self.data, self.source = plan, data, plan.source
+        self._changes_are_guided = False
+
+    @property
+    def is_guided_by_test(self) -> bool:
+        """By the corrections, or by what `new_split` has found changed in the images themselves."""
+        return self.plan.is_guided_by_test or self._changes_are_guided
 
     def new_split(self, likely: Iterable[Path] = ()) -> StoredSplit:
         """If the plan refits no run, the first of the `likely` runs that had most of these images gives its split."""
@@ -48,7 +58,7 @@ class CorrectedImages:
             theirs = StoredSplit.read(run / SPLIT_FILE)
             n_same = np.sum(earlier_rows(replace(theirs, paths=None), fresh) != NEW)
             if 2 * n_same >= len(theirs.keys) and theirs.is_mended and not (found := self._kept(theirs, fresh)).moved:
-                _say_what_changed(run, theirs, found)
+                self._note_changes(run, theirs, found, (run / TEST_IMAGES_SEEN).exists())
                 return self._corrected(found.split)
         return self._corrected(fresh)
 
@@ -61,6 +71,10 @@ class CorrectedImages:
                 "%s: these images are gone, so their corrections are not applied: %s.", self.source, some_of(gone)
             )
         self._relabelled()
+        if taken_back := self.plan.taken_back():
+            log.warning(
+                "%s takes back corrections of the run that it refits: %s.", self.source, some_of(taken_back, 10)
+            )
 
     def class_names(self) -> dict[str, str]:
         catalog = self.data.listing.catalog
@@ -70,7 +84,7 @@ class CorrectedImages:
 
     def inherited_class_names(self) -> Names:
         """Those in the earlier run's own table."""
-        return Names(self.plan.earlier.model.names.classes) if self.plan.earlier else Names()
+        return Names(self.plan.earlier.own_names.classes) if self.plan.earlier else Names()
 
     def keypoints(self) -> dict[int, Mapping[str, Point]]:
         """By the image's row in the listing."""
@@ -95,8 +109,30 @@ class CorrectedImages:
                 f"{earlier.path} learnt from images that are now in another split: {some_of(spoilt, 3)}. "
                 "Move them back, or fit a new run that refits none."
             )
-        _say_what_changed(earlier.path, theirs, found)
+        self._note_changes(earlier.path, theirs, found, any(each.test_images_seen for each in self.plan.rounds))
+        settings = earlier.state.settings
+        if idle := [key for key in _OF_THE_DEAL if settings.get(f"data.{key}") != getattr(self.data, key, None)]:
+            log.warning("A refit keeps every image's split, so data.%s acts only on new images.", ", data.".join(idle))
         return found.split
+
+    def _note_changes(self, run: Path, theirs: StoredSplit, found: Redealt, was_seen: bool) -> None:
+        """To delete or relabel a test image is to correct it."""
+        is_known = found.earlier_rows != NEW
+        is_same = np.isin(np.arange(len(theirs.keys)), found.earlier_rows)
+        n_gone = int(np.sum(~is_same))
+        if theirs.classes is not None and found.split.classes is not None:
+            rows = found.earlier_rows[is_known]
+            is_same[rows] = theirs.classes[rows] == found.split.classes[is_known]
+        others = {"new": int(np.sum(~is_known)), "gone": n_gone, "moved": len(found.moved)}
+        changes = "".join(f"; {count:,} {kind}" for kind, count in others.items() if count)
+        n_kept = max(int(is_known.sum()) - len(found.moved), 0)
+        log.info("%s keep the splits that they had in %s%s.", counted(n_kept, "image"), run, changes)
+        touched = {SPLITS[each] for each in theirs.splits[~is_same]} | {was for _, was in found.moved}
+        if "calibration" in touched:
+            log.warning("Calibration images are gone or relabelled. If the model's answers chose them, recalibrate.")
+        is_changed = bool(touched) or not is_known.all()
+        was_guided = read_state(run).is_guided_by_test
+        self._changes_are_guided = was_guided or "test" in touched or (was_seen and is_changed)
 
     def _kept(self, theirs: StoredSplit, fresh: StoredSplit) -> Redealt:
         """On the same scale too, so that the cache still knows the images."""
@@ -158,7 +194,8 @@ class CorrectedImages:
                 now, was = int(split.contents[sample.row]), had.get(int(split.paths[sample.row]))
                 if was != now and (was is not None or typed in self._corrected_before):
                     raise InputError(
-                        f"{self.source}: {typed} is no longer the image that was corrected. Remove its correction."
+                        f"{self.source}: {typed} is no longer the image that was corrected. Remove its correction, "
+                        "if need be from a copy of that file, which you pass as --corrections."
                     )
 
     def _relabelled(self) -> dict[int, int]:
@@ -210,10 +247,3 @@ class CorrectedImages:
 
 def _images_in(rounds: Sequence[Round]) -> list[str]:
     return list(dict.fromkeys(typed for each in rounds for typed in (*each.relabel, *each.exclude, *each.keypoints)))
-
-
-def _say_what_changed(run: Path, theirs: StoredSplit, found: Redealt) -> None:
-    n_kept = int(np.sum(found.earlier_rows != NEW))
-    others = {"new": len(found.earlier_rows) - n_kept, "gone": len(theirs.keys) - n_kept, "moved": len(found.moved)}
-    changes = "".join(f"; {count:,} {kind}" for kind, count in others.items() if count)
-    log.info("%s keep the splits that they had in %s%s.", counted(n_kept - len(found.moved), "image"), run, changes)

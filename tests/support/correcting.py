@@ -32,13 +32,17 @@ KINDS = {
 
 
 def write_creatures(root, n_classes=4, n_each=16, side=48):
-    """With concepts.csv. The first class and its first file have hostile names, and that file is of the second class."""
-    catalog = GeneratedDataModule(n_classes=n_classes, train_per_class=n_each, held_out_per_class=0, seed=0).listing.catalog
+    """With concepts.csv. The first class has a hostile name, and a hostile file that shows the second class."""
+    catalog = GeneratedDataModule(
+        n_classes=n_classes, train_per_class=n_each, held_out_per_class=0, seed=0
+    ).listing.catalog
     names = [HOSTILE_CLASS, *catalog.class_names[1:]]
     for sample in catalog.samples:
         label, number = sample.label, sample.row % n_each
         folder = root / ("train" if number < 2 * n_each // 3 else "test")
-        path = folder / names[0] / HOSTILE_FILE if (label, number) == (1, 0) else folder / names[label] / f"{number}.png"
+        path = (
+            folder / names[0] / HOSTILE_FILE if (label, number) == (1, 0) else folder / names[label] / f"{number}.png"
+        )
         path.parent.mkdir(parents=True, exist_ok=True)
         sample.picture.open().resize((side, side)).save(path)
     rows = ([name, *own.astype(int)] for name, own in zip(names, catalog.attributes, strict=True))

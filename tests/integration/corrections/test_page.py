@@ -174,7 +174,9 @@ def refit_and_undo(tab, relabelled):
     expect(page.locator("#figures th[scope=col]")).to_have_text(["Beforerun", "Afterrun-refit1"])
     expect(page.locator("main")).to_contain_text("may have guided")
     tab.look("refitted")
-    assert images_of("run-refit1")[relabelled][0] == tab.saved()[0].relabel[relabelled] != images_of("run")[relabelled][0]
+    assert (
+        images_of("run-refit1")[relabelled][0] == tab.saved()[0].relabel[relabelled] != images_of("run")[relabelled][0]
+    )
     tab.go("Try a photo")
     expect(page.locator("#before")).to_contain_text("Before the refit")
     tab.go("Refit")
@@ -220,7 +222,10 @@ def test_each_job(browser, kind, width, n_classes, monkeypatch, request):
 @pytest.mark.parametrize("width", [DESKTOP, PHONE])
 def test_parts_are_marked_before_any_model_is_trained(browser, width):
     options = options_of("dotcbm", write_creatures(Path("images")))
-    with serving(*options) as (address, session), opened(browser, address, session.file.path, width, "untrained") as tab:
+    with (
+        serving(*options) as (address, session),
+        opened(browser, address, session.file.path, width, "untrained") as tab,
+    ):
         expect(tab.page.locator("#tabs a")).to_have_text(["Mark parts", "Train"])
         mark(tab)
         tab.go("Train")

@@ -109,7 +109,9 @@ def test_the_loop(run, capsys):
     shutil.rmtree("run-refit1")
     Path("c.yaml").unlink()
     Path("run-refit2").rename("moved")
-    assert main(["review", "--run_dir=moved"]) == main(["test", "--run_dir=moved"]) == fit("-c", "moved/config.yaml") == 0
+    assert (
+        main(["review", "--run_dir=moved"]) == main(["test", "--run_dir=moved"]) == fit("-c", "moved/config.yaml") == 0
+    )
 
 
 def test_a_banned_concept_stays_away_from_its_classes_and_seen_mistakes_flag_the_figures(run, capsys):
@@ -159,6 +161,22 @@ def test_bad_corrections_are_named_before_any_run_is_made(run, first, capsys):
     refit({"run": "run"}, status=2)
     assert "learnt from images that are now in another split" in capsys.readouterr().err
     assert not Path("run-refit1").exists()
+
+
+def test_an_image_returns_to_its_split_a_name_is_taken_back_and_a_deleted_test_image_flags_the_run(run, capsys):
+    away, tested = in_split(run, "train")[::4], in_split(run, "test")[0]
+    for number, name in enumerate(away):
+        Path("images", name).rename(f"{number}.png")
+    first = {"run": "run", "test_images_seen": False}
+    refit(first | {"class_names": {HOSTILE_CLASS: "mine"}})
+    assert GUIDED not in read_metrics(Path("run-refit1"))
+    Path("0.png").rename(moved := Path("images/test", HOSTILE_CLASS, "back.png"))
+    assert (fit("--refit=run-refit1"), "learnt from" in capsys.readouterr().err) == (2, True)
+    moved.rename(Path("images", away[0]))
+    Path("images", tested).unlink()
+    refit(first, {"run": "run-refit1", "test_images_seen": False})
+    assert "takes back" in capsys.readouterr().err
+    assert (concepts_of("run-refit2")[1].names.classes, GUIDED in read_metrics(Path("run-refit2"))) == ({}, True)
 
 
 def test_the_same_command_on_a_changed_folder_keeps_the_split():

@@ -33,7 +33,9 @@ def served(run):
 def client(served, monkeypatch):
     address, session = served
     monkeypatch.setattr(session.refits, "get_ready", lambda: None)  # Its imports would slow the other tests.
-    with httpx2.Client(base_url=address, headers={"Authorization": f"Bearer {TOKEN}"}, trust_env=False, timeout=60) as own:
+    with httpx2.Client(
+        base_url=address, headers={"Authorization": f"Bearer {TOKEN}"}, trust_env=False, timeout=60
+    ) as own:
         yield own
     session.file.path.unlink(missing_ok=True)
 
@@ -101,6 +103,28 @@ def test_edits_from_many_tabs_and_from_an_editor_are_all_kept(client, served, ru
     (saved,) = read_rounds(file)
     assert (set(saved.exclude), saved.banned_parts, "# mine" in file.read_text()) == (set(names), ["0"], True)
     assert contents_of(run) == untouched
+
+
+def test_a_refit_from_elsewhere_keeps_its_corrections_on_the_page_and_can_be_undone(run, tmp_path):
+    first = shutil.copytree(run, tmp_path / "run")
+    (tmp_path / "run.corrections.yaml").write_text("run: run\npart_names: {1: wing}\n")
+    (tmp_path / "typed.yaml").write_text("run: run\nbanned_parts: [0]\n")
+    assert main(["fit", f"--corrections={tmp_path / 'typed.yaml'}"]) == 0
+    with serving("--run_dir", f"{first}-refit1") as (_, session):
+        state = session.state()
+        assert {each["key"]: each["is_applied"] for each in state["entries"]} == {
+            "part_names": False,
+            "banned_parts": True,
+        }
+        session.edit(state["model"], "part_names", "2", "tail")
+        session.undo(state["model"])
+        state = session.state()
+        assert ([each["name"] for each in state["runs"]], state["names"]["parts"]) == (
+            ["run"],
+            {"1": "wing", "2": "tail"},
+        )
+        session.edit(state["model"], "banned_parts", "0", False)
+        assert session.state()["banned"]["parts"] == []
 
 
 def test_a_bad_edit_changes_nothing(client, served, run):

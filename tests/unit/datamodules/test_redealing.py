@@ -59,6 +59,14 @@ def test_a_fresh_deal_would_have_moved_them_and_a_new_class_gets_its_shares(tmp_
     assert sum(own in ("calibration", "test") for name, own in after.items() if name[0] == "d") == 6
 
 
+def test_images_that_were_away_for_two_deals_return_to_their_splits(tmp_path):
+    split, before, _ = dealt(root := write_class_folders(tmp_path / "images", "abc", 20))
+    (root / "b").rename(tmp_path / "b")
+    split = dealt(root, dealt(root, split)[0])[0]
+    (tmp_path / "b").rename(root / "z")
+    assert dealt(root, split)[1] == {name.replace("b/", "z/"): own for name, own in before.items()}
+
+
 def test_a_copy_takes_the_place_of_its_deleted_original(tmp_path):
     for folder in ("train", "test"):
         write_class_folders(tmp_path / folder, "ab", 6)

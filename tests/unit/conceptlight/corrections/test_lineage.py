@@ -29,7 +29,11 @@ def test_a_concept_lives_on_under_another_number_only_if_it_is_the_same():
 
 
 def test_the_corrections_of_an_older_run_follow_its_concepts():
-    first = {"0a": Ancestor(0, 1, ["x"], ["0a"]), "0b": Ancestor(0, 1, ["y"], ["0b"]), "1": Ancestor(1, 2, ["z"], ["1"])}
+    first = {
+        "0a": Ancestor(0, 1, ["x"], ["0a"]),
+        "0b": Ancestor(0, 1, ["y"], ["0b"]),
+        "1": Ancestor(1, 2, ["z"], ["1"]),
+    }
     lineage = Lineage({"first": first}).then({"0a": ["4"], "0b": [], "1": ["0"]}, keeps_parts=True)
     lineage = lineage.then({"4": ["2a", "2b"], "0": ["1"]}, keeps_parts=True)
     names = {"Concept 0A": "red", "0": "wing"}

@@ -42,6 +42,10 @@ def test_everything_but_a_keypoint_stays_text(tmp_path, ending, encoding):
     ]
 
 
+def test_a_run_is_found_from_the_files_folder_and_an_empty_round_is_kept(tmp_path):
+    assert [each.run for each in read(tmp_path, "{}\n---\nrun: a/b\n---\n")] == [None, tmp_path / "a/b"]
+
+
 def test_writing_it_again_loses_no_comment(tmp_path):
     rounds = read(tmp_path, TYPED)
     text = as_text(rounds, tmp_path, TYPED)

@@ -34,7 +34,10 @@ class Hub(BaseHTTPRequestHandler):
             status, body = (404, b"") if body is None else (200, body)
             headers |= {"ETag": hashlib.sha1(body).hexdigest()} if body else {"X-Error-Code": "EntryNotFound"}
         else:
-            tree = [{"type": "file", "path": k, "size": len(v), "oid": hashlib.sha1(v).hexdigest()} for k, v in files.items()]
+            tree = [
+                {"type": "file", "path": k, "size": len(v), "oid": hashlib.sha1(v).hexdigest()}
+                for k, v in files.items()
+            ]
             about = {"id": name, "sha": COMMIT, "siblings": [{"rfilename": each} for each in files]}
             status, body = 200, json.dumps(tree if verb == "tree" else about).encode()
         self.send_response(status)
@@ -54,7 +57,9 @@ def hub(tmp_path, monkeypatch, in_an_empty_folder):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.asked, address = [], f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setattr(constants, "ENDPOINT", address)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}")
+        monkeypatch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}"
+        )
         monkeypatch.setattr(hf_api.api, "endpoint", address)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
