@@ -70,15 +70,17 @@ class QPMModule(ClassifierModule):
         assign: AssignSettings | Mapping[str, Any] | None = None,
         settings: FinetuneSettings | Mapping[str, Any] | None = None,
         *,
+        augmented: Iterable[Any] | None = None,
         seed: int = 0,
         progress: bool = False,
     ) -> Self:
         """Choose each class's features by the quadratic program, for a copy of the trained backbone.
 
-        The images pass once, on the devices of the Trainer that `dense` last had. Under DDP every rank calls this.
+        The images pass on the devices of the Trainer that `dense` last had. Under DDP every rank calls this.
 
         Args:
             train: A loader of the training images, best without augmentation, or one of our datamodules.
+            augmented: A loader of the same images with augmentation, for the program's bias. Our datamodules have one.
             seed: Of the solver.
         """
         assign, settings = settings_of(AssignSettings(), assign), settings_of(FinetuneSettings(), settings)
@@ -86,11 +88,16 @@ class QPMModule(ClassifierModule):
         with suppress(RuntimeError):  # It has had none.
             device, is_alone = dense.trainer.strategy.root_device, dense.trainer.world_size == 1
         with distributed.alone(is_alone):
+            for_bias = None if augmented is None else share_of(augmented)
+            if for_bias is None and hasattr(train, "augmented_loader"):
+                for_bias = train.augmented_loader(seed, device)
             if hasattr(train, "evaluation_loader"):
                 mine = train.evaluation_loader("train", device)
             else:
                 mine = share_of(train.train_dataloader() if isinstance(train, LightningDataModule) else train)
-            head, _ = assign_features(dense.to(device).model, Converted(mine, dense.inputs), assign, seed, progress)
+            batches = Converted(mine, dense.inputs)
+            for_bias = None if for_bias is None else Converted(for_bias, dense.inputs)
+            head, _ = assign_features(dense.to(device).model, batches, assign, seed, progress, for_bias)
         backbone = copy.deepcopy(dense.to(home).model.backbone)
         if not any(each.requires_grad for each in backbone.parameters()):
             raise InputError("The dense module is frozen, so its QPM could not be fine-tuned. Call unfreeze() first.")

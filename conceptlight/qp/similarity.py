@@ -14,7 +14,7 @@ def redundancy(affinity: ArrayOrTensor, n_features: int = 50, threshold: float |
 
     Args:
         affinity: [F, C].
-        n_features: K. The default threshold is the lowest at which K features are found with no price on any pair.
+        n_features: The default threshold is the lowest at which so many features are found with no price on any pair.
         threshold: A cosine to use instead.
     """
     affinity = checked("affinity", affinity, (None, None), np.float64)

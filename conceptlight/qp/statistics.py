@@ -1,15 +1,11 @@
 """Affinity and bias, from running sums over the training images."""
 
-import math
-
 import numpy as np
 import torch
 
 from conceptlight.arrays import Array, ArrayOrTensor, checked_labels, to_numpy
 from conceptlight.errors import InputError
-
-_LARGEST_BIAS = math.sqrt(0.1)
-_OUTLIER_DEVIATIONS = 3
+from conceptlight.qp.bias import locality_bias
 
 
 class FeatureStatistics:
@@ -19,7 +15,6 @@ class FeatureStatistics:
         self._class_counts = np.zeros(n_classes)
         self._class_sums = np.zeros((n_classes, n_features))
         self._squares = np.zeros(n_features)
-        self._shares = np.zeros(n_features)
         self._weighted_peaks = np.zeros(n_features)
         self._weighted_border_peaks = np.zeros(n_features)
 
@@ -41,7 +36,6 @@ class FeatureStatistics:
 
         magnitudes = to_numpy(maps.abs().mean(dim=2), np.float64)
         shares = _ratio(magnitudes, magnitudes.sum(axis=1, keepdims=True))
-        self._shares += shares.sum(axis=0)
         self._weighted_peaks += (shares * to_numpy(maps.softmax(dim=2).amax(dim=2))).sum(axis=0)
         self._weighted_border_peaks += (shares * to_numpy(on_border.flatten()[maps.argmax(dim=2)])).sum(axis=0)
 
@@ -73,18 +67,7 @@ class FeatureStatistics:
 
     def bias(self) -> Array:
         """[F]: high for features that are strong, peak sharply, and do so away from the border."""
-        locality = self._weighted_peaks.copy()
-        fires = self._shares > 0
-        if not fires.any():
-            return locality
-        border_rate = _ratio(self._weighted_border_peaks, self._shares)
-        locality[border_rate > border_rate[fires].mean()] = locality.min()
-        reach = _OUTLIER_DEVIATIONS * locality.std()
-        locality = locality.clip(locality.mean() - reach, locality.mean() + reach)
-        if np.ptp(locality) == 0:
-            return np.zeros_like(locality)
-        locality -= locality.mean()
-        return _LARGEST_BIAS * locality / np.abs(locality).max()
+        return locality_bias(self._weighted_peaks, self._weighted_border_peaks)
 
 
 def _ratio(numerator: Array, denominator: Array) -> Array:

@@ -32,6 +32,8 @@ class AssignSettings:
         n_per_class: m, how many of them each class has. By default 5, or the number of classes if that is less.
         growth: With many classes, the default K is this times the square root of their number.
         bias: Prefer features whose maps peak sharply and away from the border.
+        clique_size: Two features count as redundant above the lowest cosine under which so many features can be found.
+            By default K. QPM's authors take 50, whatever K is.
         same_part_cost: With parts, the affinity that a class gives up to take a feature on another part, out of 1.
         pair_density: CHiQPM's similar pairs, as a multiple of the number of classes. The two classes of each pair share
             all but one of their features. The paper has 0.5.
@@ -43,6 +45,7 @@ class AssignSettings:
     n_per_class: int | None = None
     growth: float = neutral(3.0)
     bias: bool = neutral(True)
+    clique_size: int | None = None
     same_part_cost: float = neutral(0.15)
     pair_density: float = neutral(0.0)
     restarts: int = 8
@@ -50,6 +53,7 @@ class AssignSettings:
 
     def __post_init__(self) -> None:
         require_at_least(0, {"assign.growth": self.growth, "assign.same_part_cost": self.same_part_cost})
+        require_at_least(2, {"assign.clique_size": self.clique_size})
         if not 0 <= self.pair_density < math.inf:
             raise InputError(f"assign.pair_density must be 0 or more, not {self.pair_density}. The paper has 0.5.")
         check_effort(self.restarts, self.time_limit, prefix="assign.")
@@ -74,13 +78,26 @@ class AssignSettings:
 
 
 def assign_features(
-    dense: DenseModel, batches: inference.Batches, settings: AssignSettings, seed: int = 0, progress: bool = False
+    dense: DenseModel,
+    batches: inference.Batches,
+    settings: AssignSettings,
+    seed: int = 0,
+    progress: bool = False,
+    augmented: inference.Batches | None = None,
 ) -> tuple[dict[str, torch.Tensor], qp.Solution]:
-    """The QPM's buffers, and the solution behind them. Every rank calls this with its share of the training images."""
+    """The QPM's buffers, and the solution behind them. Every rank calls this with its share of the training images.
+
+    Args:
+        augmented: The same images as training sees them, on which the bias is then measured.
+    """
     n_classes, n_dense = dense.class_weights.shape
     settings.sizes(n_dense, n_classes)  # A size that cannot be is refused before the pass.
-    statistics = _feature_statistics(dense, batches, "train images" if progress else None)
-    solution = _solve(statistics, settings, seed, progress)
+    statistics = of_bias = _feature_statistics(dense, batches, "train images" if progress else None)
+    if settings.bias and augmented is not None:
+        of_bias = _feature_statistics(dense, augmented, "augmented images" if progress else None)
+    # From rank 0, so that nodes whose arithmetic differs still solve one problem.
+    program = distributed.on_first_rank(lambda: _program(statistics, of_bias, settings))
+    solution = solved(*program, settings, seed, progress)
     if isinstance(dense.backbone, PartFeatures):
         parts = dense.backbone.part_of.numpy(force=True)
         solution = distributed.on_first_rank(
@@ -89,12 +106,14 @@ def assign_features(
     return head_of(statistics.mean(), statistics.std(), solution), solution
 
 
-def _solve(statistics: qp.FeatureStatistics, settings: AssignSettings, seed: int, progress: bool) -> qp.Solution:
-    affinity, bias = distributed.on_first_rank(lambda: (statistics.affinity(), statistics.bias()))
-    n_features, _ = settings.sizes(*affinity.shape)
-    # From rank 0, as the two above, so that nodes whose arithmetic differs still solve one problem.
-    redundancy = distributed.on_first_rank(lambda: qp.redundancy(affinity, n_features))
-    return solved(affinity, redundancy, bias * settings.bias, settings, seed, progress)
+def _program(
+    statistics: qp.FeatureStatistics, of_bias: qp.FeatureStatistics, settings: AssignSettings
+) -> tuple[Array, Array, Array]:
+    """The affinity, the redundancy and the bias."""
+    affinity = statistics.affinity()
+    clique_size = min(settings.clique_size or settings.sizes(*affinity.shape)[0], len(affinity))
+    bias = of_bias.bias() if settings.bias else np.zeros(len(affinity))
+    return affinity, qp.redundancy(affinity, clique_size), bias
 
 
 def solved(

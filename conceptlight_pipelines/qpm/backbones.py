@@ -17,6 +17,7 @@ from conceptlight.conformal.tuning import Unseen
 from conceptlight.encoders.base import ImageEncoder, Tokens
 from conceptlight.encoders.choice import ImageEncoderSettings
 from conceptlight.errors import InputError
+from conceptlight.inference import Batches
 from conceptlight.models.adapter import AdaptedEncoder, Adapter, TokenReader, mean_token
 from conceptlight.models.backbone import Backbone, BackboneSettings
 from conceptlight.models.codes import check_codes
@@ -116,13 +117,16 @@ class BackboneKind(ABC):
 
     def assign(self, context: Context, dense: DenseModel) -> tuple[dict[str, Tensor], qp.Solution]:
         """The QPM's head, and the solution behind it."""
-        loader, settings = (
+        loader, shows = (
             self.batches(context).evaluation_loader("train", context.device),
-            self._assign_settings(context),
+            context.trainers.shows_progress,
         )
-        return assign_features(
-            dense.to(context.device), loader, settings, context.seed, context.trainers.shows_progress
-        )
+        settings, augmented = self._assign_settings(context), self._augmented_images(context)
+        return assign_features(dense.to(context.device), loader, settings, context.seed, shows, augmented)
+
+    def _augmented_images(self, context: Context) -> Batches | None:
+        """For the program's bias."""
+        return None
 
     def _assign_settings(self, context: Context) -> AssignSettings:
         return replace(self.settings.assign, time_limit=0) if context.trainers.is_trial else self.settings.assign
@@ -197,6 +201,9 @@ class FineTuned(BackboneKind):
     def batches(self, context: Context) -> ImageDataModule:
         return self.data
 
+    def _augmented_images(self, context: Context) -> Batches | None:
+        return self.data.augmented_loader(context.seed, context.device)
+
     def inputs(self, context: Context, rows: Sequence[int]) -> Tensor:
         return torch.stack([self._training_images[row][0] for row in rows])
 
@@ -235,14 +242,16 @@ class Frozen(BackboneKind):
                 f"dense.epochs is 0, but {self.backbone.name!r} stays frozen, and has no pretrained classifier. "
                 "Set it to 1 or more."
             )
+        if self.backbone.pixel_mean or self.backbone.pixel_std:
+            log.warning("backbone.pixel_mean and backbone.pixel_std have no effect: a frozen encoder keeps its own.")
 
     @property
     def _augments_beyond_flips(self) -> bool:
         return replace(self.data.augmentation, flip=True) not in (Augmentation(), Augmentation(shift=0))
 
     def fingerprints(self) -> dict[str, Any]:
-        own = {"backbone.unstrided_stages": None, "encoder": self.encoding.encoder.weights_digest}
-        return super().fingerprints() | own
+        unused = dict.fromkeys(f"backbone.{key}" for key in ("unstrided_stages", "pixel_mean", "pixel_std"))
+        return super().fingerprints() | unused | {"encoder": self.encoding.encoder.weights_digest}
 
     def check_new(self) -> None:
         _ = self.encoding.encoder

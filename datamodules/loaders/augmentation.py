@@ -29,6 +29,10 @@ class Augmentation:
         shares = {"data.augmentation.shift": self.shift, "data.augmentation.color_jitter": self.color_jitter}
         require_share(shares, allow_zero=True)
 
+    @property
+    def is_idle(self) -> bool:
+        return not (self.flip or self.shift or self.color_jitter or self.trivial_augment)
+
     def transform(self, height: int, width: int) -> Callable[[Tensor], Tensor]:
         """A function of uint8 images [3, height, width] that draws on torch's global generator."""
         steps = [v2.Identity()]

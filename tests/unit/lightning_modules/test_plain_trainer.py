@@ -1,6 +1,7 @@
 """Each entry point of a plain Trainer, for each module, on plain loaders."""
 
 import copy
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -230,6 +231,20 @@ def test_from_dense_solves_for_every_image_once_and_leaves_the_dense_model_alone
     trainer().fit(module.train(), shuffled)
     assert torch.equal(dense(images).maps, maps)
     assert not torch.equal(module.model.backbone(images), maps)
+
+
+def test_from_dense_measures_the_bias_on_the_augmented_loader():
+    torch.manual_seed(0)
+    wide = torch.nn.Sequential(torch.nn.Conv2d(3, 60, 3, 2), torch.nn.ReLU())
+    dense, (images, labels) = module_of("dense", backbone=wide), dataset(29).tensors
+    statistics, assign = qp.FeatureStatistics(60, 6), {"n_features": 5, "n_per_class": 2, "restarts": 1}
+    statistics.update(dense(255 - images).maps.detach(), labels)
+    with patch.object(qp, "solve", wraps=qp.solve) as solve:
+        QPMModule.from_dense(dense, [(images, labels)], assign, augmented=[(255 - images, labels)])
+        QPMModule.from_dense(dense, [(images, labels)], assign)
+    (affinity, _, bias), (plain_affinity, _, plain_bias) = (call.args[:3] for call in solve.call_args_list)
+    torch.testing.assert_close((affinity, bias), (plain_affinity, statistics.bias()))
+    assert abs(bias - plain_bias).max() > 0.01
 
 
 def test_dotcbm_learns_the_same_concepts_whether_or_not_its_head_learns():

@@ -2,9 +2,10 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy.special import softmax
 
 from conceptlight import qp
+from conceptlight.qp import bias
+from tests.support import authors_bias
 
 
 @pytest.fixture
@@ -43,21 +44,22 @@ def test_constant_features_have_no_affinity(maps_and_labels):
 
 
 @pytest.mark.parametrize("shift", [0, 1.5], ids=["rectified", "signed"])
-def test_bias_equals_its_description_written_out(maps_and_labels, shift):
-    maps, labels = maps_and_labels
-    maps -= shift
-    locality, on_border, total_share = np.zeros((3, 20))
-    for image, feature in itertools.product(maps, range(20)):
-        share = np.abs(image[feature]).sum() / np.abs(image).sum()
-        row, column = np.unravel_index(image[feature].argmax(), (4, 5))
-        locality[feature] += share * softmax(image[feature]).max() / len(maps)
-        on_border[feature] += share * (row in (0, 3) or column in (0, 4))
-        total_share[feature] += share
-    rate = on_border / total_share
-    locality[rate > rate.mean()] = locality.min()
-    locality = np.minimum(locality, locality.mean() + 3 * locality.std())
-    locality -= locality.mean()
-    np.testing.assert_allclose(statistics_of(maps, labels).bias(), locality / locality.max() * 0.1**0.5, atol=1e-5)
+@pytest.mark.parametrize("seed", range(3))
+def test_bias_equals_the_authors_formula(seed, shift):
+    rng = np.random.default_rng(seed)
+    maps = (rng.exponential(size=(12, 40, 5, 6)) * rng.lognormal(0, 0.5, size=(40, 1, 1)) - shift).astype(np.float32)
+    maps[:, 3, 2, 2] += 60  # an outlier in locality
+    found = statistics_of(maps, rng.integers(4, size=12)).bias()
+    np.testing.assert_allclose(found, authors_bias.authors_bias(maps), atol=1e-5)
+    assert found[3] == found.max() > 0
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 30, 70, pytest.param(2048, marks=pytest.mark.slow)])
+def test_the_largest_cluster_is_scikit_learns(size):
+    rng = np.random.default_rng(size)
+    two_humps, skewed = rng.normal(size=size) + 4 * rng.integers(2, size=size), -rng.lognormal(size=size)
+    for values in (two_humps, skewed, np.maximum(two_humps, np.median(two_humps))):
+        assert np.array_equal(bias.largest_cluster(values), np.sort(authors_bias.largest_cluster(values)))
 
 
 def test_merged_parts_equal_the_whole(maps_and_labels):
