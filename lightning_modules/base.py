@@ -15,7 +15,7 @@ from lightning.fabric.utilities.data import sized_len
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from schedulefree import AdamWScheduleFree
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import LRScheduler, OneCycleLR, StepLR
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR, StepLR
 
 from conceptlight import arrays, distributed, inference
 from conceptlight.encoders.base import Tokens
@@ -101,6 +101,11 @@ class StageModule(LightningModule, ABC):
         """Our datamodules pass over few images as often as it takes to give an epoch so many steps."""
         return self.settings.min_steps
 
+    @property
+    def stage_batch_size(self) -> int | None:
+        """Our datamodules take it in place of their own."""
+        return self.settings.batch_size
+
     def forward(self, images: Any) -> Output:
         return self.model(self.inputs(images))
 
@@ -137,9 +142,18 @@ class StageModule(LightningModule, ABC):
                 f"{settings.key}.min_steps is {settings.min_steps}, but the loader has {n_steps or 'no number of'} "
                 "batches. Set min_steps to 1 and train for more epochs, or give it a RandomSampler with num_samples."
             )
+        if settings.batch_size and self._global_batch_size is None:
+            raise InputError(
+                f"{settings.key}.batch_size is for our datamodules. Set it to None, and give your loader that size."
+            )
         if settings.epochs not in (type(settings).epochs, self.trainer.max_epochs):
             message = f"{settings.key}.epochs has no effect: the Trainer decides. Give it max_epochs={settings.epochs}."
             warnings.warn(message, stacklevel=1)
+
+    @property
+    def _global_batch_size(self) -> int | None:
+        """Our datamodules' samplers know it, and never give a smaller batch."""
+        return getattr(getattr(self.trainer.train_dataloader, "sampler", None), "global_batch_size", None)
 
     def on_train_epoch_start(self) -> None:
         self._training_padding, self._unlogged = Padding(), []
@@ -178,6 +192,8 @@ class StageModule(LightningModule, ABC):
         if n_ranks == 1:
             return loss
         # DDP weighs the ranks alike, but where the batch does not divide, some have fewer images.
+        if n_in_all := self._global_batch_size:
+            return loss * (n_images * n_ranks / n_in_all)
         return loss * (filled(n_images * n_ranks) / distributed.total(filled(n_images)))
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
@@ -297,11 +313,26 @@ class StageModule(LightningModule, ABC):
     def steps_down(self, optimizer: torch.optim.Optimizer) -> LRScheduler:
         return StepLR(optimizer, self.settings.step_epochs, self.settings.step_factor)
 
+    def _warming(self, optimizer: torch.optim.Optimizer) -> LRScheduler:
+        """The steps down, after a linear rise."""
+        settings, n_steps = self.settings, self._steps_per_epoch()
+        rise = math.ceil(settings.warmup_epochs * n_steps)
+        return LambdaLR(optimizer, lambda step: min((step + 1) / rise, 1) * settings.rate_factor(step // n_steps))
+
+    def _steps_per_epoch(self) -> int:
+        trainer = self.trainer
+        if trainer.train_dataloader is None:
+            trainer.fit_loop.setup_data()
+        if not 0 < trainer.num_training_batches < math.inf:
+            raise InputError(f"{self.settings.key}.warmup_epochs needs a loader with batches to count. Or set it to 0.")
+        return math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
+
     def configure_optimizers(self) -> OptimizerLRScheduler:
         settings, groups = self.settings, self.parameter_groups()
         optimizer: torch.optim.Optimizer
         if settings.optimizer == "schedule_free":
-            optimizer = AdamWScheduleFree(groups, weight_decay=settings.weight_decay)
+            warmup = math.ceil(settings.warmup_epochs * self._steps_per_epoch()) if settings.warmup_epochs else 0
+            optimizer = AdamWScheduleFree(groups, weight_decay=settings.weight_decay, warmup_steps=warmup)
             self._averaging = Averaging(self, optimizer)
             return optimizer
         if settings.optimizer == "sgd":
@@ -311,6 +342,8 @@ class StageModule(LightningModule, ABC):
             fused = self.device.type == "cpu" and not self.trainer.gradient_clip_val
             optimizer = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=fused or None)
 
+        if settings.schedule == "step" and settings.warmup_epochs:
+            return {"optimizer": optimizer, "lr_scheduler": {"scheduler": self._warming(optimizer), "interval": "step"}}
         if settings.schedule == "step":
             steps = self.steps_down(optimizer)
             return {"optimizer": optimizer, "lr_scheduler": {"scheduler": steps, "interval": "epoch"}}

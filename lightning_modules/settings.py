@@ -18,6 +18,7 @@ class OptimizerSettings:
     Args:
         epochs: Passes over the training images.
         min_steps: An epoch passes over few images as often as it takes to have this many steps.
+        batch_size: Images a step in this stage, over all devices together. By default data.batch_size.
         optimizer: AdamW, SGD with momentum, or schedule-free AdamW, which ignores `schedule`.
         lr: The learning rate; with one cycle, its peak.
         momentum: Of SGD.
@@ -25,6 +26,7 @@ class OptimizerSettings:
         schedule: One cycle over the whole stage, or steps down.
         step_epochs: Epochs between two steps down.
         step_factor: What each step multiplies the rates by.
+        warmup_epochs: Over so many epochs the rates first rise from 0. One cycle has a rise of its own instead.
     """
 
     key: ClassVar[str]
@@ -39,12 +41,19 @@ class OptimizerSettings:
     schedule: Literal["one_cycle", "step"] = "one_cycle"
     step_epochs: int = 30
     step_factor: float = 0.4
+    batch_size: int | None = None
+    warmup_epochs: float = neutral(0.0)
 
     def __post_init__(self) -> None:
         require_at_least(self.least_epochs, self._named("epochs"))
         require_at_least(1, self._named("min_steps", "step_epochs"))
-        require_at_least(0, self._named("lr", "weight_decay", "step_factor"))
+        require_at_least(0, self._named("lr", "weight_decay", "step_factor", "warmup_epochs"))
+        require_at_least(2, self._named("batch_size"))
         require_share(self._named("momentum"), allow_zero=True)
+
+    def rate_factor(self, epoch: int) -> float:
+        """Under steps down."""
+        return self.step_factor ** (epoch // self.step_epochs)
 
     def _named(self, *names: str) -> dict[str, float]:
         return {f"{self.key}.{name}": getattr(self, name) for name in names}

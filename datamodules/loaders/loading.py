@@ -18,6 +18,7 @@ from conceptlight.io.images import Preprocessing
 from datamodules.catalog import ImageFile, Sample
 
 _BYTES_KEPT = 256 << 20
+_PIXELS_ON_A_GPU, _MOST_IMAGES_ON_A_GPU = 64 * 224 * 224, 256
 
 Draw = tuple[int, int]
 """An image's index, and the seed of its augmentation."""
@@ -82,9 +83,29 @@ class AugmentedImages(Dataset[tuple[Tensor, int]]):
         image, label = self._kept.get(index) or self.images[index]
         if get_worker_info() is None and len(self._kept) * image.numel() < _BYTES_KEPT:
             self._kept[index] = image, label
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            return self.augment(image), label
+        return _seeded(self.augment, image, seed), label
+
+
+@dataclass(frozen=True, eq=False)
+class AugmentedOnce(Dataset[tuple[Tensor, int]]):
+    """One fixed augmentation of each image, whichever rank or worker asks for it."""
+
+    images: EvaluationImages
+    augment: Callable[[Tensor], Tensor]
+    seed: int
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        image, label = self.images[index]
+        return _seeded(self.augment, image, int(np.random.default_rng([self.seed, index]).integers(2**32))), label
+
+
+def _seeded(augment: Callable[[Tensor], Tensor], image: Tensor, seed: int) -> Tensor:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return augment(image)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,20 +157,33 @@ class EpochDraws(DistributedSampler[Draw]):
         self.set_epoch(trainer.current_epoch if trainer else 0)
         min_steps = getattr(trainer.lightning_module, "min_steps", 1) if trainer else 1
         self.n_images = len(images)
-        self.batch_size = min(batch_size, self.n_images)
-        self.passes = math.ceil(min_steps * self.batch_size / self.n_images)
-        self._own = distributed.share(self.batch_size)
+        self.global_batch_size = min(training_batch_size(batch_size, trainer), self.n_images)
+        self.passes = math.ceil(min_steps * self.global_batch_size / self.n_images)
+        self._own = distributed.share(self.global_batch_size)
         self.own_size = len(self._own)
 
     def __len__(self) -> int:
         # A small last batch would upset batch norm, and could leave a rank empty. Other images fall in it each epoch.
-        return self.n_images * self.passes // self.batch_size * self.own_size
+        return self.n_images * self.passes // self.global_batch_size * self.own_size
 
     def __iter__(self) -> Iterator[Draw]:
         rng = np.random.default_rng([self.seed, self.epoch])
         order = np.concatenate([rng.permutation(self.n_images) for _ in range(self.passes)])
         draws = zip(order.tolist(), rng.integers(2**32, size=len(order)).tolist(), strict=True)
-        return islice((draw for n, draw in enumerate(draws) if n % self.batch_size in self._own), len(self))
+        return islice((draw for n, draw in enumerate(draws) if n % self.global_batch_size in self._own), len(self))
+
+
+def training_batch_size(batch_size: int, trainer: Any) -> int:
+    """A datamodule's `batch_size`, unless the module that trains has one of its own."""
+    return (getattr(trainer.lightning_module, "stage_batch_size", None) if trainer else None) or batch_size
+
+
+def usual_eval_batch_size(batch_size: int, size: tuple[int, int], device: torch.device) -> int:
+    """For one device's passes without gradients, over images of this height and width. `batch_size` is training's."""
+    if device.type != "cuda":  # A larger batch would only take more of the host's memory.
+        return batch_size
+    fitting = min(_PIXELS_ON_A_GPU // math.prod(size), _MOST_IMAGES_ON_A_GPU)
+    return max(fitting, batch_size // distributed.world_size(), 1)
 
 
 def run_seed() -> int:

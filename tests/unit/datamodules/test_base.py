@@ -40,6 +40,25 @@ class TestBase:
             assert torch.equal(batch, torch.cat(parts))
         assert torch.equal(torch.cat(test), torch.cat(list(itertools.chain(*test_parts))))
 
+    def test_passes_that_do_not_train_have_a_batch_of_their_own(self, monkeypatch):
+        monkeypatch.setattr(distributed, "world_size", lambda: 4)
+
+        def size(device, **settings):
+            return generated(batch_size=16, **settings).evaluation_loader("test", torch.device(device)).batch_size
+
+        assert [size("cuda", image_size=side) for side in (32, 224, 448, 2048)] == [256, 64, 16, 4]
+        assert (size("cpu"), size("cpu", eval_batch_size=3), size("cuda", eval_batch_size=3)) == (16, 3, 3)
+
+    def test_the_ranks_together_augment_each_image_as_one_process_does(self, monkeypatch):
+        def images(seed, rank=0, world_size=1):
+            monkeypatch.setattr(distributed, "rank", lambda: rank)
+            monkeypatch.setattr(distributed, "world_size", lambda: world_size)
+            return torch.cat([images for images, _ in generated().augmented_loader(seed)])
+
+        assert torch.equal(images(0), torch.cat([images(0, rank, 3) for rank in range(3)]))
+        assert not torch.equal(images(0), images(1))
+        assert generated(augmentation=Augmentation(flip=False, shift=0)).augmented_loader(0) is None
+
     def test_batches_change_with_the_epoch_but_not_with_the_workers(self):
         def first_batch(epoch, workers):
             loader = generated(num_workers=workers).train_dataloader()

@@ -11,6 +11,7 @@ from sklearn.utils import compute_class_weight
 from torch.nn.functional import cross_entropy
 
 from callbacks import validation
+from conceptlight import InputError
 from conceptlight.metrics import classification_metrics
 from conceptlight.models.backbone import Backbone, BackboneSettings
 from conceptlight.qpm.losses import diversity_loss
@@ -56,6 +57,23 @@ def test_the_published_loss_and_step_schedule():
     train(DenseSettings(epochs=3, optimizer="sgd", schedule="step", step_epochs=2, lr=0.005, head_lr=0.01), recorder)
     assert recorder.losses == pytest.approx(recorder.expected_losses, abs=1e-5)
     torch.testing.assert_close(recorder.rates, 4 * [[0.005, 0.01]] + 2 * [[0.002, 0.004]])
+
+
+def test_a_warm_up_comes_before_the_steps_down():
+    steps = {"optimizer": "sgd", "schedule": "step", "step_epochs": 2, "lr": 0.3, "head_lr": 0.6}
+    train(DenseSettings(epochs=3, warmup_epochs=1.5, **steps), recorder := Recorder())
+    torch.testing.assert_close(recorder.rates, [[rate, 2 * rate] for rate in (0.1, 0.2, 0.3, 0.3, 0.12, 0.12)])
+
+
+def test_a_schedule_free_optimiser_warms_up_too():
+    module = train(DenseSettings(epochs=1, optimizer="schedule_free", warmup_epochs=4, lr=0.008))
+    assert module.trainer.optimizers[0].param_groups[0]["scheduled_lr"] == pytest.approx(0.002)
+
+
+def test_a_stages_batch_size_is_refused_where_it_would_have_no_effect():
+    module = DenseModule(BackboneSettings("test_resnet", pretrained=False), 2, {"batch_size": 4})
+    with pytest.raises(InputError, match=r"dense\.batch_size"):
+        Trainer(max_steps=1, barebones=True).fit(module, [(torch.rand(2, 3, 32, 32), torch.tensor([0, 1]))])
 
 
 def test_the_sparsity_losses_and_smoothing_and_a_temperature_that_the_loss_does_not_see():
