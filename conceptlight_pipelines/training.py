@@ -36,6 +36,7 @@ def train(
     trainer = context.trainers.new(
         epochs, validation, [*callbacks, EndAfterResuming(), SeedEachEpoch()], context.logger, folder
     )
+    module.settings = context.trainers.batching.of_stage(module.settings)
     trainer.limit_val_batches = 0  # `KeepBestEpoch` validates, on cached tokens and vectors too.
     checkpoint = distributed.on_first_rank(lambda: newest_whole_checkpoint(folder))
     try:

@@ -22,11 +22,15 @@ from callbacks.progress import EpochBar, EpochLines
 from conceptlight import distributed
 from conceptlight.errors import InputError, require_at_least
 from conceptlight_pipelines.launch.batch_norm import SyncBatchNormWithActivations
+from conceptlight_pipelines.launch.batching import LEAST_IMAGES_ON_A_GPU, Batching
+from conceptlight_pipelines.launch.ddp import streamline
 from conceptlight_pipelines.launch.hardware import native_precision
 from conceptlight_pipelines.launch.launchers import adopt_the_launchers_ranks, requeue_signal
 from conceptlight_pipelines.launch.users_callbacks import MonitoredKeys, UsersCallbacks
 
 log = logging.getLogger("conceptlight")
+
+_DEFAULT_BATCHING = Batching()
 
 
 @dataclass(frozen=True)
@@ -60,11 +64,17 @@ class Trainers:
 
     Attributes:
         loggers: The user's own, which every Trainer gets.
+        batching: The recipe's, which limits how many GPUs are taken unasked.
+        chooses_devices: Whether neither the settings nor a launcher has named the devices.
+        n_found: How many of this node's devices Lightning would take.
     """
 
-    def __init__(self, settings: TrainerSettings, callbacks: Sequence[Callback] = ()) -> None:
+    def __init__(
+        self, settings: TrainerSettings, callbacks: Sequence[Callback] = (), batching: Batching = _DEFAULT_BATCHING
+    ) -> None:
         self._arguments, self._callbacks = settings.arguments, UsersCallbacks(callbacks)
         self.loggers: list[Logger] = []
+        self._devices: int | None = None
         given = self._given()
         self.is_trial = bool(given["fast_dev_run"])
         self.shows_progress = given["enable_progress_bar"] is not False
@@ -73,14 +83,15 @@ class Trainers:
         if 0 in (given["max_steps"], given["limit_train_batches"]):
             raise InputError("trainer.max_steps and trainer.limit_train_batches cannot be 0: every stage must train.")
         self.users_callbacks: list[Callback] = given["callbacks"]
-        given.update(logger=False, sync_batchnorm=False, callbacks=[*self.users_callbacks])
-        try:
-            self._launcher = Trainer(**given)
-        except (MisconfigurationException, ValueError, TypeError, RuntimeError, ImportError) as error:
-            raise InputError(f"The trainer settings do not work here: {error}") from error
+        self._launcher = _only_for_launching(given)
+        self.chooses_devices, self.n_found = given["devices"] == "auto", self._launcher.num_devices
+        if self.chooses_devices and self.n_found > (most := batching.most_gpus(self._launcher.num_nodes)):
+            self._devices = most
+            self._launcher = _only_for_launching(self._given())
         _check_supported(self._launcher)
         self.device: torch.device = self._launcher.strategy.root_device
         self.world_size = self._launcher.world_size
+        self.batching = batching.on_devices(self.world_size)
         self.is_first_rank = self._launcher.is_global_zero
         self.rank, self.node = self._launcher.global_rank, self._launcher.node_rank
         if distributed.world_size() not in (1, self.world_size):
@@ -117,6 +128,26 @@ class Trainers:
                 "Check trainer.devices, trainer.num_nodes, MASTER_ADDR and MASTER_PORT."
             ) from error
 
+    def say_how_devices_are_used(self) -> None:
+        batching, n_ranks = self.batching, self.world_size
+        if batching.scaling.factor != 1:
+            log.info("Batches are %s times the recipe's, with learning rates to match.", batching.scaling.factor)
+        if self.device.type != "cuda":
+            return
+        remedy = "add --config many_gpus.yaml for a batch that grows with them"
+        if self._devices:
+            log.info(
+                "Using %d of %d GPUs, so that each gets at least %d images of a batch of %d. To use all, run `sweep`, "
+                "which trains one seed or size on each GPU, or %s.",
+                *(self._devices, self.n_found, LEAST_IMAGES_ON_A_GPU, batching.smallest, remedy),
+            )
+        elif n_ranks > 1 and batching.smallest < LEAST_IMAGES_ON_A_GPU * n_ranks:
+            log.warning(
+                "A batch of %d images leaves each of %d GPUs fewer than %d, so fewer GPUs may be faster. Use fewer, "
+                "or %s.",
+                *(batching.smallest, n_ranks, LEAST_IMAGES_ON_A_GPU, remedy),
+            )
+
     def has_lost_a_rank(self) -> bool:
         """Whether one that this process started has ended."""
         return any(each.poll() is not None for each in getattr(self._launcher.strategy.launcher, "procs", []))
@@ -149,6 +180,7 @@ class Trainers:
             arguments["plugins"].append(SyncBatchNormWithActivations())
         trainer = Trainer(**arguments)
         trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]  # see `signals`
+        streamline(trainer)
         return trainer
 
     def _given(self) -> dict[str, Any]:
@@ -156,12 +188,20 @@ class Trainers:
         callbacks = [*as_list(given["callbacks"]), *self._callbacks.afresh()]
         given.update(callbacks=callbacks, plugins=as_list(given["plugins"]))
         adopt_the_launchers_ranks(given)
-        return given
+        return given | ({"devices": self._devices} if self._devices else {})
 
 
 def as_list(value: Any) -> list[Any]:
     """Lightning takes one object, several or none."""
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def _only_for_launching(given: dict[str, Any]) -> Trainer:
+    own: dict[str, Any] = {"logger": False, "sync_batchnorm": False, "callbacks": [*given["callbacks"]]}
+    try:
+        return Trainer(**given | own)
+    except (MisconfigurationException, ValueError, TypeError, RuntimeError, ImportError) as error:
+        raise InputError(f"The trainer settings do not work here: {error}") from error
 
 
 def _check_supported(trainer: Trainer) -> None:

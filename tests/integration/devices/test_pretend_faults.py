@@ -66,6 +66,7 @@ FAULTS = {
     "a generator": ("cuda", Rule.CPU_GENERATOR, lambda weight: weight.clone().normal_(generator=torch.Generator())),
     "a worker": ("cuda", Rule.FORKED_WORKER, use_it_in_a_worker),
     "float64": ("mps", Rule.FLOAT64_ON_MPS, lambda weight: weight.double()),
+    "non_blocking": ("mps", Rule.BACKGROUND_COPY_ON_MPS, lambda weight: weight.to(weight.device, non_blocking=True)),
     "bce": ("cuda", Rule.UNSAFE_AUTOCAST, take_bce_under_autocast),
     "a second GPU": ("cuda", Rule.NO_SUCH_DEVICE, lambda weight: weight.to("cuda:1") if weight.is_cuda else weight),
 }

@@ -92,7 +92,7 @@ def test_the_overlay_changes_the_encoder():
     assert larger == plain | {"name": "facebook/dinov2-base"}
 
 
-@pytest.mark.parametrize("config", sorted({*shipped_configs(), *RUNS} - {OVERLAY}))
+@pytest.mark.parametrize("config", sorted({*shipped_configs(), *RUNS} - {OVERLAY, "many_gpus.yaml"}))
 def test_it_runs_on_its_datasets_layout(config, tmp_path, monkeypatch, capsys):
     assert config in RUNS, "A new config needs an entry in RUNS."
     monkeypatch.chdir(tmp_path)

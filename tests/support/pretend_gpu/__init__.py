@@ -11,6 +11,7 @@
 | `gpu.py` | Stands between Python and each torch function, and applies the two. |
 | `libraries.py` | Makes our code, Lightning, autocast and `torch.load` find the device. |
 | `nccl.py` | Joins several ranks. |
+| `batch_norm.py` | Stands in for the kernels of synchronised batch norm. |
 """
 
 import os

@@ -35,11 +35,14 @@ def _lightning(gpu):
 def _cuda(gpu):
     def is_available():
         """Installed libraries hear no: on a yes they would call the driver, or remember it for later tests."""
-        return "site-packages" not in sys._getframe(1).f_code.co_filename
+        caller = sys._getframe(1)
+        is_batch_norm = caller.f_globals["__name__"] == "torch.nn.modules._functions"
+        return is_batch_norm or "site-packages" not in caller.f_code.co_filename
 
     yield patch.multiple(
         torch.cuda,
         is_available=is_available,
+        is_current_stream_capturing=lambda: False,
         get_device_capability=lambda device=None: _AMPERE,
         is_bf16_supported=lambda including_emulation=True: True,
         current_device=lambda: gpu.current.index,

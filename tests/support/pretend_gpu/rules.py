@@ -14,6 +14,7 @@ class Rule(Enum):
     CPU_GENERATOR = "A CPU's generator cannot draw a device's numbers."
     FORKED_WORKER = "A loader's forked worker cannot use the device."
     FLOAT64_ON_MPS = "MPS has no float64."
+    BACKGROUND_COPY_ON_MPS = "With non_blocking, MPS may copy from memory that is gone."
     UNSAFE_AUTOCAST = "CUDA refuses binary_cross_entropy under autocast."
     NO_SUCH_DEVICE = "The machine has no such device."
     NCCL_DEVICE = "NCCL takes only tensors on this rank's GPU."
@@ -37,6 +38,8 @@ def of_operation(name, args, options, device):
         return Rule.NUMPY
     if options.get("generator") is not None:  # No other kind can be made here.
         return Rule.CPU_GENERATOR
+    if options.get("non_blocking") and device.type == "mps":
+        return Rule.BACKGROUND_COPY_ON_MPS
     if name == "binary_cross_entropy" and device.type == "cuda" and torch.is_autocast_enabled("cuda"):
         return Rule.UNSAFE_AUTOCAST
     return None
