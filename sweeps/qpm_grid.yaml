@@ -1,6 +1,6 @@
 # Seeds, and the K by m grid on each seed's dense model. From the checkout, with its environment active:
 #   wandb sweep sweeps/qpm_grid.yaml
-#   wandb agent SWEEP_ID    (once for each GPU or node; all agents must see the same runs/ folder)
+#   wandb agent SWEEP_ID    (once for each GPU: a run takes one that is free. All agents must see the same runs/ folder.)
 name: qpm-grid
 project: conceptlight
 program: train.py

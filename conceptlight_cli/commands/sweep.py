@@ -8,7 +8,10 @@ from conceptlight_cli.options.config import parse_config
 from conceptlight_pipelines.launch.signals import Signals
 from conceptlight_pipelines.runs.sweeping import Axes, sweep
 
-_DESCRIPTION = "Run fit for each seed, and on that seed's dense model for each K and m. Then compare the runs."
+_DESCRIPTION = (
+    "Run fit for each seed, and on that seed's dense model for each K and m. Then compare the runs. "
+    "Each GPU trains one run at a time, unless you set trainer.devices."
+)
 
 
 def run(args: Sequence[str], signals: Signals) -> int:

@@ -3,10 +3,10 @@
 import logging
 import os
 import subprocess
-import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,11 +16,11 @@ from conceptlight.compare.grids import SIZE_KEYS
 from conceptlight.errors import InputError
 from conceptlight.runs.finished_runs import is_finished, runs_in
 from conceptlight.runs.run_state import differences, read_state, settings_across_seeds
+from conceptlight_pipelines.runs.sweep_processes import GPU, relaying, start_fit, stop
 
 log = logging.getLogger("conceptlight")
 
-_POLL_SECONDS = 0.5
-_STOP_SECONDS = 30
+POLL_SECONDS = 0.5
 _OF_THE_AGENTS_RUN = ("WANDB_SWEEP_ID", "WANDB_RUN_ID", "WANDB_SWEEP_PARAM_PATH")
 
 
@@ -58,13 +58,6 @@ def shared_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return shared | {"data.seed": settings.get("data.seed")}
 
 
-def start_fit(args: Sequence[str], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
-    """In a process of its own, because Lightning starts the other ranks by repeating the command line."""
-    # It finds the modules that this process finds, and not also those that `-m` would in the working folder.
-    paths = {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONSAFEPATH": "1"}
-    return subprocess.Popen([sys.executable, "-m", "conceptlight_cli", "fit", *args], env={**environment, **paths})
-
-
 @dataclass(frozen=True)
 class SweepFolder:
     """Locks order the jobs. The system frees one when its holder dies.
@@ -72,11 +65,17 @@ class SweepFolder:
     Attributes:
         fit_args: The options of every fit.
         borrows_dense_model: Whether those name one for all seeds, in `dense.from_run`.
+        gpus: If there are any, each fit takes one that no other fit of this folder has.
+        runs_at_once: Whether this job has several fits running, whose lines must be told apart.
+        stopping: Once it is set, each thread ends its fit and gives up waiting.
     """
 
     path: Path
     fit_args: Sequence[str]
     borrows_dense_model: bool = False
+    gpus: Sequence[GPU] = ()
+    runs_at_once: bool = False
+    stopping: threading.Event = field(default_factory=threading.Event)
 
     def refuse_other_settings(self, settings: Mapping[str, Any], neutral: Mapping[str, Any]) -> None:
         for run in runs_in(self.path):
@@ -123,20 +122,32 @@ class SweepFolder:
 
     @contextmanager
     def lock(self, name: str, holder: str) -> Iterator[BaseFileLock]:
-        lock = FileLock(self.path / ".locks" / name)
+        with self._one_of([name], holder) as (_, lock):
+            yield lock
+
+    @contextmanager
+    def _free_gpu(self) -> Iterator[GPU]:
+        with self._one_of([gpu.lock_name for gpu in self.gpus], "other jobs have all GPUs") as (number, _):
+            yield self.gpus[number]
+
+    @contextmanager
+    def _one_of(self, names: Sequence[str], holders: str) -> Iterator[tuple[int, BaseFileLock]]:
+        """The first of these locks that is free or comes free, with its place among them."""
+        locks = [FileLock(self.path / ".locks" / name) for name in names]
         try:
             (self.path / ".locks").mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire(blocking=False)
-            except Timeout:
-                log.info("Waiting: %s.", holder)
-                lock.acquire(poll_interval=_POLL_SECONDS)
+            if (number := _first_acquired(locks)) is None:
+                log.info("Waiting: %s.", holders)
+            while number is None:
+                if self.stopping.wait(POLL_SECONDS):
+                    raise FitFailedError
+                number = _first_acquired(locks)
         except OSError as error:
             raise InputError(f"Cannot write to {self.path} ({error.strerror}). Pass another --out.") from error
         try:
-            yield lock
+            yield number, locks[number]
         finally:
-            lock.release()
+            locks[number].release()
 
     def _dense_source(self, seed: int) -> Cell | None:
         """The run that has trained that seed's dense model, or has begun to."""
@@ -160,24 +171,31 @@ class SweepFolder:
         with self.lock(cell.name, f"another job is running {cell.name}"):
             if is_finished(folder):
                 return
-            process = start_fit(args, environment)
+            with self._free_gpu() if self.gpus else nullcontext() as gpu:
+                self._run(cell, args, gpu.environment(environment) if gpu else environment, meanwhile)
+
+    def _run(
+        self, cell: Cell, args: Sequence[str], environment: Mapping[str, str], meanwhile: Callable[[], None]
+    ) -> None:
+        if self.stopping.is_set():
+            raise FitFailedError
+        pipes = dict.fromkeys(["stdout", "stderr"], subprocess.PIPE) if self.runs_at_once else {}
+        process = start_fit(args, environment, **pipes)
+        with relaying(process, cell.name) if pipes else nullcontext():
             try:
-                while process.poll() is None:
+                while process.poll() is None and not self.stopping.is_set():
                     meanwhile()
                     with suppress(subprocess.TimeoutExpired):
-                        process.wait(_POLL_SECONDS)
+                        process.wait(POLL_SECONDS)
             finally:
-                _stop(process)
+                stop(process)
         if process.returncode:
             raise FitFailedError
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    """A scheduler or a W&B agent signals only the sweep, whose fit must not outlive it."""
-    if process.poll() is None:
-        process.terminate()
-        try:
-            process.wait(_STOP_SECONDS)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            process.wait()
+def _first_acquired(locks: Sequence[BaseFileLock]) -> int | None:
+    for number, lock in enumerate(locks):
+        with suppress(Timeout):
+            lock.acquire(blocking=False)
+            return number
+    return None

@@ -25,12 +25,16 @@ from conceptlight.runs.finished_runs import is_finished, read_runs, runs_in
 from conceptlight.runs.run_state import CONTENTS, DATASET, RunState
 from conceptlight.settings import flatten, neutral_values
 from conceptlight_pipelines.config.reading import Config
+from conceptlight_pipelines.launch.batching import Batching
 from conceptlight_pipelines.launch.signals import Signals
+from conceptlight_pipelines.launch.trainers import Trainers
 from conceptlight_pipelines.methods import pipeline_of
 from conceptlight_pipelines.qpm.stages import kind_of
 from conceptlight_pipelines.reporting.tracking import tracking
 from conceptlight_pipelines.runs.run_folder import RunFolder, default_path, id_from_sweep_agent
-from conceptlight_pipelines.runs.sweep_folder import Cell, FitFailedError, SweepFolder, shared_settings
+from conceptlight_pipelines.runs.sweep_folder import Cell, SweepFolder, shared_settings
+from conceptlight_pipelines.runs.sweep_processes import GPU, visible_gpus
+from conceptlight_pipelines.runs.sweep_queue import SweepQueue
 
 log = logging.getLogger("conceptlight")
 
@@ -62,7 +66,7 @@ def sweep(config: Config, axes: Axes, out: Path | None, fit_args: Sequence[str],
         log.warning("%s", line)
     if id_from_sweep_agent() and all(is_finished(folder.folder_of(cell)) for cell in plan.cells):
         _answer_the_agent(plan)
-    failed = _complete(folder, plan.cells)
+    failed = SweepQueue(folder, plan.cells, fills_cache=config.settings.cache_folder is not None).complete()
     _write_comparison(folder)
     for line in plan.skipped:
         log.info("%s", line)
@@ -76,6 +80,7 @@ def _plan(config: Config, axes: Axes, out: Path | None, fit_args: Sequence[str])
     settings, flat = config.settings, dict(flatten(config.stored))
     _check(axes, config.overridden, flat)
     seeds = list(dict.fromkeys(axes.seeds or [settings.seed_everything]))
+    trainers = Trainers(settings.trainer, batching=Batching.of(settings))
 
     seed_everything(seeds[0], verbose=False)
     settings.data.prepare_data()
@@ -90,16 +95,17 @@ def _plan(config: Config, axes: Axes, out: Path | None, fit_args: Sequence[str])
     if not sizes and not id_from_sweep_agent():  # An agent gives up after a few commands that fail.
         raise InputError("\n".join(["No cell of the grid is feasible.", *skipped[:3]]))
 
-    identity = config.identity(pipeline.fingerprints())
+    identity = config.on_devices(trainers.world_size).identity(pipeline.fingerprints())
     shared = shared_settings(identity) | {"images": identity[DATASET], "dense.from_run": flat.get("dense.from_run")}
     of_format_1, usual = (default_path(f"{config.name}-sweep", shared | each) for each in ({CONTENTS: None}, {}))
     path = (out or (of_format_1 if of_format_1.exists() else usual)).expanduser()
     refuse_inside_data(config.stored, [path, path / "figures"], str(path), "an --out")
     if (path / "state.json").exists():
         raise InputError(f"--out: {path} is one run's folder, and a sweep makes a folder of runs. Name another.")
-    folder = SweepFolder(path, fit_args, borrows_dense_model=bool(flat.get("dense.from_run")))
-    folder.refuse_other_settings(identity, neutral_values(settings))
     cells = [Cell(seed, each) for seed in seeds for each in sizes]
+    gpus = _gpus_to_share_out(trainers, config, len(cells))
+    folder = SweepFolder(path, fit_args, bool(flat.get("dense.from_run")), gpus, bool(gpus) and len(cells) > 1)
+    folder.refuse_other_settings(identity, neutral_values(settings))
     for cell in cells:
         if not (folder.folder_of(cell) / "state.json").exists():
             run_files.refuse_occupied(folder.folder_of(cell), "--out")
@@ -152,28 +158,12 @@ def _sizes(settings: Any, axes: Axes) -> tuple[list[tuple[int, int]], list[str]]
     return feasible, skipped
 
 
-def _complete(folder: SweepFolder, cells: Sequence[Cell]) -> list[Cell]:
-    """Returns the cells that failed. The others go on, unless they would fail alike."""
-    failed: list[Cell] = []
-    without_dense_model = set()
-    for number, cell in enumerate(cells):
-        place = f"=== Run {number + 1} of {len(cells)}: {cell.name}"
-        if is_finished(folder.folder_of(cell)):
-            log.info("%s: done before", place)
-        elif cell.seed in without_dense_model:
-            log.info("%s: not started, since its dense model failed", place)
-            failed.append(cell)
-        else:
-            log.info("%s", place)
-            try:
-                folder.complete(cell)
-            except FitFailedError:
-                failed.append(cell)
-                if not runs_in(folder.path):  # It was refused before it began, as every other would be.
-                    return [*failed, *cells[number + 1 :]]
-                if not folder.has_dense_model_for(cell.seed):
-                    without_dense_model.add(cell.seed)
-    return failed
+def _gpus_to_share_out(trainers: Trainers, config: Config, n_cells: int) -> list[GPU]:
+    """None if the fits are to choose their devices as `fit` does. W&B's agents each bring one run of many."""
+    is_ours_to_choose = trainers.chooses_devices and config.settings.scaling.factor != "devices"
+    has_several_gpus = trainers.device.type == "cuda" and trainers.n_found > 1
+    has_several_runs = n_cells > 1 or id_from_sweep_agent()
+    return visible_gpus(trainers.n_found) if is_ours_to_choose and has_several_gpus and has_several_runs else []
 
 
 def _write_comparison(folder: SweepFolder) -> None:
