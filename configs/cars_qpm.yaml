@@ -15,6 +15,8 @@ data:
 backbone:
   name: resnet50.tv_in1k
   unstrided_stages: 2  # maps of 28 x 28
+  pixel_mean: [0.4593, 0.4466, 0.4453]  # the dataset's own
+  pixel_std: [0.2920, 0.2910, 0.2988]
 dense:
   epochs: 150
   optimizer: sgd
@@ -30,6 +32,7 @@ dense:
 assign:
   n_features: 50
   n_per_class: 5
+  clique_size: 50  # also for another n_features
 finetune:
   epochs: 40
   optimizer: sgd
@@ -45,3 +48,5 @@ split:
   every_n_epochs: 10
 conformal:
   every_n_epochs: 10
+trainer:
+  precision: 32-true  # as the authors train; null follows the hardware, which is faster

@@ -15,6 +15,8 @@ data:
 backbone:
   name: resnet50.tv_in1k
   unstrided_stages: 2  # maps of 28 x 28
+  pixel_mean: [0.4853, 0.4964, 0.4295]  # the dataset's own
+  pixel_std: [0.2300, 0.2258, 0.2625]
 dense:
   epochs: 150
   optimizer: sgd
@@ -51,3 +53,5 @@ split:
 conformal:
   score: hierarchical
   every_n_epochs: 10
+trainer:
+  precision: 32-true  # as the authors train; null follows the hardware, which is faster

@@ -1,5 +1,5 @@
 # CUB-200-2011 at DINO-QPM's published settings, for a GPU. With no --data.root it downloads 1.1 GB to data/cub.
-# The batch size, the augmentation, dropout and weight decay are ours.
+# Pixels are normalised as the encoder expects, where the authors stretch each image from 0 to 1.
 data:
   class_path: datamodules.CUBDataModule
   init_args:
@@ -7,7 +7,7 @@ data:
     image_size: 224
     batch_size: 32
     augmentation:
-      flip: true
+      flip: false
       shift: 0.0
     calibration_per_class: 10
 backbone:
@@ -21,6 +21,8 @@ dense:
   optimizer: schedule_free
   lr: 0.001
   head_lr: 0.001
+  weight_decay: 0.0007
+  dropout: 0.2
   diversity: 0.5
 assign:
   n_features: 50
@@ -28,12 +30,18 @@ assign:
   bias: false
 finetune:
   epochs: 25
+  batch_size: 16
   optimizer: schedule_free
   lr: 0.005
+  weight_decay: 0.0008
+  dropout: 0.0
   diversity: 1.0
-  map_sparsity: 5.0
-  feature_sparsity: 1.0
+  # The authors' 5 on the maps and 1 on the features. They take the features before standardising them, as the means
+  # of maps that are never negative, so their two losses are the same one.
+  map_sparsity: 6.0
 split:
   every_n_epochs: 5
 conformal:
   every_n_epochs: 5
+trainer:
+  precision: 32-true  # as the authors train; null follows the hardware, which is faster

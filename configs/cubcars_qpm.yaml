@@ -24,6 +24,8 @@ data:
 backbone:
   name: resnet50.tv_in1k
   unstrided_stages: 2  # maps of 28 x 28
+  pixel_mean: [0.4712, 0.4647, 0.4343]  # the dataset's own
+  pixel_std: [0.2673, 0.2653, 0.2816]
 dense:
   epochs: 150
   optimizer: sgd
@@ -39,6 +41,7 @@ dense:
 assign:
   n_features: 50
   n_per_class: 5
+  clique_size: 50  # also for another n_features
 finetune:
   epochs: 40
   optimizer: sgd
@@ -54,3 +57,5 @@ split:
   every_n_epochs: 10
 conformal:
   every_n_epochs: 10
+trainer:
+  precision: 32-true  # as the authors train; null follows the hardware, which is faster

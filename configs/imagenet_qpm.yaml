@@ -19,10 +19,11 @@ dense:
 assign:
   n_features: 50
   n_per_class: 5
+  clique_size: 50  # also for another n_features
 finetune:
   epochs: 40
   optimizer: sgd
-  lr: 0.0001
+  lr: 0.000128  # the last rate of the other datasets' dense stage
   momentum: 0.95
   weight_decay: 0.0005
   schedule: step
@@ -34,3 +35,5 @@ split:
   every_n_epochs: 10
 conformal:
   every_n_epochs: 10
+trainer:
+  precision: 32-true  # as the authors train; null follows the hardware, which is faster

@@ -1,6 +1,7 @@
 """Backbones: networks that turn images into feature maps."""
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -36,6 +37,8 @@ class BackboneSettings:
             ResNets and 0 for other networks.
         options: Further arguments of timm.create_model, or for the library that builds the vision transformer.
         weights: A safetensors or torch file to start from, in place of the hub's or random weights.
+        pixel_mean: Of red, green and blue from 0 to 1, which is subtracted. By default that of the pretraining.
+        pixel_std: What the three are then divided by.
         class_path: A torch.nn.Module of your own, as my_file.MyNet, from normalised pixels to maps [B, F, H, W]. It
             takes the place of name, pretrained, unstrided_stages and options.
         init_args: Its keyword arguments.
@@ -48,8 +51,16 @@ class BackboneSettings:
     weights: Path | None = None
     class_path: str | None = None
     init_args: dict[str, Any] = field(default_factory=dict)
+    pixel_mean: list[float] | None = None
+    pixel_std: list[float] | None = None
 
     def __post_init__(self) -> None:
+        for key, values, least in (("mean", self.pixel_mean, 0), ("std", self.pixel_std, math.ulp(0))):
+            if values is not None and (len(values) != 3 or not all(least <= each <= 1 for each in values)):
+                raise InputError(
+                    f"backbone.pixel_{key} must be three numbers between 0 and 1, such as {[*_IMAGENET[key]]}, "
+                    f"not {values}."
+                )
         if self.class_path is not None:
             object.__setattr__(self, "name", self.class_path)
             try:
@@ -128,8 +139,9 @@ class Backbone(nn.Module):
         self.network: Any = network
         given: Any = _IMAGENET if own else self.network.pretrained_cfg
         self.image_size: tuple[int, int] = image_size or tuple(given["input_size"][1:])
-        self.register_buffer("pixel_mean", torch.tensor(given["mean"], dtype=torch.float32).view(3, 1, 1))
-        self.register_buffer("pixel_std", torch.tensor(given["std"], dtype=torch.float32).view(3, 1, 1))
+        mean, std = settings.pixel_mean or given["mean"], settings.pixel_std or given["std"]
+        self.register_buffer("pixel_mean", torch.tensor(mean, dtype=torch.float32).view(3, 1, 1))
+        self.register_buffer("pixel_std", torch.tensor(std, dtype=torch.float32).view(3, 1, 1))
         self.is_nhwc = False
         self.to(next(network.parameters(), self.pixel_mean).device)  # A user's network may be on a GPU already.
 

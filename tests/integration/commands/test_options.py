@@ -204,6 +204,8 @@ def test_cub_has_the_published_settings():
 def test_cubcars_has_cubs_settings():
     cub, cubcars = (config_of("--config", name).stored for name in ("cub_qpm.yaml", "cubcars_qpm.yaml"))
     cub_data, cubcars_data = cub.pop("data")["init_args"], cubcars.pop("data")["init_args"]
+    for key in ("pixel_mean", "pixel_std"):  # Each dataset's own.
+        assert cub["backbone"].pop(key) != cubcars["backbone"].pop(key)
     assert cub == cubcars
     assert all(cub_data[key] == cubcars_data[key] for key in cub_data.keys() & cubcars_data.keys())
 

@@ -210,3 +210,11 @@ def test_a_bad_file_of_weights_is_refused(tmp_path):
         torch.save(content, path)
         assert_refused(message)
     assert not (tmp_path / "trace").exists()
+
+
+@pytest.mark.parametrize(
+    "given", [{"pixel_mean": [124, 116, 104]}, {"pixel_mean": [0.5]}, {"pixel_std": [0.2, 0, 0.2]}]
+)
+def test_pixel_statistics_that_cannot_be_are_refused(given):
+    with pytest.raises(InputError, match=f"backbone.{next(iter(given))}"):
+        narrow("resnet10t", (32, 32), **given)
