@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-lowest bench lint format
+.PHONY: demo test test-slow test-lowest test-gpu bench lint format
 
 demo: $(VENV)/.installed
 	$(BIN)/python train.py fit --config demo_qpm.yaml
@@ -15,6 +15,9 @@ test-slow: $(VENV)/.installed-dev
 
 test-lowest: $(VENV)/.installed-dev
 	$(BIN)/pytest -m slow tests/integration/project/test_lower_bounds.py
+
+test-gpu: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks.machine $(OPTIONS)
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.speed $(PARTS)

@@ -71,7 +71,8 @@ def test_a_resumed_run_is_an_undisturbed_one(demo, model, moment, precision, mon
 @both_methods
 @pytest.mark.parametrize("devices", [1, pytest.param(2, marks=needs_two)])
 def test_every_stage_runs_under_nccl(demo, model, moment, devices):
-    run_program(command("fit", *demo, *CUDA, "--trainer.strategy=ddp", f"--trainer.devices={devices}", "--run_dir=run"))
+    ddp = ["--trainer.strategy=ddp", f"--trainer.devices={devices}"]
+    assert "stream does not match" not in run_program(command("fit", *demo, *CUDA, *ddp, "--run_dir=run")).stderr
     assert_the_cpu_agrees(Path("run"), model)
 
 
@@ -88,3 +89,20 @@ def test_batch_norm_is_synchronised():
         run_program(command("fit", *SMALL_DEMO, *CUDA, *still, f"--trainer.devices={devices}", "--run_dir", devices))
     weights = (load_file(f"{run}/checkpoints/dense/weights.safetensors") for run in "12")
     torch.testing.assert_close(*weights, atol=1e-3, rtol=1e-2)
+
+
+@needs_two
+def test_the_overlay_takes_all_gpus():
+    options = ["--config=many_gpus.yaml", "--trainer.devices=auto", "--run_dir=run"]
+    assert (
+        f"Devices: {torch.cuda.device_count()} x cuda"
+        in run_program(command("fit", *SMALL_DEMO, *CUDA, *options)).stdout
+    )
+    assert_the_cpu_agrees(Path("run"), "monoqpm")
+
+
+@needs_two
+def test_a_sweep_gives_each_run_one_gpu():
+    options = ["--trainer.devices=auto", "--seeds", 0, 1, "--out=out"]
+    assert run_program(command("sweep", *SMALL_DEMO, *CUDA, *options)).stdout.count("Devices: 1 x cuda") == 2
+    assert_the_cpu_agrees(Path("out/seed0-k6-m3"), "monoqpm")
