@@ -1,8 +1,8 @@
 """What many_gpus.yaml does to the recipe for CPUs:  python -m benchmarks.many_gpus IMAGES RUNS [OPTION_OF_FIT ...]
 
-It trains folder_resnet_qpm.yaml in one process, and in four with the overlay, with the overlay's batch alone, and at
-the end prints a table. CPU processes, like GPUs under the overlay, each have a batch norm of their own. Nothing is
-chosen by these figures: the overlay's rules are the usual ones. Finished runs in the folder RUNS are not repeated.
+It trains folder_resnet_qpm.yaml in one process, and in four with the overlay, and prints a table. CPU processes, like
+GPUs under the overlay, each have a batch norm of their own. Nothing is chosen by these figures. Finished runs in the
+folder RUNS are not repeated.
 """
 
 import json
@@ -14,9 +14,6 @@ _RANKS = 4
 _RECIPES = {
     "One device": [],
     f"{_RANKS} devices with the overlay": ["--config=many_gpus.yaml", f"--trainer.devices={_RANKS}"],
-    f"{_RANKS} devices with its batch, and the recipe's rates": [
-        *(f"--data.batch_size={32 * _RANKS}", f"--trainer.devices={_RANKS}")
-    ],
 }
 _QUIET = ["--wandb.mode=disabled", "--report.draw=false", "--split.every_n_epochs=0", "--conformal.every_n_epochs=0"]
 

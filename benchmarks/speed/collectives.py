@@ -5,6 +5,7 @@ images. Networks that train have their real size, and a frozen encoder, which is
 """
 
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, suppress
 from pathlib import Path
@@ -57,7 +58,7 @@ def rows() -> Iterator[Row]:
     for group in alike.values():
         names = ", ".join(" + ".join(f"`{Path(name).stem}`" for name in recipe) for recipe in group)
         default = Batching.of(config_of(*_options(group[0])).settings).most_gpus(1)
-        taken = "all GPUs" if default >= max(_RANKS) else f"up to {default} GPUs"
+        taken = "all GPUs" if default == sys.maxsize else f"up to {default} GPUs"
         with TemporaryDirectory() as folder, chdir(folder), console.silently():  # The stand-ins draw warnings.
             stages = _counts_of(group[0])
         yield Row(
