@@ -20,6 +20,7 @@ from conceptlight.runs.run_state import differences, keeps_old_split, read_state
 from conceptlight.settings import neutral_values
 from conceptlight_pipelines.config.reading import Config
 from conceptlight_pipelines.launch import console
+from conceptlight_pipelines.launch.batching import Batching
 from conceptlight_pipelines.launch.signals import Signals
 from conceptlight_pipelines.launch.trainers import Trainers
 from conceptlight_pipelines.launch.users_callbacks import described, refuse_what_cannot_work
@@ -63,8 +64,9 @@ class Fit:
         logger: Any = None,
         again: str | None = None,
     ) -> None:
+        self.trainers = trainers = Trainers(config.settings.trainer, callbacks, Batching.of(config.settings))
+        config = config.on_devices(trainers.world_size)
         self.config, self.settings, self.signals, self.again = config, config.settings, signals, again
-        self.trainers = trainers = Trainers(self.settings.trainer, callbacks)
         self.loggers = Loggers.of(self.settings.trainer.logger if logger is None else logger, self.settings.wandb)
         self.callbacks = described(callbacks) or None
         self.neutral = neutral_values(self.settings)
@@ -175,12 +177,8 @@ class Fit:
         return own | {key: value for key, value in earlier.items() if key.startswith(kept)}
 
     def _check_sizes(self) -> None:
-        catalog, n_devices = self.data.catalog, self.trainers.world_size
-        if (batch_size := min(self.data.batch_size, len(catalog.of("train")))) < n_devices:
-            raise InputError(
-                f"A batch of {batch_size} images cannot be divided among {n_devices} devices. "
-                "Raise data.batch_size, or lower trainer.devices."
-            )
+        catalog = self.data.catalog
+        self.trainers.batching.check(self.trainers.world_size, len(catalog.of("train")))
         if not self.trainers.is_trial:
             problems.stop_or_warn(problems.of_alpha(catalog, self.settings.conformal.alpha))
 
@@ -228,6 +226,8 @@ class Fit:
         log.info("%d classes: %s", len(catalog.class_names), some_of(catalog.class_names, 2))
         log.info("Images: %s", listed)
         log.info("Devices: %d x %s, precision %s", trainers.world_size, trainers.device.type, trainers.precision)
+        if not finished:
+            trainers.say_how_devices_are_used()
         return _Prepared(run, "disabled" if finished and not self.again else wandb_mode, self.data.split, fingerprints)
 
     def _stored_for(self, run: RunFolder) -> dict[str, Any]:

@@ -35,11 +35,14 @@ from datamodules.listing import Listing, without_unreadable
 from datamodules.loaders.augmentation import Augmentation
 from datamodules.loaders.loading import (
     AugmentedImages,
+    AugmentedOnce,
     EpochDraws,
     EvaluationImages,
     WithExtras,
     leave_inherited_objects_alone,
     run_seed,
+    training_batch_size,
+    usual_eval_batch_size,
 )
 from datamodules.proportions import USUAL_PATCH, size_for, usual_ratio
 from datamodules.stored_split import StoredSplit
@@ -61,6 +64,7 @@ class ImageDataModule(LightningDataModule, ABC):
         image_size: One side, or a height and a width. The whole image is resized to it. "auto" has about the area of
             168 x 168 pixels, in the training images' usual proportions.
         batch_size: Images a step, over all devices together.
+        eval_batch_size: Images at a time on each device, in passes that do not train. By default it follows the device.
         augmentation: Random changes to training images.
         validation_share: Take this share of each class's training images to choose the best epoch on.
         calibration_share: The random share of the held-out images that calibrates. The rest are the test images.
@@ -82,6 +86,7 @@ class ImageDataModule(LightningDataModule, ABC):
     class_step: int = 1
     image_size: int | tuple[int, int] | Literal["auto"] = 128
     batch_size: int = 32
+    eval_batch_size: int | None = harmless(None)
     augmentation: Augmentation = field(default_factory=Augmentation)
     validation_share: float = 0.0
     calibration_share: float | Literal["auto"] = 0.33
@@ -107,6 +112,7 @@ class ImageDataModule(LightningDataModule, ABC):
         if self.image_size != "auto":
             require_at_least(8, {"data.image_size": min(self.height_and_width)})
         require_at_least(2, {"data.batch_size": self.batch_size})
+        require_at_least(1, {"data.eval_batch_size": self.eval_batch_size})
         require_at_least(0, {"data.num_workers": self.num_workers, "data.seed": self.seed})
         if self.pixel_range is not None and not -math.inf < self.pixel_range[0] < self.pixel_range[1] < math.inf:
             raise InputError(f"data.pixel_range must be [black, white], such as [0, 4095], not {[*self.pixel_range]}.")
@@ -142,7 +148,8 @@ class ImageDataModule(LightningDataModule, ABC):
         # An error in a loader's hook would leave Lightning's patches on DataLoader, and break the next Trainer.
         if stage == "validate" and not self.catalog.of("validation"):
             raise InputError("There are no validation images. Give the datamodule a validation_share.")
-        if stage == "fit" and (size := min(self.batch_size, len(self.catalog.of("train")))) < distributed.world_size():
+        batch_size = training_batch_size(self.batch_size, self.trainer)
+        if stage == "fit" and (size := min(batch_size, len(self.catalog.of("train")))) < distributed.world_size():
             raise InputError(f"A batch of {size} cannot serve {distributed.world_size()} devices. Raise batch_size.")
 
     def adopt(self, split: StoredSplit) -> None:
@@ -294,11 +301,12 @@ class ImageDataModule(LightningDataModule, ABC):
 
     def _whole(self, split: Split) -> DataLoader[Any]:
         """For a Trainer, which shares it among the ranks itself."""
-        return self.loader(self.resized(self.catalog.of(split)), None, self._batch_size_of_a_rank)
+        return self.loader(self.resized(self.catalog.of(split)), None, self.images_at_once(None))
 
-    @property
-    def _batch_size_of_a_rank(self) -> int:
-        return max(self.batch_size // distributed.world_size(), 1)
+    def images_at_once(self, device: torch.device | None) -> int:
+        """In a pass that does not train."""
+        device = device or (self.trainer.strategy.root_device if self.trainer else torch.device("cpu"))
+        return self.eval_batch_size or usual_eval_batch_size(self.batch_size, self.height_and_width, device)
 
     def evaluation_loader(self, split: Split, device: torch.device | None = None) -> DataLoader[Any]:
         """This rank's share of a split, in order, with no augmentation and no padding.
@@ -306,6 +314,11 @@ class ImageDataModule(LightningDataModule, ABC):
         `device` is where the images will go. By default it is the attached Trainer's.
         """
         return self.loader_of_share(self.resized(self.catalog.of(split)), device)
+
+    def augmented_loader(self, seed: int, device: torch.device | None = None) -> DataLoader[Any] | None:
+        """As `evaluation_loader`, with one augmentation of each training image, if training has any."""
+        images, augment = self.resized(self.catalog.of("train")), self.augmentation.transform(*self.height_and_width)
+        return None if self.augmentation.is_idle else self.loader_of_share(AugmentedOnce(images, augment, seed), device)
 
     def pixel_keys(self, split: Split, device: torch.device, progress: bool) -> list[bytes]:
         """A digest of each resized image. Every rank calls this, and receives all of them."""
@@ -338,7 +351,7 @@ class ImageDataModule(LightningDataModule, ABC):
     def loader_of_share(self, rows: Any, device: torch.device | None) -> DataLoader[Any]:
         mine = distributed.share(len(rows))
         options = self._loader_options(len(mine), self.trainer, device)
-        return DataLoader(rows, self._batch_size_of_a_rank, sampler=mine, **options)
+        return DataLoader(rows, self.images_at_once(device), sampler=mine, **options)
 
     def loader(self, rows: Any, device: torch.device | None, batch_size: int) -> DataLoader[Any]:
         return DataLoader(rows, batch_size=batch_size, **self._loader_options(len(rows), self.trainer, device))

@@ -23,6 +23,7 @@ _PARTS = (
     "predicting",
     "startup",
     "scale",
+    "collectives",
 )
 
 

@@ -20,7 +20,7 @@ DEFAULT_DATA = {"class_path": "datamodules.ImageFolderDataModule"}
 RECORDS = ("versions", "code")
 """What a run's config.yaml holds beside its settings: the packages' versions, and digests of the user's classes."""
 
-_LAST = ("conformal", "report", "wandb", "trainer")
+_LAST = ("conformal", "report", "wandb", "scaling", "trainer")
 
 
 def parser_for(method: str) -> ArgumentParser:

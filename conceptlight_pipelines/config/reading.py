@@ -4,7 +4,7 @@ import platform
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, chdir
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -48,6 +48,14 @@ class Config:
         """The flat settings that decide the result, with the inputs' fingerprints. `stored` may be another run's."""
         values = {key: value for key, value in (self.stored if stored is None else stored).items() if key != "versions"}
         return that_matter(without_idle(dict(flatten(values))), self.settings) | dict(fingerprints)
+
+    def on_devices(self, count: int) -> "Config":
+        """With their number in place of a `scaling.factor` of "devices", since it decides the result."""
+        if self.settings.scaling.factor != "devices":
+            return self
+        settings = replace(self.settings, scaling=replace(self.settings.scaling, factor=count))
+        stored = self.stored | {"scaling": self.stored["scaling"] | {"factor": count}}
+        return replace(self, settings=settings, stored=stored)
 
 
 def read_config(

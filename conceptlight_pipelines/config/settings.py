@@ -8,6 +8,7 @@ from callbacks.wandb_logging import WandbSettings
 from conceptlight.conformal.nonconformity import HIERARCHICAL, NO_HIERARCHY
 from conceptlight.errors import InputError
 from conceptlight.settings import harmless
+from conceptlight_pipelines.launch.batching import ScalingSettings
 from conceptlight_pipelines.launch.trainers import TrainerSettings
 from datamodules import ImageDataModule
 
@@ -42,6 +43,7 @@ class Settings(Groups):
     run_dir: Path | None = harmless(None)
     data: ImageDataModule
     conformal: ConformalSettings
+    scaling: ScalingSettings
     report: ReportSettings = harmless(MISSING)
     wandb: WandbSettings = harmless(MISSING)
     trainer: TrainerSettings = harmless(MISSING, but=TrainerSettings.that_matter)

@@ -158,7 +158,7 @@ def look_at(samples: list[Sample], model: StoredModel, data: ImageDataModule, de
     images, features, distances, keys = EvaluationImages(samples, model.preprocessing), [], [], list[bytes]()
     model.modules().to(device)
     with inference.exactly(device):
-        for pixels, _ in progress_bar("images", data.loader(images, device, data.batch_size), unit="batch"):
+        for pixels, _ in progress_bar("images", data.loader(images, device, data.images_at_once(device)), unit="batch"):
             look = model.look(pixels.to(device))
             features.append(look.features.cpu())
             distances += [] if look.distances is None else [look.distances.cpu()]

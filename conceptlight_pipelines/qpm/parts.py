@@ -103,7 +103,11 @@ class Parts(Frozen):
             module.teacher = Teacher(means, chosen.temperature.item())
         if not self.settings.conformal.fitted or chosen.folds is None:
             return None
-        settings, trainers, batch_size = module.settings, context.trainers, self.data.batch_size
+        settings, trainers, batch_size = (
+            module.settings,
+            context.trainers,
+            module.stage_batch_size or self.data.batch_size,
+        )
         n_steps = max(settings.min_steps, math.ceil(len(data.catalog.of("train")) / batch_size))
         n_steps = 1 if trainers.is_trial else settings.epochs * n_steps
 

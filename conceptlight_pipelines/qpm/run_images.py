@@ -49,7 +49,7 @@ class RunImages:
     def batches(self, split: Literal["train", "test"], rows: Array) -> Iterator[tuple[Tensor, Tensor]]:
         samples = self.data.catalog.of(split)
         chosen = EvaluationImages([samples[row] for row in rows], self.model.preprocessing)
-        loader = self.data.loader(chosen, self.device, self.data.batch_size)
+        loader = self.data.loader(chosen, self.device, self.data.images_at_once(self.device))
         for images, labels in progress.progress_bar(
             f"{split} images", loader, show=progress.is_showing(), unit="batch"
         ):

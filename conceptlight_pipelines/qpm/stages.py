@@ -55,6 +55,7 @@ _HEAD_FILE = "checkpoints/assign/head.safetensors"
 _OF_THE_DENSE_MODEL = re.compile(
     r"training_(images|contents)|data\.(image_size|pixel_range|batch_size|augmentation|class_weights).*"
     r"|(backbone|adapter)\..*|parts\.(?!join_rate).*|encoder|encode\.cache|dense\.(?!from_run).*|trainer\..*|callbacks"
+    r"|scaling\..*"
 )
 
 
@@ -291,7 +292,8 @@ class QPMPipeline(Pipeline):
             + len(of("calibration") + of("test")) * (passes(dense, every) + passes(finetune, every))
             + len(of("validation")) * (dense + finetune)
         )
-        return TimeEstimate(later_epochs=finetune if dense else 0, evaluation_batches=images / self.data.batch_size)
+        batches = images / context.trainers.batching.usual
+        return TimeEstimate(later_epochs=finetune if dense else 0, evaluation_batches=batches)
 
 
 def kind_of(settings: QPMSettings) -> BackboneKind:
