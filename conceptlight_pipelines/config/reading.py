@@ -51,6 +51,14 @@ class Config:
         values = {key: value for key, value in (self.stored if stored is None else stored).items() if key != "versions"}
         return that_matter(without_idle(dict(flatten(values))), self.settings) | dict(fingerprints)
 
+    def on_devices(self, count: int) -> "Config":
+        """With their number in place of a `scaling.factor` of "devices", since it decides the result."""
+        if self.settings.scaling.factor != "devices":
+            return self
+        settings = replace(self.settings, scaling=replace(self.settings.scaling, factor=count))
+        stored = self.stored | {"scaling": self.stored["scaling"] | {"factor": count}}
+        return replace(self, settings=settings, stored=stored)
+
 
 def read_config(
     configs: Sequence[Source],

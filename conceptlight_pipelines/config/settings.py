@@ -10,6 +10,7 @@ from callbacks.wandb_logging import WandbSettings
 from conceptlight.conformal.nonconformity import HIERARCHICAL, NO_HIERARCHY
 from conceptlight.errors import InputError
 from conceptlight.settings import harmless
+from conceptlight_pipelines.launch.batching import ScalingSettings
 from conceptlight_pipelines.launch.trainers import TrainerSettings
 from conceptlight_pipelines.refit.images import CorrectedImages
 from conceptlight_pipelines.refit.plan import Plan
@@ -50,6 +51,7 @@ class Settings(Groups):
     refit: Path | None = harmless(None)
     data: ImageDataModule
     conformal: ConformalSettings
+    scaling: ScalingSettings
     report: ReportSettings = harmless(MISSING)
     wandb: WandbSettings = harmless(MISSING)
     trainer: TrainerSettings = harmless(MISSING, but=TrainerSettings.that_matter)
