@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from conceptlight.transport.scaling import ROUND, marginal_errors, one_round
+from conceptlight.transport.scaling import ROUND, marginal_errors, scaled_to_marginals
 from conceptlight.transport.solver import TOLERANCE, Transport
 
 
@@ -21,7 +21,8 @@ def exportable_sinkhorn(
         return (done < n_rounds) & (errors.amax(dim=0) > TOLERANCE)
 
     def step(done: Tensor, plan: Tensor, potential: Tensor, errors: Tensor) -> tuple[Tensor, ...]:
-        better, scaling = one_round(log_kernel, potential, rows, columns, iterations)
+        shares = (log_kernel + potential[:, None, :]).softmax(dim=2)
+        better, scaling = scaled_to_marginals(shares, rows, columns, iterations)
         plan = torch.where((errors > TOLERANCE)[:, None, None], better, plan)
         return done + 1, plan, potential + scaling.log(), marginal_errors(plan, rows, columns)
 

@@ -8,12 +8,13 @@ run, and the result is the same.
 import warnings
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 ROUND = 20
-_GRADIENT_ROUND = 10
+_GRADIENT_ROUND = 5
 _LARGEST_SCALING = 1e8
 _VALUES_IN_CACHE = 1 << 18
 
@@ -29,7 +30,10 @@ class Stopping(NamedTuple):
     stops_early: bool = True
 
 
-def implicit_plan(cost: Tensor, rows: Tensor, columns: Tensor, epsilon: float, stopping: Stopping) -> Tensor:
+def implicit_plan(
+    cost: Tensor, rows: Tensor, columns: Tensor, epsilon: float, stopping: Stopping
+) -> tuple[Tensor, Tensor]:
+    """The plans, and their `marginal_errors`."""
     return _ImplicitPlan.apply(cost, rows, columns, epsilon, stopping)
 
 
@@ -37,26 +41,36 @@ class _ImplicitPlan(torch.autograd.Function):
     """The backward pass needs the plan alone, so no iteration is stored."""
 
     @staticmethod
-    def forward(ctx: Any, cost: Tensor, rows: Tensor, columns: Tensor, epsilon: float, stopping: Stopping) -> Tensor:
+    def forward(
+        ctx: Any, cost: Tensor, rows: Tensor, columns: Tensor, epsilon: float, stopping: Stopping
+    ) -> tuple[Tensor, Tensor]:
         solve = _solve if stopping.stops_early else _solve_in_all_rounds
-        plan = torch.empty_like(cost)
-        for some in _groups_of_images(cost):
-            plan[some] = solve(cost[some] / -epsilon, rows[some], columns[some], *stopping[:2])
+        plan = _blank_like(cost)
+        groups = _groups_of_images(cost)
+        errors = torch.cat([solve(plan[g], cost[g], rows[g], columns[g], epsilon, stopping) for g in groups])
         ctx.save_for_backward(plan)
+        ctx.mark_non_differentiable(errors)
         ctx.settings = epsilon, stopping
-        return plan
+        return plan, errors
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, incoming: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         (plan,), (epsilon, stopping) = ctx.saved_tensors, ctx.settings
-        gradient = torch.empty_like(plan)
+        gradient = _blank_like(plan)
         with torch.autocast(plan.device.type, enabled=False):
             for some in _groups_of_images(plan):
-                x, y = _marginal_corrections(plan[some], incoming[some] * plan[some], stopping)
-                own = torch.sub(x.mT, incoming[some], out=gradient[some])
-                own.add_(y).mul_(plan[some]).div_(epsilon)
+                own = torch.mul(incoming[some], plan[some], out=gradient[some])
+                x, y = _marginal_corrections(plan[some], own, stopping)
+                torch.sub(x.mT / epsilon, incoming[some], alpha=1 / epsilon, out=own).add_(y / epsilon).mul_(plan[some])
         return gradient, None, None, None, None
+
+
+def _blank_like(matrices: Tensor) -> Tensor:
+    """NumPy asks the system for huge pages. With torch's small ones, first writes cost as much as the iterations."""
+    if matrices.device.type != "cpu":
+        return matrices.new_empty(matrices.shape)
+    return torch.from_numpy(np.empty(matrices.shape, f"f{matrices.element_size()}"))
 
 
 def _groups_of_images(matrices: Tensor) -> list[slice]:
@@ -66,16 +80,15 @@ def _groups_of_images(matrices: Tensor) -> list[slice]:
     return [slice(start, start + step) for start in range(0, len(matrices), step)]
 
 
-def one_round(
-    log_kernel: Tensor, potential: Tensor, rows: Tensor, columns: Tensor, iterations: int
-) -> tuple[Tensor, Tensor]:
-    """The plan, and the scaling of its columns, whose logarithm joins `potential` for the next round.
+def scaled_to_marginals(shares: Tensor, rows: Tensor, columns: Tensor, iterations: int) -> tuple[Tensor, Tensor]:
+    """One round: the plan, in the place of `shares`, and the scaling of its columns.
 
-    The first iteration is in the log domain, which is slow but cannot overflow at any epsilon. That gives a kernel
-    close to the plan, on which the fast iterations need only moderate scalings.
+    `shares` is the softmax over each row of potential - cost / epsilon. That first iteration in the log domain is slow,
+    but cannot overflow at any epsilon. It gives a kernel close to the plan, on which the fast iterations need only
+    moderate scalings. The logarithm of the last one joins the potential for the next round.
     """
-    kernel = (log_kernel + potential[:, None, :]).softmax(dim=2).mul_(rows[:, :, None])
-    rows, columns, transposed = rows[:, None], columns[:, None], kernel.mT  # Row vectors, as bmm takes them.
+    kernel, transposed, tiny = shares.mul_(rows[:, :, None]), shares.mT, torch.finfo(shares.dtype).tiny
+    rows, columns = rows[:, None].clamp_min(tiny), columns[:, None].clamp_min(tiny)  # Row vectors, as bmm takes them.
     u, v = torch.ones_like(rows), _scaling(columns, kernel.sum(dim=1, keepdim=True))
     for _ in range(iterations - 1):
         u = _scaling(rows, v.bmm(transposed))
@@ -83,33 +96,38 @@ def one_round(
     return kernel.mul_(u.mT).mul_(v), v[:, 0]
 
 
-def _solve(log_kernel: Tensor, rows: Tensor, columns: Tensor, tolerance: float, max_iterations: int) -> Tensor:
-    plans = torch.empty_like(log_kernel)
-    images = torch.arange(len(plans), device=plans.device)
-    potential = columns.log()
-    for done in range(0, max_iterations, ROUND):
-        plan, v = one_round(log_kernel, potential, rows, columns, min(ROUND, max_iterations - done))
-        plans[images] = plan
-        if not (going := marginal_errors(plan, rows, columns) > tolerance).any():
+def _round(
+    out: Tensor, cost: Tensor, potential: Tensor, rows: Tensor, columns: Tensor, epsilon: float, iterations: int
+) -> Tensor:
+    """Writes the plan to `out`, and returns the next potential."""
+    torch.sub(potential[:, None], cost, alpha=1 / epsilon, out=out)
+    _, v = scaled_to_marginals(torch.softmax(out, dim=2, out=out), rows, columns, min(iterations, ROUND))
+    return potential + v.log()
+
+
+def _solve(plans: Tensor, cost: Tensor, rows: Tensor, columns: Tensor, epsilon: float, stopping: Stopping) -> Tensor:
+    """Fills `plans`, and returns their errors."""
+    potential = _round(plans, cost, columns.log(), rows, columns, epsilon, stopping.max_iterations)
+    errors = marginal_errors(plans, rows, columns)
+    for done in range(ROUND, stopping.max_iterations, ROUND):
+        if not (n_going := int((going := errors > stopping.tolerance).sum())):
             break
-        potential = potential + v.log()
-        if not going.all():
-            images, log_kernel, rows, columns, potential = (
-                each[going] for each in (images, log_kernel, rows, columns, potential)
-            )
-    return plans
+        some = slice(None) if n_going == len(plans) else going  # A slice is written in place.
+        plan, marginals = plans[some], (rows[some], columns[some])
+        potential[some] = _round(plan, cost[some], potential[some], *marginals, epsilon, stopping.max_iterations - done)
+        plans[some], errors[some] = plan, marginal_errors(plan, *marginals)
+    return errors
 
 
 def _solve_in_all_rounds(
-    log_kernel: Tensor, rows: Tensor, columns: Tensor, tolerance: float, max_iterations: int
+    plans: Tensor, cost: Tensor, rows: Tensor, columns: Tensor, epsilon: float, stopping: Stopping
 ) -> Tensor:
-    plans, potential = torch.zeros_like(log_kernel), columns.log()
-    going = torch.ones_like(rows[:, 0], dtype=torch.bool)
-    for done in range(0, max_iterations, ROUND):
-        plan, v = one_round(log_kernel, potential, rows, columns, min(ROUND, max_iterations - done))
-        plans, potential = torch.where(going[:, None, None], plan, plans), potential + v.log()
-        going = marginal_errors(plans, rows, columns) > tolerance
-    return plans
+    potential, plan = _round(plans, cost, columns.log(), rows, columns, epsilon, stopping.max_iterations), plans.clone()
+    for done in range(ROUND, stopping.max_iterations, ROUND):
+        going = marginal_errors(plans, rows, columns) > stopping.tolerance
+        potential = _round(plan, cost, potential, rows, columns, epsilon, stopping.max_iterations - done)
+        torch.where(going[:, None, None], plan, plans, out=plans)
+    return marginal_errors(plans, rows, columns)
 
 
 def _marginal_corrections(plan: Tensor, weighted: Tensor, stopping: Stopping) -> tuple[Tensor, Tensor]:
@@ -139,4 +157,4 @@ def _marginal_corrections(plan: Tensor, weighted: Tensor, stopping: Stopping) ->
 
 def _scaling(wanted: Tensor, found: Tensor) -> Tensor:
     """Bounded, so that a sum that has underflowed gives no infinity. The next round carries on from there."""
-    return (wanted / found.clamp_min(torch.finfo(found.dtype).tiny)).clamp(1 / _LARGEST_SCALING, _LARGEST_SCALING)
+    return (wanted / found).clamp_(1 / _LARGEST_SCALING, _LARGEST_SCALING)

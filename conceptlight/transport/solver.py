@@ -68,11 +68,11 @@ def sinkhorn(
 
     with torch.autocast(cost.device.type, enabled=False):
         cost = cost.to(torch.promote_types(cost.dtype, torch.float32))
-        if not torch.stack([cost.amin(), cost.amax()]).isfinite().all():
+        if not torch.stack(cost.detach().aminmax()).isfinite().all():
             raise InputError("cost holds NaN or infinite values.")
         rows, columns = _prior("patch_prior", patch_prior, cost, 1), _prior("concept_prior", concept_prior, cost, 2)
-        plan = _BACKENDS[backend](cost, rows, columns, epsilon, Stopping(tolerance, max_iterations))
-        worst = marginal_errors(plan.detach(), rows, columns).max()
+        plan, errors = _BACKENDS[backend](cost, rows, columns, epsilon, Stopping(tolerance, max_iterations))
+        worst = errors.max()
     # POT tests one marginal, and rounding in the other adds a little.
     if not worst <= 2 * tolerance:
         message = "Sinkhorn did not reach its tolerance; see marginal_error. Raise max_iterations or epsilon."
@@ -86,8 +86,8 @@ def sinkhorn_without_waiting(
     """What `sinkhorn` gives within so many iterations. It reads no value, and so checks and warns of nothing."""
     rows = (patch_prior / patch_prior.sum(dim=1, keepdim=True)).detach()
     columns = (concept_prior / concept_prior.sum()).expand(len(cost), -1)
-    plan = implicit_plan(cost, rows, columns, epsilon, Stopping(TOLERANCE, iterations, stops_early=False))
-    return Transport(plan, marginal_errors(plan.detach(), rows, columns).max())
+    plan, errors = implicit_plan(cost, rows, columns, epsilon, Stopping(TOLERANCE, iterations, stops_early=False))
+    return Transport(plan, errors.max())
 
 
 def _as_tensor(values: ArrayOrTensor) -> Tensor:
@@ -105,7 +105,7 @@ def _prior(name: str, values: ArrayOrTensor, cost: Tensor, dim: int) -> Tensor:
     return (prior / totals).expand(shape)
 
 
-def _pot_plan(cost: Tensor, rows: Tensor, columns: Tensor, epsilon: float, stopping: Stopping) -> Tensor:
+def _pot_plan(cost: Tensor, rows: Tensor, columns: Tensor, epsilon: float, stopping: Stopping) -> tuple[Tensor, Tensor]:
     import ot
 
     # POT takes logarithms of the priors, and stops on an L2 error, which bounds the L1 error by this factor.
@@ -113,7 +113,8 @@ def _pot_plan(cost: Tensor, rows: Tensor, columns: Tensor, epsilon: float, stopp
     options = {"method": "sinkhorn_log", "numItermax": stopping.max_iterations, "stopThr": threshold, "warn": False}
     # One image at a time, since POT's batched solver stops all images together.
     images = zip(rows.clamp_min(floor), columns.clamp_min(floor), cost, strict=True)
-    return torch.stack([ot.sinkhorn(*image, epsilon, **options) for image in images])
+    plan = torch.stack([ot.sinkhorn(*image, epsilon, **options) for image in images])
+    return plan, marginal_errors(plan.detach(), rows, columns)
 
 
 _BACKENDS = {"conceptlight": implicit_plan, "pot": _pot_plan}
