@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import get_args
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from conceptlight import distributed
@@ -17,6 +16,7 @@ from conceptlight.qpm.concepts import ConceptSplit, FeatureDetail
 from splitters.base import Splitter, codes_of_part
 from splitters.clustering.breaks import jenks_partitions
 from splitters.clustering.feature_codes import FeatureCodes
+from splitters.clustering.gram import each_of, sharing_threads
 from splitters.clustering.mixture import Clusters, fit_mixture, of_least_bic
 from splitters.clustering.projection import (
     Spectrum,
@@ -25,8 +25,6 @@ from splitters.clustering.projection import (
     discriminants,
     participation_ratio,
 )
-
-_IMAGES_WORTH_THREADS = 1000  # Smaller decompositions run faster on one.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,19 +95,18 @@ class MonoQPMSplitter(Splitter):
     ) -> ConceptSplit:
         """`codes_of` gives, for a feature and the rows of some of its images, what is to be clustered."""
         correct = ConceptSplit.unsplit(assignment).predicted(features) == labels
-        threads = ThreadpoolController()  # Made once: it searches all loaded libraries.
 
         def examine(feature: int) -> tuple[Array, FeatureDetail | str]:
             classes = assignment[:, feature]
             rows = np.flatnonzero(correct & classes[labels])
             try:
-                with threads.limit(limits=None if len(rows) >= _IMAGES_WORTH_THREADS else 1):
-                    return self._split_feature(codes_of(feature, rows), widths, rows, labels[rows], classes, by_part)
+                return self._split_feature(codes_of(feature, rows), widths, rows, labels[rows], classes, by_part)
             except UnsplittableError as reason:
                 return classes[:, None], str(reason)
 
         bar = progress_bar(self.name, range(assignment.shape[1]), show=is_showing(), unit="feature")
-        owners, notes = zip(*distributed.deal(examine, bar), strict=True)
+        with sharing_threads():
+            owners, notes = zip(*distributed.deal(examine, bar), strict=True)
         left_whole = {feature: note for feature, note in enumerate(notes) if isinstance(note, str)}
         details = {feature: note for feature, note in enumerate(notes) if feature not in left_whole}
         return replace(ConceptSplit.of_owners(owners, features, left_whole), details=details)
@@ -144,7 +141,7 @@ class MonoQPMSplitter(Splitter):
     def _ratios(self, codes: FeatureCodes, widths: list[int]) -> list[int]:
         if len(codes) > self.depth_images:
             codes = codes.some(np.random.default_rng(self.seed).choice(len(codes), self.depth_images, replace=False))
-        ratios = [participation_ratio(block, self.spectrum) for block in codes.read().split(widths, dim=1)]
+        ratios = [*each_of(lambda block: participation_ratio(block, self.spectrum), codes.read().split(widths, dim=1))]
         if not any(ratios):
             raise UnsplittableError("its codes are constant")
         return ratios

@@ -1,4 +1,4 @@
-"""Splitting at CUB's size: 150 images a feature, of 22,720 code values each."""
+"""Splitting at ResNet-50's width of 22,720 code values, from CUB's 150 images a feature to ten times as many."""
 
 import math
 from collections.abc import Iterator
@@ -21,19 +21,27 @@ Concepts = list[set[tuple[int, ...]]]
 """For each feature, the classes of each of its concepts."""
 
 
+_FEATURES_BY_IMAGES = {150: 12, 450: 6, 1500: 6}
+
+
 def rows() -> Iterator[Row]:
-    given = instance(12, RESNET_50)
+    return (_row(n_images, n_features) for n_images, n_features in _FEATURES_BY_IMAGES.items())
+
+
+def _row(n_images: int, n_features: int) -> Row:
+    given = instance(n_features, RESNET_50, n_images // 5)
     on_device = given | {"features": torch.as_tensor(given["features"], device=DEVICE)}
-    ours = measure(lambda: MonoQPMSplitter().split(**on_device), repeats=2)
-    theirs = measure(lambda: plain_concepts(**given), repeats=2)
+    repeats = 2 if n_images < 1000 else 1
+    ours = measure(lambda: MonoQPMSplitter().split(**on_device), repeats)
+    theirs = measure(lambda: plain_concepts(**given), repeats)
     same = "The same concepts" if concepts_of(ours.result) == theirs.result else "OTHER CONCEPTS"
-    what = "Splitting 12 features of 150 images x 22,720 values"
-    yield Row(what, "scikit-learn with exact PCA, and jenkspy", f"{speed_up(ours, theirs)}. {same}", ours.peak)
+    what = f"Splitting {n_features} features of {n_images:,} images x 22,720 values"
+    return Row(what, "scikit-learn with exact PCA, and jenkspy", f"{speed_up(ours, theirs)}. {same}", ours.peak)
 
 
-def instance(n_classes: int, widths: list[int]) -> dict[str, Any]:
-    """As many features as classes, each with five classes of 30 images."""
-    labels = np.arange(n_classes).repeat(30)
+def instance(n_classes: int, widths: list[int], per_class: int = 30) -> dict[str, Any]:
+    """As many features as classes, each with five classes."""
+    labels = np.arange(n_classes).repeat(per_class)
     assignment = (np.arange(n_classes)[:, None] - np.arange(n_classes)) % n_classes < 5
     codes = np.concatenate(list(planted_codes(labels, np.arange(n_classes) // 4, widths)))
     features = assignment[labels].astype(np.float32)

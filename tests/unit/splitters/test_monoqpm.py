@@ -7,11 +7,12 @@ import torch
 from scipy.linalg import eigh
 from scipy.stats import norm
 from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from benchmarks.speed.codes import planted_codes
 from conceptlight import InputError
 from splitters import MonoQPMSplitter
-from splitters.clustering import feature_codes, mixture, projection, scatter
+from splitters.clustering import feature_codes, gram, mixture, projection, scatter
 from splitters.clustering.breaks import jenks_partitions
 from splitters.clustering.feature_codes import FeatureCodes
 from tests.support.planted_concepts import concepts_of_first_feature, planted
@@ -112,6 +113,31 @@ def test_principal_components_are_scikit_learns_up_to_sign(shape):
     expected = PCA(6, svd_solver="full").fit_transform(codes.astype(float))
     found = projection.principal_components(codes, 6)
     np.testing.assert_allclose(found * np.sign((found * expected).sum(axis=0)), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("distance", [0.3, 3, 1e4])
+def test_the_discriminants_are_scikit_learns_up_to_sign(distance):
+    rng, labels = np.random.default_rng(0), np.repeat([1, 4, 5, 7], [5, 20, 9, 14])
+    codes = rng.normal(size=(48, 70)) + distance * rng.normal(size=(8, 70))[labels]
+    components = PCA(12, svd_solver="full").fit_transform(codes)
+    expected = LinearDiscriminantAnalysis(n_components=2).fit_transform(components, labels)
+    found = projection.discriminants(FeatureCodes.of(codes), labels, 12, n_directions=2)
+    # Older versions of scikit-learn divide the scatter within the classes by the images less the classes.
+    scale = np.linalg.norm(expected) / np.linalg.norm(found)
+    assert scale == pytest.approx(1) or scale == pytest.approx((44 / 48) ** 0.5)
+    np.testing.assert_allclose(scale * found * np.sign((found * expected).sum(axis=0)), expected, rtol=1e-5, atol=1e-7)
+
+
+def test_the_gram_matrix_is_the_plain_product_and_the_same_on_any_number_of_threads(monkeypatch):
+    monkeypatch.setattr(gram, "_COLUMNS_AT_ONCE", 7)
+    codes, found = np.random.default_rng(0).random((20, 90)).astype(np.float16), []
+    for n_threads in (1, 3):
+        monkeypatch.setattr(torch, "get_num_threads", lambda n=n_threads: n)
+        with gram.sharing_threads():
+            found.append(gram.smaller_gram(torch.as_tensor(codes)))
+    centred = codes - codes.mean(axis=0, dtype=np.float64)
+    np.testing.assert_allclose(found[0], centred @ centred.T, atol=1e-12)
+    assert torch.equal(*found)
 
 
 def test_the_projection_is_fishers_direction_among_the_principal_components():
