@@ -1,23 +1,29 @@
 """What the methods on a frozen encoder share: the encoder and its feature cache."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from torch import Tensor
 
 from conceptlight import inference
+from conceptlight.encoders.approximate import Precision, check_precision, quickest_precision
 from conceptlight.encoders.base import ImageEncoder, PatchSizeError
 from conceptlight.encoders.choice import ImageEncoderSettings, image_encoder
 from conceptlight.io.files import default_cache
-from conceptlight.settings import harmless
+from conceptlight.settings import harmless, neutral
+from conceptlight_pipelines.launch.hardware import native_precision
 from conceptlight_pipelines.runner import Context
 from datamodules import ImageDataModule
 from datamodules.catalog import Sample, Split
 from datamodules.loaders.encoded import EncodedImages
 from datamodules.loaders.features import tables_on_disk
+
+log = logging.getLogger("conceptlight")
 
 Compute = Callable[[inference.Batches, str | None], Iterator[Tensor]]
 
@@ -29,10 +35,13 @@ class EncodeSettings:
     Args:
         cache: False encodes the images at every step instead, with all of data.augmentation.
         cache_dir: By default $CONCEPTLIGHT_CACHE, or else ~/.cache/conceptlight.
+        precision: In which training images are encoded for the cache. Held-out images always get fp32. auto takes bf16
+            where it is native, else int8 on an x86 CPU, and fp32 if a seed decides which images are held out.
     """
 
     cache: bool = True
     cache_dir: Path | None = harmless(None)
+    precision: Literal["auto", "fp32", "bf16", "int8"] = neutral("auto")
 
     def folder(self) -> Path:
         return (self.cache_dir.expanduser() if self.cache_dir else default_cache()) / "features"
@@ -91,9 +100,21 @@ class Encoding:
                 self.code_widths,
                 self.mirror,
                 self.by_patch,
+                self._precision(context),
+                insists=self.settings.precision != "auto",
             )
         self.opened.fill_cache()
         return self.opened
+
+    def _precision(self, context: Context) -> Precision:
+        has_bf16 = native_precision(context.device) == "bf16-mixed"
+        if self.settings.precision == "auto":
+            trains_in_bf16 = context.trainers.precision == "bf16-mixed"
+            return quickest_precision(self.encoder, context.device, has_bf16, trains_in_bf16)
+        if self.settings.precision == "bf16" and not has_bf16:
+            log.warning("This device has no native bf16, so encoding may be far slower. Set encode.precision to auto.")
+        check_precision(self.settings.precision, context.device)
+        return self.settings.precision
 
     def of_others(self, context: Context, samples: list[Sample], encoder: ImageEncoder | None = None) -> EncodedImages:
         """Of other images than the run's, or by another encoder. Every rank encodes its share into the cache."""

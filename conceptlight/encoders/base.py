@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
+from conceptlight.encoders.linear_layers import QuickLinear, replace_linear_layers
 from conceptlight.errors import InputError
 
 IMAGES_AT_ONCE = 16  # Every layer's attention is held for the rollout, which for a large model is 160 MB an image.
@@ -79,6 +80,7 @@ class ImageEncoder(nn.Module, ABC):
         self.width = width
         self.register_buffer("pixel_mean", torch.tensor(blueprint.mean).view(3, 1, 1), persistent=False)
         self.register_buffer("pixel_std", torch.tensor(blueprint.std).view(3, 1, 1), persistent=False)
+        replace_linear_layers(network, QuickLinear)
         self.float().requires_grad_(False).eval()
 
     @classmethod

@@ -7,7 +7,6 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-import timm
 import torch
 from torch import Tensor
 
@@ -71,6 +70,8 @@ class TextEncoderSettings:
 
 def names_an_encoder(name: str) -> bool:
     """Whether it is a vision transformer's name, as far as the name alone tells."""
+    import timm
+
     if timm.is_model(short := name.removeprefix("timm/")):
         return timm.models.is_model_in_modules(short, ["vision_transformer", "deit"])
     try:
@@ -81,6 +82,8 @@ def names_an_encoder(name: str) -> bool:
 
 def image_encoder(settings: ImageEncoderSettings, size: tuple[int, int], key: str = "image_encoder") -> ImageEncoder:
     """`key` is where the settings stand in the config."""
+    import timm
+
     name = settings.name.removeprefix("timm/")
     with _building(f"{key}.name, {key}.options", name):
         kind = resolve_name(_IMAGE_ENCODERS["timm" if timm.is_model(name) else _library_of(name)])
@@ -146,6 +149,7 @@ def _library_of(name: str) -> str:
     if "/" in name or Path(name).is_dir():
         return "transformers"
     import open_clip
+    import timm
 
     if name.partition(".")[0] in open_clip.list_models():
         return "open_clip"

@@ -1,6 +1,8 @@
-"""Reading a user's own loaders: what their batches hold, and how ranks share their images so that each counts once."""
+"""Reading loaders: what a user's batches hold, how ranks share the images so that each counts once, and decoding."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
@@ -13,6 +15,7 @@ from conceptlight import distributed
 from conceptlight.errors import InputError
 
 _OVERSHOOT = 0.25  # Bicubic resizing leaves floats a little outside 0 to 1.
+_MOST_THREADS = 8
 _OF_THE_WHOLE_DATASET = (data.SequentialSampler, data.RandomSampler, data.DistributedSampler)
 
 
@@ -87,6 +90,33 @@ def _indices(sampler: Iterable[Any], dataset: Any) -> Sequence[Any]:
     if isinstance(sampler, _OF_THE_WHOLE_DATASET) and source is dataset:
         return range(len(dataset))
     return sorted(set(chain(*distributed.gather(list(sampler)))))
+
+
+@dataclass(frozen=True)
+class ReadAhead:
+    """The same batches, from a dataset that draws no random numbers.
+
+    If the loader has no processes, threads decode the next batch while the caller works on this one.
+    """
+
+    loader: data.DataLoader[Any]
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        loader = self.loader
+        if loader.num_workers or loader.batch_sampler is None:
+            yield from loader
+            return
+        threads, started = ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)), deque[list[Future[Any]]]()
+        try:
+            for rows in chain(loader.batch_sampler, [[]]):
+                started.append([threads.submit(loader.dataset.__getitem__, row) for row in rows])
+                if len(started) > 1:
+                    yield loader.collate_fn([each.result() for each in started.popleft()])
+        finally:
+            threads.shutdown(cancel_futures=True)
 
 
 @dataclass(frozen=True)

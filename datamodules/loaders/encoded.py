@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,11 +16,14 @@ from torch.utils.data import DataLoader, default_collate
 
 from conceptlight import distributed
 from conceptlight.arrays import sent_to
+from conceptlight.encoders.approximate import Precision, computing_in
 from conceptlight.encoders.base import IMAGES_AT_ONCE, ImageEncoder, Tokens, join_tokens
 from conceptlight.encoders.cache import CachedCodes, FeatureCache
+from conceptlight.encoders.streams import images_at_once, in_streams
 from conceptlight.inference import exactly
 from conceptlight.io.files import in_bytes, require_disk
 from conceptlight.io.images import pixel_key
+from conceptlight.io.loaders import ReadAhead
 from conceptlight.models.codes import recording_codes, recording_patch_codes
 from conceptlight.progress import progress_bar
 from datamodules.base import ImageDataModule
@@ -37,6 +40,7 @@ class _Kind(NamedTuple):
 
     dtype: torch.dtype
     has_codes: bool
+    precision: Precision = "fp32"
 
 
 class _View(NamedTuple):
@@ -51,6 +55,8 @@ class EncodedImages(LightningDataModule):
         code_widths: The blocks of the encoder's activation codes, if `codes` is going to be asked for.
         mirror: Cache the training images' mirror images too, and train on either.
         by_patch: Keep each patch's own codes, as bits, in place of the image's.
+        precision: In which images that train are encoded for the cache. Held-out images always get fp32.
+        insists: Keep to `precision` also where exact tokens are in the cache, or would serve another seed.
 
     Attributes:
         extras: If set, a row for each training image, which becomes the third item of a training batch.
@@ -66,6 +72,8 @@ class EncodedImages(LightningDataModule):
         code_widths: Sequence[int] = (),
         mirror: bool = False,
         by_patch: bool = False,
+        precision: Precision = "fp32",
+        insists: bool = False,
     ) -> None:
         super().__init__()
         self.images = images
@@ -81,10 +89,12 @@ class EncodedImages(LightningDataModule):
         codes = CachedCodes("codes", 2 * width)
         if by_patch:
             codes = CachedCodes("patch_codes", self._n_patches * math.ceil(width / 8))
-        self._kinds = self._what_to_cache() if cache_dir else {}
+        self._kinds = self._what_to_cache(precision, insists) if cache_dir else {}
         self._caches = {
-            kind: FeatureCache(cache_dir, encoder, kind.dtype, codes if kind.has_codes else None)
-            for kind in self._kinds.values()
+            kind: FeatureCache(
+                cache_dir, encoder, kind.dtype, codes if kind.has_codes else None, kind.precision, not insists
+            )
+            for kind in dict.fromkeys(self._kinds.values())
             if cache_dir
         }
         self._keys: dict[_View, list[bytes]] = {}
@@ -93,18 +103,19 @@ class EncodedImages(LightningDataModule):
     def catalog(self) -> Catalog:
         return self.images.catalog
 
-    def _what_to_cache(self) -> dict[_View, _Kind]:
+    def _what_to_cache(self, precision: Precision, insists: bool) -> dict[_View, _Kind]:
         """The coverage guarantee needs calibration to see what prediction will, so only images that train are rounded.
 
         Where the seed decides which those are, each image is kept fit for either part, and no seed encodes it again.
         """
-        kinds, is_fixed = {}, self.catalog.has_own_splits
+        kinds, is_fixed = {}, self.catalog.has_own_splits or (insists and precision != "fp32")
         for split in _SPLITS:
             may_train = split in ("train", "validation") or not is_fixed
-            dtype = torch.float16 if may_train and is_fixed else torch.float32
-            kinds[_View(split)] = _Kind(dtype, has_codes=may_train and bool(self.code_widths))
+            has_codes = may_train and bool(self.code_widths)
+            rounded, exact = _Kind(torch.float16, has_codes, precision), _Kind(torch.float32, has_codes)
+            kinds[_View(split)] = rounded if may_train and is_fixed else exact
             if may_train and self.mirror:
-                kinds[_View(split, is_mirrored=True)] = _Kind(torch.float16, has_codes=False)
+                kinds[_View(split, is_mirrored=True)] = rounded._replace(has_codes=False)
         return kinds
 
     def fill_cache(self) -> None:
@@ -151,7 +162,8 @@ class EncodedImages(LightningDataModule):
         """
         if not self._caches:
             for images, _ in self.images.evaluation_loader("train", self.device):
-                yield from (self._tokens_and_codes(some, True)[1] for some in images.split(IMAGES_AT_ONCE))
+                for some in images.split(IMAGES_AT_ONCE):
+                    yield self._tokens_and_codes(self.encoder.to(self.device), some, True, "fp32", IMAGES_AT_ONCE)[1]
             return
         cache, keys = self._caches[self._kinds[_View("train")]], self._keys[_View("train")]
         yield from (cache.codes(keys[index])[None] for index in distributed.share(len(keys)))
@@ -201,6 +213,8 @@ class EncodedImages(LightningDataModule):
             require_disk(folder, needed, "feature cache", remedy)
             counts = f"{len(missing):,} of {n_images:,}"
             log.info("  encoding %s %s takes %s in %s", counts, what, in_bytes(needed), folder)
+            for precision in {self._kinds[view].precision for view, _ in missing} - {"fp32"}:
+                log.info("  training images are encoded in %s, and held-out images in fp32", precision)
         return missing
 
     def _encode(self, places: Sequence[tuple[_View, int]]) -> None:
@@ -213,26 +227,35 @@ class EncodedImages(LightningDataModule):
                 self._encode_into(self._caches[kind], samples, is_mirrored, bar)
 
     def _encode_into(self, cache: FeatureCache, samples: Sequence[Sample], mirrored: bool, bar: Any) -> None:
-        keys, tokens, codes = list[bytes](), list[Tokens](), list[Tensor]()
-        loader = self.images.loader(self.images.resized(samples), self.device, IMAGES_AT_ONCE)
-        for number, (images, _) in enumerate(loader, start=1):
-            keys += [_key_of_mirror_image(key) if mirrored else key for key in map(pixel_key, images)]
-            found = self._tokens_and_codes(images.flip(3) if mirrored else images, cache.has_codes)
-            tokens.append(found[0])
-            codes.append(found[1])
-            bar.update(len(images))
-            if len(keys) >= cache.images_per_shard or number == len(loader):
-                cache.add(keys, join_tokens(tokens), torch.cat(codes) if cache.has_codes else None)
-                keys, tokens, codes = [], [], []
+        size = images_at_once(self.encoder, self.device)
 
-    def _tokens_and_codes(self, images: Tensor, with_codes: bool) -> tuple[Tokens, Tensor]:
+        def entries(encoder: ImageEncoder, batch: Sequence[Tensor]) -> tuple[list[bytes], Tokens, Tensor]:
+            images, _ = batch
+            own = [_key_of_mirror_image(key) if mirrored else key for key in map(pixel_key, images)]
+            shown = images.flip(3) if mirrored else images
+            found = self._tokens_and_codes(encoder, shown, cache.has_codes, cache.precision, size)
+            return own, cache.rounded(found[0]), found[1]
+
+        keys, tokens, codes = list[bytes](), list[Tokens](), list[Tensor]()
+        loader = ReadAhead(self.images.loader(self.images.resized(samples), self.device, size))
+        with closing(in_streams(entries, loader, self.encoder, self.device, cache.precision)) as batches:
+            for number, found in enumerate(batches, start=1):
+                keys += found[0]
+                tokens.append(found[1])
+                codes.append(found[2])
+                bar.update(len(found[0]))
+                if len(keys) >= cache.images_per_shard or number == len(loader):
+                    cache.add(keys, join_tokens(tokens), torch.cat(codes) if cache.has_codes else None)
+                    keys, tokens, codes = [], [], []
+
+    def _tokens_and_codes(
+        self, encoder: ImageEncoder, images: Tensor, with_codes: bool, precision: Precision, size: int
+    ) -> tuple[Tokens, Tensor]:
         """A kernel's rounding can follow the batch's size, and an entry should not depend on what else was missing."""
-        filler = images.new_zeros(IMAGES_AT_ONCE - len(images), *images.shape[1:])
-        recording = (
-            recording_patch_codes(self.encoder, self._n_patches) if self.by_patch else recording_codes(self.encoder)
-        )
-        with recording if with_codes else nullcontext([torch.empty(0)]) as blocks:
-            tokens = self.encode(torch.cat([images, filler]))
+        filler = images.new_zeros(size - len(images), *images.shape[1:])
+        recording = recording_patch_codes(encoder, self._n_patches) if self.by_patch else recording_codes(encoder)
+        with computing_in(precision, self.device), recording if with_codes else nullcontext([torch.empty(0)]) as blocks:
+            tokens = encoder(sent_to(self.device, torch.cat([images, filler])))
         codes = torch.cat(blocks, dim=-1)[: len(images)].cpu()
         if with_codes and self.by_patch:
             codes = torch.from_numpy(np.packbits(codes.numpy(), axis=2))

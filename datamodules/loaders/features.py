@@ -72,7 +72,7 @@ class _Rows(Dataset[Any]):
 
     def __getitems__(self, draws: list[Draw]) -> tuple[Tensor, Tensor]:
         rows, seeds = torch.from_numpy(np.array(draws)).T
-        vectors = self.table[rows]
+        vectors = self.table.index_select(0, rows) if isinstance(self.table, Tensor) else self.table[rows]
         if self.mirrored is not None:
             vectors[seeds % 2 == 1] = self.mirrored[rows[seeds % 2 == 1]]
         return vectors, self.labels[rows]

@@ -12,6 +12,7 @@ from PIL import Image
 from conceptlight import InputError
 from conceptlight.encoders.base import ImageEncoder, join_tokens
 from conceptlight.encoders.choice import ImageEncoderSettings, image_encoder
+from conceptlight.encoders.linear_layers import has_onednn
 from conceptlight.models.linear import LinearModel
 from datamodules import ImageFolderDataModule
 from datamodules.loaders.encoded import EncodedImages
@@ -106,7 +107,7 @@ def test_another_encoder_or_preprocessing_is_never_served_the_old_tokens(root, e
 
 def test_an_interrupted_fill_keeps_its_finished_shards(root, monkeypatch, encoded_counts):
     monkeypatch.setattr("conceptlight.encoders.cache._SHARD_IMAGES", 8)
-    encode = EncodedImages.encode
+    encode = ImageEncoder.forward
 
     def until_twelve(self, images):
         if sum(encoded_counts) >= 12:
@@ -114,7 +115,7 @@ def test_an_interrupted_fill_keeps_its_finished_shards(root, monkeypatch, encode
         return encode(self, images)
 
     with monkeypatch.context() as patch:
-        patch.setattr(EncodedImages, "encode", until_twelve)
+        patch.setattr(ImageEncoder, "forward", until_twelve)
         with pytest.raises(KeyboardInterrupt):
             filled(root)
     data = filled(root)
@@ -164,3 +165,63 @@ def test_a_small_dataset_is_passed_over_until_an_epoch_has_its_steps(root):
     labels = torch.cat([labels for _, labels in data.train_dataloader()])
     assert len(labels) == 3 * 21 // 4 * 4
     assert labels[:21].bincount().tolist() == [7, 7, 7]
+
+
+ROUGH = "int8" if has_onednn() else "bf16"
+
+
+def filled_roughly(root, precision=ROUGH, insists=False, seed=0):
+    wide = ImageEncoderSettings("vit_tiny_patch16_224", False, TIMM | {"embed_dim": 128, "depth": 1})
+    images = ImageFolderDataModule(root=root, image_size=16, batch_size=4, seed=seed)
+    options = {"precision": precision, "insists": insists, "code_widths": [512]}
+    data = EncodedImages(images, image_encoder(wide, (16, 16)), root.parent / "cache", torch.device("cpu"), **options)
+    data.fill_cache()
+    return data
+
+
+def served_tokens(data, split):
+    return join_tokens([tokens for tokens, _ in data.evaluation_loader(split)])
+
+
+def gaps(data, split):
+    """For each image, of the attention, which the cache does not round."""
+    exact = data.encoder(torch.cat([images for images, _ in data.images.evaluation_loader(split)]))
+    return (served_tokens(data, split).attention - exact.attention).abs().amax(dim=1)
+
+
+def assert_held_out_images_are_exact(data):
+    assert max(gaps(data, split).max() for split in ("calibration", "test")) < 1e-6
+
+
+@pytest.mark.parametrize("precision", sorted({ROUGH, "bf16"}))
+def test_an_image_that_trained_on_approximate_tokens_is_exact_once_it_is_held_out(root, precision):
+    data = filled_roughly(root, precision)
+    assert gaps(data, "train").min() > 5e-6
+    assert_held_out_images_are_exact(data)
+    for old, new in [("train", "was"), ("test", "train"), ("was", "test")]:
+        (root / old).rename(root / new)
+    assert_held_out_images_are_exact(filled_roughly(root, precision))
+
+
+@pytest.mark.parametrize("insists", [False, True])
+def test_no_seed_is_served_anothers_approximate_tokens_and_by_default_none_encodes_again(root, encoded_counts, insists):
+    first = filled_roughly(root / "train", insists=insists)
+    second = filled_roughly(root / "train", insists=insists, seed=1)
+    assert (sum(encoded_counts) == 21) != insists
+    assert {each.picture for each in first.catalog.of("train")} & {each.picture for each in second.catalog.of("test")}
+    assert (gaps(second, "train").min() > 5e-6) == insists
+    assert_held_out_images_are_exact(second)
+
+
+def test_exact_tokens_serve_for_training_so_that_only_added_images_are_encoded(root, encoded_counts):
+    filled_roughly(root, "fp32")
+    write_image(root / "train" / "a" / "new.png", 0, 99)
+    data = filled_roughly(root)
+    assert sum(encoded_counts) == N_IMAGES + 1
+    assert len(list(data.codes())) == 22
+    assert (gaps(data, "train") > 5e-6).sum() == 1
+    assert gaps(filled_roughly(root, "fp32"), "train").max() < 1e-6
+    torch.testing.assert_close(
+        served_tokens(filled_roughly(root), "train"), served_tokens(data, "train"), atol=0, rtol=0
+    )
+    assert gaps(filled_roughly(root, insists=True), "train").min() > 5e-6
