@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from conceptlight.errors import InputError, require_share, some_of
 from conceptlight.io.text import printable
+from conceptlight_cli.importing import imported
 
 if TYPE_CHECKING:
     from conceptlight import Predictor
@@ -82,8 +83,7 @@ def device(options: argparse.Namespace) -> str:
 
 def load(options: argparse.Namespace) -> "Predictor":
     require_share({"--alpha": options.alpha, "--unfamiliar_rate": options.unfamiliar_rate})
-    from conceptlight import load
-
+    load = imported("conceptlight.serving.predictor").load
     choice = {"model": options.model, "calibration": options.calibration}
     predictor = load(options.run_dir, device=device(options), trust_code=options.trust_config, **choice)
     if options.set:

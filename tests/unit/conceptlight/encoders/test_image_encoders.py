@@ -10,6 +10,8 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import normalize
 
 from conceptlight import InputError
+from conceptlight.encoders import linear_layers
+from conceptlight.encoders.approximate import computing_in, copy_in
 from conceptlight.encoders.base import Blueprint
 from conceptlight.encoders.choice import (
     ImageEncoderSettings,
@@ -18,6 +20,9 @@ from conceptlight.encoders.choice import (
     image_encoder,
     untrained_image_encoder,
 )
+from conceptlight.models.codes import recording_codes
+from conceptlight.models.trace import record
+from conceptlight.serving.traced import TracedEncoder
 from tests.support.tiny_encoders import (
     MEAN,
     OPEN_CLIP,
@@ -183,3 +188,24 @@ def test_weights_are_never_random_unless_that_was_asked_for(tmp_path):
     save_file(weights, tmp_path / "model.safetensors", {"format": "pt"})
     with pytest.raises(InputError, match=r"its weights lack layernorm\.weight"):
         image_encoder(ImageEncoderSettings(name), SIZE)
+
+
+def test_every_encoders_trace_gives_its_very_tokens(settings):
+    encoder = image_encoder(settings, SIZE).with_early_block(0.5)
+    traced = TracedEncoder(encoder.blueprint, json.loads(json.dumps(record(encoder, IMAGES[:3]))) | {"width": 16})
+    traced.load_state_dict(encoder.state_dict())
+    torch.testing.assert_close(traced(IMAGES[1:]), encoder(IMAGES[1:]), atol=0, rtol=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"] if linear_layers.has_onednn() else ["bf16"])
+def test_every_encoder_runs_on_the_quicker_layers(settings, precision, monkeypatch):
+    with recording_codes(plain := image_encoder(settings, SIZE).with_early_block(0.5)) as codes:
+        expected = plain(IMAGES[:4])
+    monkeypatch.setattr(linear_layers, "LEAST_WIDTH", 1)
+    encoder = copy_in(precision, image_encoder(settings, SIZE).with_early_block(0.5))
+    with computing_in(precision, torch.device("cpu")), recording_codes(encoder) as own_codes:
+        found = encoder(IMAGES[:4])
+    gaps = [(ours - theirs).norm() / theirs.norm() for ours, theirs in zip(found, expected, strict=True)]
+    assert max(gaps) < (1e-5 if precision == "fp32" else 0.1)
+    assert [each.shape for each in own_codes] == [each.shape for each in codes]
