@@ -10,14 +10,14 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 from transformers import AutoModel
 
+from benchmarks.speed.encoding import GROCERIES, NO_GROCERIES
 from benchmarks.speed.measuring import DEVICE, PROGRAM, Measured, Row, measure, measure_python
 from conceptlight.serving.model_folder import read_model
 
 
 def rows() -> Iterator[Row]:
-    root = Path(os.environ.get("CONCEPTLIGHT_TEST_DATA", ""), "data", "groceries")
-    if not root.is_dir():
-        yield Row("`folder_qpm.yaml`", "", "skipped: $CONCEPTLIGHT_TEST_DATA has no data/groceries")
+    if not (root := GROCERIES).is_dir():
+        yield Row("`folder_qpm.yaml`", "", NO_GROCERIES)
         return
     network = AutoModel.from_pretrained("facebook/dinov2-small").to(DEVICE)
     with TemporaryDirectory() as folder:
