@@ -19,7 +19,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _MOST_STREAMS = 4  # They take turns at Python's lock.
-_PATCHES_A_THREAD = 1200  # With more, a layer's outputs no longer stay in the processor's cache.
+_PATCHES_A_THREAD = 600  # With more, the allocator gives a batch's memory back, and the next one waits for fresh pages.
 
 
 def images_at_once(encoder: ImageEncoder, device: torch.device) -> int:
