@@ -38,12 +38,15 @@ class UntraceableError(Exception):
     """The network does something that a trace cannot hold."""
 
 
-def record(network: nn.Module, images: Tensor) -> Trace:
+def record(network: nn.Module, images: Tensor, run: Callable[[Tensor], Any] | None = None) -> Trace:
     """From a network on the CPU and in eval mode that gives one tensor or several, and three different images.
 
     It is run on one image and on two. Sizes that double follow the batch, and nothing else may differ.
+
+    Args:
+        run: A method of the network, to trace in place of the whole.
     """
-    (first, _), (second, expected) = (_recorded(network, some) for some in images.split([1, 2]))
+    (first, _), (second, expected) = (_recorded(network, run or network, some) for some in images.split([1, 2]))
     trace, blank = _for_any_batch(first, second), nn.Module()
     replay = Replay(trace, blank)
     blank.load_state_dict(network.state_dict(), assign=True)
@@ -134,10 +137,10 @@ class _Recorder(TorchDispatchMode):
         raise UntraceableError(f"it passes a {type(given).__name__} that cannot be stored")
 
 
-def _recorded(network: nn.Module, images: Tensor) -> tuple[Trace, list[Tensor]]:
+def _recorded(network: nn.Module, run: Callable[[Tensor], Any], images: Tensor) -> tuple[Trace, list[Tensor]]:
     # In inference mode, operators such as `linear` arrive whole, and not as the kernels of this version of torch.
     with torch.inference_mode(), _Recorder(network, images) as recorder:
-        outputs = _tensors(network(images))
+        outputs = _tensors(run(images))
     weights = {
         name: [[*each.shape], _name_of(each.dtype), each.ndim == 4 and not each.is_contiguous()]
         for name, each in network.state_dict().items()

@@ -77,7 +77,7 @@ def write_trace(folder: Path, network: nn.Module, description: dict[str, Any]) -
         backbone = copy.deepcopy(backbone).cpu()
     try:
         with in_eval_mode(backbone), exactly(images.device):
-            trace = record(backbone, images)
+            trace = record(backbone, images, backbone._encode if isinstance(backbone, ImageEncoder) else None)
     except Exception as error:  # A library may do anything, and the model is whole without a trace.
         log.debug("The backbone has no trace: %s", error)
         return
