@@ -11,7 +11,7 @@ from typing import Literal
 from torch import Tensor
 
 from conceptlight import inference
-from conceptlight.encoders.approximate import Precision, check_precision, quickest_precision
+from conceptlight.encoders.approximate import Precision, check_precision, usual_precision
 from conceptlight.encoders.base import ImageEncoder, PatchSizeError
 from conceptlight.encoders.choice import ImageEncoderSettings, image_encoder
 from conceptlight.io.files import default_cache
@@ -36,7 +36,7 @@ class EncodeSettings:
         cache: False encodes the images at every step instead, with all of data.augmentation.
         cache_dir: By default $CONCEPTLIGHT_CACHE, or else ~/.cache/conceptlight.
         precision: In which training images are encoded for the cache. Held-out images always get fp32. auto takes bf16
-            where it is native, else int8 on an x86 CPU, and fp32 if a seed decides which images are held out.
+            where it is native, unless a seed decides which images are held out. int8 is for x86 CPUs without bf16.
     """
 
     cache: bool = True
@@ -110,7 +110,7 @@ class Encoding:
         has_bf16 = native_precision(context.device) == "bf16-mixed"
         if self.settings.precision == "auto":
             trains_in_bf16 = context.trainers.precision == "bf16-mixed"
-            return quickest_precision(self.encoder, context.device, has_bf16, trains_in_bf16)
+            return usual_precision(self.encoder, has_bf16, trains_in_bf16)
         if self.settings.precision == "bf16" and not has_bf16:
             log.warning("This device has no native bf16, so encoding may be far slower. Set encode.precision to auto.")
         check_precision(self.settings.precision, context.device)

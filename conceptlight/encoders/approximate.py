@@ -15,13 +15,9 @@ from conceptlight.inference import exactly
 Precision = Literal["fp32", "bf16", "int8"]
 
 
-def quickest_precision(encoder: ImageEncoder, device: torch.device, has_bf16: bool, trains_in_bf16: bool) -> Precision:
-    """Whoever trains in fp32 where bf16 is native has chosen exactness, and keeps it."""
-    if encoder.width < LEAST_WIDTH:
-        return "fp32"
-    if has_bf16:
-        return "bf16" if trains_in_bf16 else "fp32"
-    return "int8" if has_int8(device) else "fp32"
+def usual_precision(encoder: ImageEncoder, has_bf16: bool, trains_in_bf16: bool) -> Precision:
+    """Whoever trains in fp32 has chosen exactness, and keeps it. int8 may cost accuracy, so it must be asked for."""
+    return "bf16" if has_bf16 and trains_in_bf16 and encoder.width >= LEAST_WIDTH else "fp32"
 
 
 def check_precision(precision: Precision, device: torch.device) -> None:

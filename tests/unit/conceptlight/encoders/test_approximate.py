@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from conceptlight import InputError
-from conceptlight.encoders import approximate, linear_layers
-from conceptlight.encoders.approximate import check_precision, computing_in, copy_in, quickest_precision
+from conceptlight.encoders import linear_layers
+from conceptlight.encoders.approximate import check_precision, computing_in, copy_in, usual_precision
 from conceptlight.encoders.choice import ImageEncoderSettings, image_encoder
 from conceptlight.encoders.linear_layers import Int8Linear, has_onednn
 from conceptlight.encoders.streams import in_streams
@@ -76,21 +76,9 @@ def test_approximate_tokens_and_codes_are_close_and_the_encoder_stays_exact(enco
     torch.testing.assert_close(encoder(IMAGES[:1]), exact, atol=0, rtol=0)
 
 
-@pytest.mark.parametrize(
-    ("device", "is_x86", "has_bf16", "trains_in_bf16", "expected"),
-    [
-        (CPU, True, True, True, "bf16"),
-        (CPU, True, True, False, "fp32"),
-        (CPU, True, False, False, "int8"),
-        (CPU, True, False, True, "int8"),
-        (CPU, False, False, False, "fp32"),
-        (GPU, True, True, True, "bf16"),
-        (GPU, True, False, False, "fp32"),
-    ],
-)
-def test_the_precision_follows_the_hardware(encoder, monkeypatch, device, is_x86, has_bf16, trains_in_bf16, expected):
-    monkeypatch.setattr(approximate, "has_onednn", lambda: is_x86)
-    assert quickest_precision(encoder, device, has_bf16, trains_in_bf16) == expected
+def test_the_usual_precision_is_bf16_only_where_it_is_native_and_the_run_trains_in_it(encoder):
+    found = [usual_precision(encoder, native, trains) for native in (True, False) for trains in (True, False)]
+    assert found == ["bf16", "fp32", "fp32", "fp32"]
 
 
 def test_int8_is_refused_on_a_gpu():
