@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy  # Its parts load when they are used, so `predict` does not wait for them.
 import torch
-from scipy.cluster.hierarchy import leaves_list, linkage
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
@@ -35,9 +35,10 @@ def folds_of(embeddings: Tensor, labels: Tensor, groups: Sequence[str | None] = 
         groups: Such as each image's patient. A group lies in one fold, unless there are too few groups for that.
     """
     folds, points = torch.zeros_like(labels), normalize(embeddings.float(), dim=1).numpy(force=True)
+    tree = scipy.cluster.hierarchy
     for label in labels.unique().tolist():
         rows = (labels == label).nonzero()[:, 0]
-        order = leaves_list(linkage(points[rows], "ward")) if len(rows) > 2 else np.arange(len(rows))
+        order = tree.leaves_list(tree.linkage(points[rows], "ward")) if len(rows) > 2 else np.arange(len(rows))
         folds[rows[order]] = (torch.arange(len(rows)) * N_FOLDS // len(rows) + label) % N_FOLDS
     names = sorted(set(filter(None, groups)))
     if len(names) >= 2 * N_FOLDS:

@@ -5,7 +5,6 @@ from functools import partial
 
 from torch import Tensor
 from torch.nn.functional import cross_entropy
-from torchmetrics.functional.classification import multiclass_accuracy
 
 from conceptlight.conformal.tuning import ALPHAS
 
@@ -17,6 +16,8 @@ def keyed(model: str, metrics: Mapping[str, float]) -> dict[str, float]:
 
 
 def classification_metrics(logits: Tensor, labels: Tensor) -> dict[str, float]:
+    from torchmetrics.functional.classification import multiclass_accuracy  # Here, so that `predict` need not wait.
+
     accuracy = partial(multiclass_accuracy, logits.argmax(dim=1), labels, num_classes=logits.shape[1])
     ranks = (logits.argsort(dim=1, descending=True, stable=True) == labels[:, None]).int().argmax(dim=1)
     return {

@@ -1,17 +1,15 @@
 """The entry point. Importing Lightning takes seconds, so a command's module is loaded only once it is chosen."""
 
-import gc
 import os
 import signal
 import sys
 from collections.abc import Sequence
-from importlib import import_module
-from types import ModuleType
 
 from jsonargparse import ArgumentParser
 
 from conceptlight import InputError, __version__
 from conceptlight.io.plugins import refuse_hidden_packages
+from conceptlight_cli.importing import imported
 from conceptlight_pipelines.launch.console import BAD_INPUT, console, error_line
 from conceptlight_pipelines.launch.signals import Signals
 
@@ -67,19 +65,7 @@ def main(args: Sequence[str] | None = None) -> int:
 
 def _run(command: str, args: Sequence[str], signals: Signals) -> int:
     try:
-        return _imported(f"conceptlight_cli.commands.{command.replace('-', '_')}").run(args, signals) or 0
+        return imported(f"conceptlight_cli.commands.{command.replace('-', '_')}").run(args, signals) or 0
     except ImportError:
         refuse_hidden_packages()
         raise
-
-
-def _imported(name: str) -> ModuleType:
-    """PyTorch and Lightning make millions of lasting objects, and looking for garbage among them takes seconds."""
-    if "torch" in sys.modules or not gc.isenabled():
-        return import_module(name)
-    gc.disable()
-    try:
-        return import_module(name)
-    finally:
-        gc.freeze()
-        gc.enable()

@@ -23,6 +23,7 @@ from conceptlight.arrays import Array
 from conceptlight.copies.sets import CopySets, sets_of
 from conceptlight.errors import InputError, did_you_mean, require_at_least, require_share, some_of
 from conceptlight.io.images import Preprocessing, pixel_key
+from conceptlight.io.loaders import ReadAhead
 from conceptlight.io.pixel_ranges import WHOLE_RANGES, PixelRanges
 from conceptlight.io.text import tidy_name
 from conceptlight.progress import progress_bar
@@ -311,7 +312,8 @@ class ImageDataModule(LightningDataModule, ABC):
         """A digest of each resized image. Every rank calls this, and receives all of them."""
         if split not in self._pixel_keys:
             show = progress and distributed.rank() == 0
-            batches = progress_bar("reading images", self.evaluation_loader(split, device), show=show, unit="batch")
+            loader = ReadAhead(self.evaluation_loader(split, device))
+            batches = progress_bar("reading images", loader, show=show, unit="batch")
             keys = [pixel_key(image) for images, _ in batches for image in images]
             self._pixel_keys[split] = [key for share in distributed.gather(keys) for key in share]
         return self._pixel_keys[split]

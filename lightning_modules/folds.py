@@ -47,7 +47,7 @@ def train(
         module.begin_epoch(math.floor(step / n_steps * settings.epochs))
         rows = torch.randint(len(labels), (batch_size,), device=device)
         with torch.autocast(device.type, torch.bfloat16, enabled=in_bf16):
-            loss = module.objective(vectors[rows], labels[rows]).loss
+            loss = module.objective(vectors.index_select(0, rows), labels[rows]).loss
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -1,7 +1,7 @@
 """Clusters of classes that are about equally hard, for clustered conformal prediction (Ding et al., 2023)."""
 
 import numpy as np
-from scipy.stats import rankdata
+import scipy  # Its parts load when they are used, so `predict` does not wait for them.
 
 from conceptlight.arrays import Array
 
@@ -26,7 +26,7 @@ def cluster_classes(true_scores: Array, labels: Array, to_calibrate: Array) -> l
     placed = np.flatnonzero(counts >= _LEAST_IMAGES)
     if len(placed) < 2:
         return clusters.tolist()
-    ranks = rankdata(true_scores) / len(labels)  # One wild score would otherwise make a cluster of its own.
+    ranks = scipy.stats.rankdata(true_scores) / len(labels)  # One wild score would otherwise make a cluster of its own.
     points, weights = np.array([np.quantile(ranks[labels == each], _QUANTILES) for each in placed]), counts[placed]
     most = min(int(to_calibrate[placed].sum() // _USUAL_SIZE), len(np.unique(points, axis=0)), _MOST_CLUSTERS)
     for n_clusters in range(most, 1, -1):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy  # Its parts load when they are used, so `predict` does not wait for them.
 
 from conceptlight.arrays import CPU, Array, ArrayOrTensor, checked, checked_labels, device_of
 from conceptlight.conformal.calibration import Calibration, ClassConditionalCalibration, calibration_of
@@ -111,7 +111,7 @@ def coherence_sums(sets: Array, similarity: Array | None) -> tuple[float, float]
     """
     if similarity is None:
         return 0, 0
-    members = csr_array(sets, dtype=np.float64)
+    members = scipy.sparse.csr_array(sets, dtype=np.float64)
     pairs = (members.T @ members).toarray()
     np.fill_diagonal(pairs, 0)
     return (pairs * similarity).sum(), pairs.sum()

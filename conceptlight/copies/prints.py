@@ -11,9 +11,8 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # Its parts load when they are used, so `predict` does not wait for them.
 from PIL import Image
-from scipy.fft import dct
-from scipy.ndimage import gaussian_filter
 
 from conceptlight.arrays import Array
 
@@ -117,7 +116,7 @@ def _edges(grey: Array) -> Array:
 
 def _outline(grey: Array, top: float, bottom: float, left: float, right: float) -> Array:
     """A photo's spectrum falls with the frequency, and is levelled here so that each value counts."""
-    rows, columns = (dct(_window(*each), axis=0)[:_FREQUENCIES] for each in ((top, bottom), (left, right)))
+    rows, columns = (scipy.fft.dct(_window(*each), axis=0)[:_FREQUENCIES] for each in ((top, bottom), (left, right)))
     centred = grey - grey.mean(axis=(1, 2), keepdims=True)
     values = (rows @ centred @ columns.T * np.hypot(*np.indices((_FREQUENCIES,) * 2)) ** 0.75).reshape(len(grey), -1)
     return np.rint(127 * values / np.linalg.norm(values, axis=1, keepdims=True).clip(min=1))
@@ -131,7 +130,7 @@ def _tint(colours: Array, edges: Array) -> Array:
 
 @cache
 def _blur(sigma: float) -> Array:
-    return gaussian_filter(np.eye(SIDE, dtype=np.float32), (sigma, 0))
+    return scipy.ndimage.gaussian_filter(np.eye(SIDE, dtype=np.float32), (sigma, 0))
 
 
 @cache

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
-from torchvision.ops import box_iou
 
 from conceptlight.arrays import Array
 from conceptlight.errors import require_at_least, require_share
@@ -91,6 +90,8 @@ def cases_of(
     settings: LocalizationSettings,
 ) -> list[Case]:
     """Judge one image's heatmaps [M, rows, columns]. Of two parts of one name, such as wings, the nearer counts."""
+    from torchvision.ops import box_iou  # Here, so that `predict` need not wait for it.
+
     visible = defaultdict[str | None, list[Part]](list)
     for part in parts:
         visible[part.name].append(part)

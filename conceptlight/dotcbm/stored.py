@@ -10,9 +10,9 @@ from conceptlight.dotcbm.concept_set import PRESENT
 from conceptlight.dotcbm.grounded import GroundedCBM
 from conceptlight.dotcbm.model import DOTCBM, BottleneckSettings, within
 from conceptlight.dotcbm.places import of_a_part, of_adapters
-from conceptlight.encoders.base import Blueprint, ImageEncoder
-from conceptlight.encoders.choice import untrained_image_encoder
+from conceptlight.encoders.base import ImageEncoder
 from conceptlight.serving.model_folder import StoredModel, Term
+from conceptlight.serving.traced import encoder_of
 from conceptlight.serving.wording import Concept, Part, Place, Wording
 
 
@@ -48,7 +48,7 @@ class StoredDOTCBM(StoredModel):
 
     @classmethod
     def rebuild(cls, description: dict[str, Any], weights: dict[str, Tensor]) -> dict[str, Any]:
-        encoder = untrained_image_encoder(Blueprint(**description["encoder"]))
+        encoder = encoder_of(description)
         settings, concepts = BottleneckSettings(**description["bottleneck"]), description["concepts"]
         model: DOTCBM | GroundedCBM
         if description.get("grounded"):

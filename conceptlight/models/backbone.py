@@ -7,13 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-import timm
 import torch
 from torch import Tensor, nn
 
 from conceptlight.encoders.choice import names_an_encoder
 from conceptlight.errors import InputError, did_you_mean, first_line
-from conceptlight.models import strides
 from conceptlight.models.loading_errors import remedy_for
 from conceptlight.models.own_network import create_own_network, tried_out
 from conceptlight.models.weights import load_exactly, load_weights, read_tensors
@@ -50,6 +48,8 @@ class BackboneSettings:
     init_args: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        import timm  # Only where it is used, since it takes seconds that `predict` can do without.
+
         if self.class_path is not None:
             object.__setattr__(self, "name", self.class_path)
             try:
@@ -92,6 +92,8 @@ class BackboneSettings:
 
     @property
     def n_unstrided(self) -> int:
+        import timm
+
         if self.class_path is not None or self.is_frozen:
             return 0
         if self.unstrided_stages is None:
@@ -175,6 +177,8 @@ class Backbone(nn.Module):
 
     def _adapt_timms(self, blank: Tensor) -> Tensor:
         """Set the layout and the strides. Returns the network's output from before."""
+        from conceptlight.models import strides
+
         self.to(memory_format=torch.channels_last)
         output, width = self._try_out(blank), self.network.num_features
         self.is_nhwc = (
@@ -208,6 +212,8 @@ def architecture_options(options: dict[str, Any]) -> dict[str, Any]:
 
 def create_network(settings: BackboneSettings, image_size: tuple[int, int] | None, n_classes: int | None = 0) -> Any:
     """timm's model, with the hub's weights if they are asked for. For `n_classes` None it keeps its classifier."""
+    import timm
+
     from_hub = settings.pretrained and not settings.weights
     options: dict[str, Any] = settings.options | {"num_classes": n_classes}
     suspects = "backbone.name, backbone.options"

@@ -14,6 +14,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from conceptlight.encoders.linear_layers import int8_linear, quick_linear
 from conceptlight.errors import InputError
 from conceptlight.models.backbone import BackboneSettings, in_eval_mode
 
@@ -27,7 +28,7 @@ def _functions(names: str) -> set[Any]:
 
 _ACTIVATIONS = _functions("relu relu6 leaky_relu prelu rrelu elu selu celu gelu silu mish hardswish")
 _CHANNEL_AXIS = dict.fromkeys(_functions("conv1d conv2d batch_norm group_norm"), 1)
-_CHANNEL_AXIS |= dict.fromkeys(_functions("linear layer_norm rms_norm"), -1)
+_CHANNEL_AXIS |= dict.fromkeys(_functions("linear layer_norm rms_norm") | {quick_linear, int8_linear}, -1)
 
 _MADE_OF_OTHER_FUNCTIONS = (
     nn.ReLU6,

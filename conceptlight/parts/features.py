@@ -87,11 +87,11 @@ class PartFeatures(TokenReader):
         wanted: Any = slice(None) if channels is None else channels
         if isinstance(inputs, Tensor):
             noisy = inputs + self.noise * torch.randn_like(inputs) if self.training and self.noise else inputs
-            return self._activations(noisy)[:, wanted, None, None]
+            return self._activations(noisy, wanted)[:, :, None, None]
         vectors, shares = self.finder.pooled(inputs.patches.float())
         shapes = (shares.shape[2] * shares).unflatten(2, self.finder.grid)
-        activations = self._activations(self._whitened(vectors))
-        return activations[:, wanted, None, None] * shapes[:, self.part_of[wanted]]
+        activations = self._activations(self._whitened(vectors), wanted)
+        return activations[:, :, None, None] * shapes[:, self.part_of[wanted]]
 
     def vectors(self, tokens: Tokens) -> Tensor:
         """Whitened, [B, G, d]."""
@@ -100,5 +100,7 @@ class PartFeatures(TokenReader):
     def _whitened(self, vectors: Tensor) -> Tensor:
         return torch.einsum("bgd,gde->bge", vectors - self.centre, self.projection)
 
-    def _activations(self, vectors: Tensor) -> Tensor:
-        return functional.softplus(self.last(self.hidden(vectors.transpose(0, 1)))).transpose(0, 1).flatten(1)
+    def _activations(self, vectors: Tensor, wanted: Any) -> Tensor:
+        return functional.softplus(
+            self.last(self.hidden(vectors.transpose(0, 1))).transpose(0, 1).flatten(1)[:, wanted]
+        )

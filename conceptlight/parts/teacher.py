@@ -45,6 +45,8 @@ class Teacher(nn.Module):
         with torch.autocast(vectors.device.type, enabled=False):
             chances, by_part = self.rivals[labels], vectors[:, :, :1]
             rival = (chances / -torch.rand_like(chances).log()).argmax(dim=1)  # A draw that keeps no host waiting.
-            mixed = vectors.lerp(self.means[rival], torch.rand_like(by_part) * torch.rand_like(by_part[:, :1]))
+            mixed = vectors.lerp(
+                self.means.index_select(0, rival), torch.rand_like(by_part) * torch.rand_like(by_part[:, :1])
+            )
             targets = (cosines(mixed, self.means) / self.temperature).softmax(dim=1)
             return mixed * (1 - _FADING * torch.rand_like(by_part)), targets

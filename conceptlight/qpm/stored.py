@@ -12,8 +12,6 @@ from torch import Tensor, nn
 from conceptlight.arrays import Array
 from conceptlight.conformal.hierarchy import Hierarchy
 from conceptlight.conformal.nonconformity import Score
-from conceptlight.encoders.base import Blueprint
-from conceptlight.encoders.choice import untrained_image_encoder
 from conceptlight.models.adapter import AdaptedEncoder, Adapter, AdapterSettings
 from conceptlight.models.backbone import TIMMS_KEYS, Backbone, BackboneSettings
 from conceptlight.naming.born import BornNames
@@ -24,6 +22,7 @@ from conceptlight.qpm.model import QPM
 from conceptlight.report import typical
 from conceptlight.runs.retired import without_retired
 from conceptlight.serving.model_folder import StoredModel, Term
+from conceptlight.serving.traced import TracedBackbone, encoder_of
 from conceptlight.serving.wording import Concept
 
 
@@ -177,12 +176,14 @@ def _describe_backbone(backbone: nn.Module) -> dict[str, Any]:
     return {"backbone": {key: settings[key] for key in keys}}
 
 
-def _rebuild_backbone(description: dict[str, Any]) -> Backbone | AdaptedEncoder:
+def _rebuild_backbone(description: dict[str, Any]) -> Backbone | TracedBackbone | AdaptedEncoder:
     if "encoder" in description:
-        encoder = untrained_image_encoder(Blueprint(**description["encoder"]))
+        encoder = encoder_of(description)
         sizes = encoder.width, encoder.blueprint.grid
         if "parts" in description:
             return AdaptedEncoder(encoder, PartFeatures.blank(PartsShape(**description["parts"]), *sizes))
         return AdaptedEncoder(encoder, Adapter(AdapterSettings(**without_retired(description)["adapter"]), *sizes))
+    if description.get("trace"):
+        return TracedBackbone(description["trace"])
     image_size = description["preprocessing"]["height"], description["preprocessing"]["width"]
     return Backbone(BackboneSettings(**description["backbone"]).untrained(), image_size)

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -51,8 +53,16 @@ def draw_report(findings: Findings, run_folder: Path, show_progress: bool = Fals
     names = _drawable(findings.class_names, missing)
     summaries = figure_makers(findings, names, _drawable(findings.concept_names, missing))
     of_features, features, filed = findings.feature_pictures(names), {}, figure_names(findings.method)
+
+    def file_away(feature: int, concepts: Image.Image, workings: Image.Image | None) -> None:
+        write_png(_stacked([*filter(None, (concepts, workings))]), folder / "features" / f"{feature}.png", FEATURE_DPI)
+        drawn.features[feature], _ = compressed(concepts, "jpeg", _TABLE_PICTURE_BYTES)
+        if workings:
+            features[feature] = page.lossy(workings, _PAGE_PICTURE_BYTES / len(of_features))
+
     with (
         styled(fonts),
+        ThreadPoolExecutor(1) as filer,  # It compresses one feature's picture while the next is drawn.
         progress_bar("report", show=show_progress, total=len(summaries) + len(of_features), unit="figure") as bar,
     ):
         for name, make in summaries.items():
@@ -64,13 +74,13 @@ def draw_report(findings: Findings, run_folder: Path, show_progress: bool = Fals
                     if isinstance(figure, Figure):
                         write_pdf(figure, folder / f"{name}.pdf")
             bar.update()
+        filing = filer.submit(lambda: None)
         for feature, draw in enumerate(of_features):
-            concepts, workings = both = draw()
-            write_png(_stacked([*filter(None, both)]), folder / "features" / f"{feature}.png", FEATURE_DPI)
-            drawn.features[feature], _ = compressed(concepts, "jpeg", _TABLE_PICTURE_BYTES)
-            if workings:
-                features[feature] = page.lossy(workings, _PAGE_PICTURE_BYTES / len(of_features))
+            concepts, workings = draw()
+            filing.result()
+            filing = filer.submit(copy_context().run, partial(file_away, feature, concepts, workings))
             bar.update()
+        filing.result()
     figures = {name: page.sharp(picture) for name, picture in pictures.items()}
     write_text(run_folder / "report.html", page.html(findings, figures, features))
     _remove_stale(folder, filed, drawn)

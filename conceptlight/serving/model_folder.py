@@ -29,7 +29,7 @@ from conceptlight.io.images import Preprocessing
 from conceptlight.io.pixel_ranges import WHOLE_RANGES
 from conceptlight.io.plugins import import_class
 from conceptlight.models.weights import load_exactly
-from conceptlight.serving import calibrations, name_tables
+from conceptlight.serving import calibrations, name_tables, traced
 from conceptlight.serving.familiarity import TrainingDistance
 from conceptlight.serving.wording import Concept
 
@@ -214,6 +214,7 @@ def write_model(folder: Path, model: StoredModel, trained: Seen, calibrated: See
         "preprocessing": asdict(model.preprocessing),
         "tunings": {name: asdict(tuning) for name, tuning in model.tunings.items() if name in model.heads()},
     }
+    traced.write_trace(folder, model.network, description | model.description())
     write_json(folder / "model.json", description | model.description())  # Last: with it, the folder is complete.
 
 
@@ -240,11 +241,14 @@ def format_of(folder: Path) -> int:
     return json.loads((folder / "model.json").read_bytes())["format_version"]
 
 
-def read_model(folder: Path, *, trust_code: bool = False, calibration: int | None = None) -> StoredModel:
+def read_model(
+    folder: Path, *, trust_code: bool = False, calibration: int | None = None, by_trace: bool = False
+) -> StoredModel:
     """The model on the CPU, in eval mode. This needs no network, and runs no user's code unless `trust_code`.
 
     Args:
         calibration: Its number. By default the latest.
+        by_trace: Open it quickly if it has a trace. It then serves only to `look` at images on the CPU.
     """
     try:
         description = json.loads((folder / "model.json").read_text(encoding="utf-8"))
@@ -255,6 +259,7 @@ def read_model(folder: Path, *, trust_code: bool = False, calibration: int | Non
             )
         if is_first_format := description["format_version"] == 1:
             description["preprocessing"]["pixel_ranges"] = asdict(WHOLE_RANGES)
+        description["trace"] = traced.read_trace(folder, description) if by_trace else None
         weights = load_file(folder / "weights.safetensors")
         features, labels, distances = calibrations.read(folder, calibration)
         kind = resolve_name(methods.registered()[description["kind"]].stored_class)

@@ -68,7 +68,7 @@ def load(
         trust_code: Import a backbone of the user's own, if the model names one.
     """
     folder, usable = find_model(Path(path).expanduser()), usable_device(device)
-    stored = read_model(folder, trust_code=trust_code, calibration=calibration)
+    stored = read_model(folder, trust_code=trust_code, calibration=calibration, by_trace=usable.type == "cpu")
     examples = Examples(folder, stored.class_names, stored.display_names)
     return Predictor(stored if model is None else stored.as_model(model), usable, examples)
 
