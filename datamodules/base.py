@@ -25,6 +25,7 @@ from conceptlight.arrays import Array
 from conceptlight.copies.sets import CopySets, sets_of
 from conceptlight.errors import InputError, did_you_mean, require_at_least, require_share, some_of
 from conceptlight.io.images import Preprocessing, pixel_key
+from conceptlight.io.loaders import ReadAhead
 from conceptlight.io.pixel_ranges import WHOLE_RANGES, PixelRanges
 from conceptlight.io.text import tidy_name
 from conceptlight.progress import progress_bar
@@ -350,7 +351,7 @@ class ImageDataModule(LightningDataModule, ABC):
         """A digest of each resized image. Every rank calls this, and receives all of them."""
 
         def read(rows: Sequence[int]) -> list[bytes]:
-            loader = self.loader_of_share(self.resized([samples[row] for row in rows]), device)
+            loader = ReadAhead(self.loader_of_share(self.resized([samples[row] for row in rows]), device))
             batches = progress_bar("reading images", loader, show=progress and distributed.rank() == 0, unit="batch")
             keys = [pixel_key(image) for images, _ in batches for image in images]
             return [key for share in distributed.gather(keys) for key in share]
