@@ -119,7 +119,9 @@ def test_a_mistake_is_met_by_one_run_alone(fits):
     assert list(fits) == ["seed0"]
 
 
-def test_a_signal_ends_every_fit(fits):
+def test_a_signal_ends_every_fit(fits, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     fits.let("seed0", "begun")
     in_the_background(lambda: (wait_until(lambda: len(fits) == 3), os.kill(os.getpid(), signal.SIGINT)))
     with pytest.raises(KeyboardInterrupt):
