@@ -45,7 +45,7 @@ def on_the_page(run: Path) -> tuple[dict[str, float], list[str]]:
     first, second = shown.images.names(training[:2])
     edits = [("banned_parts", part, True), ("relabel", first, shown.model.class_names[-1]), ("exclude", second, True)]
     with server.listening(0) as listener:
-        threading.Thread(target=running.run, args=[[listener]], daemon=True).start()
+        (serving := threading.Thread(target=running.run, args=[[listener]], daemon=True)).start()
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         client = httpx2.Client(base_url=address, params={"token": "token"}, trust_env=False, timeout=None)
         photos = [file.path.read_bytes() for file in map(file_of, training[:9]) if file]
@@ -65,6 +65,7 @@ def on_the_page(run: Path) -> tuple[dict[str, float], list[str]]:
         found["The first explanation on the page, with its pictures"] = explaining[0]
         found["A later one"] = statistics.median(explaining[1:])
         running.should_exit = True
+        serving.join()
     for process in session.refits.close():
         process.wait()
     return found, others
