@@ -1,6 +1,6 @@
 """What a planted shortcut costs, and how much of that one ban and one refit win back.
 
-python -m benchmarks.bans DATA OUT [--datasets NAME ...] [--seeds 0 1 2] [--strengths 0 1 4 16] [--on_training_images]
+python -m benchmarks.bans DATA OUT [--cases NAME ...] [--seeds 0 1 2] [--strengths 0 1 4 16] [--on_training_images]
 
 The boxes of the tags stand in for a person's eyes: the part that is banned is the one whose pictures on the page of
 `inspect` lie on a tag most often. With --on_training_images, a third of those stand in for the held-out images.
@@ -8,6 +8,7 @@ The boxes of the tags stand in for a person's eyes: the part that is banned is t
 
 import argparse
 import json
+import shutil
 import sys
 from collections.abc import Mapping
 from contextlib import redirect_stdout
@@ -17,31 +18,26 @@ from typing import Any
 import numpy as np
 
 import conceptlight
-from benchmarks.tags import Tags
-from conceptlight.io.images import has_image_name
+from benchmarks.tags import Tags, first_classes
 from conceptlight.qpm.study import QPMStudy
 from conceptlight_app.shown import ShownRun
 from conceptlight_pipelines.refit.earlier import Earlier
 from conceptlight_pipelines.runs.opened_run import OpenedRun
 
-# The classes, the most images of each in a split, and the tags.
-_DATASETS = {
-    "groceries": (10, 20, Tags(n_classes=4, n_colours=4, side=0.18, place=(0.15, 0.15))),
-    "cells": (5, 60, Tags(n_classes=2, n_colours=1, side=0.14)),
-    "birds12_uncropped": (8, 30, Tags(n_classes=4, n_colours=4, side=0.18)),
+# The dataset, its classes, the most images of each in a split, and the tags.
+_CASES = {
+    "birds": ("birds12_uncropped", 8, 30, Tags(side=0.18)),
+    "groceries": ("groceries", 10, 20, Tags(side=0.18)),
+    "groceries-corner": ("groceries", 10, 20, Tags(side=0.18, place=(0.15, 0.15))),
+    "cells": ("cells", 5, 60, Tags(n_classes=2, n_colours=1, side=0.14)),
 }
 _QUIET = {"wandb.mode": "disabled", "report.draw": False, "split.every_n_epochs": 0, "conformal.every_n_epochs": 0}
 
 
 def images_of(root: Path, n_classes: int, most: int, only_training: bool) -> dict[str, dict[str, list[Path]]]:
-    names = sorted(each.name for each in (root / "train").iterdir())[:n_classes]
-
-    def files(split: str, name: str) -> list[Path]:
-        return sorted(each for each in (root / split / name).iterdir() if has_image_name(each.name))[:most]
-
+    every = first_classes(root / "train", n_classes, most)
     if not only_training:
-        return {split: {name: files(split, name) for name in names} for split in ("train", "test")}
-    every = {name: files("train", name) for name in names}
+        return {"train": every, "test": first_classes(root / "test", n_classes, most)}
     return {
         "train": {name: own[: 2 * len(own) // 3] for name, own in every.items()},
         "test": {name: own[2 * len(own) // 3 :] for name, own in every.items()},
@@ -76,15 +72,17 @@ def part_on_the_tags(run: Path, boxes: Mapping[str, list[float]]) -> tuple[int, 
 
 
 def measured(images: dict[str, Any], tags: Tags, folder: Path, seed: int, strengths: list[float]) -> list[float]:
-    """The accuracies without tags and with them, how plainly they show, and the accuracy after each ban."""
+    """The accuracies with no tags, with held-out ones and with all, how plainly they show, and those after each ban."""
     clean, tagged, file = folder / "clean", folder / f"tagged-{seed}", folder / f"boxes-{seed}.json"
     if not clean.exists():
         Tags(of_training=0, of_others=0, n_classes=1).plant(images, clean, seed)
     if not file.exists():
         file.write_text(json.dumps(tags.plant(images, tagged, seed)))
+        for source in (clean / "train", tagged / "test"):
+            shutil.copytree(source, folder / f"covered-{seed}" / source.name)
     found = [
         fitted(["folder_qpm.yaml"], {"data.root": root, "seed_everything": seed}, folder / f"run-{name}-{seed}")
-        for name, root in {"clean": clean, "tagged": tagged}.items()
+        for name, root in {"clean": clean, "covered": folder / f"covered-{seed}", "tagged": tagged}.items()
     ]
     part, share = part_on_the_tags(run := folder / f"run-tagged-{seed}", json.loads(file.read_text()))
     (ban := folder / f"ban-{seed}.yaml").write_text(f"run: {run.name}\nbanned_parts: [{part}]\n")
@@ -94,23 +92,24 @@ def measured(images: dict[str, Any], tags: Tags, folder: Path, seed: int, streng
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("data", type=Path, help=f"the folder of {', '.join(_DATASETS)}")
+    parser.add_argument("data", type=Path, help="the folder of the datasets")
     parser.add_argument("out", type=Path, help="where the tagged images and the runs go")
-    parser.add_argument("--datasets", nargs="+", default=[*_DATASETS])
+    parser.add_argument("--cases", nargs="+", choices=_CASES, default=[*_CASES])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--strengths", type=float, nargs="+", default=[4.0], help="of parts.ban_strength")
     parser.add_argument("--on_training_images", action="store_true")
     chosen = parser.parse_args()
     bans = "".join(f" Banned at {each:g} | Won back |" for each in chosen.strengths)
-    print(f"| | No tags | Tags | The part's pictures on a tag |{bans}\n{'|---' * (4 + 2 * len(chosen.strengths))}|")
-    for name in chosen.datasets:
-        n_classes, most, tags = _DATASETS[name]
-        images = images_of(chosen.data / name, n_classes, most, chosen.on_training_images)
+    print(f"| | No tags | Tags on held-out images alone | Tags | The part's pictures on a tag |{bans}")
+    print("|---" * (5 + 2 * len(chosen.strengths)) + "|")
+    for name in chosen.cases:
+        dataset, n_classes, most, tags = _CASES[name]
+        images = images_of(chosen.data / dataset, n_classes, most, chosen.on_training_images)
         folder = chosen.out.absolute() / (name + "-training" * chosen.on_training_images)
         runs = [measured(images, tags, folder, seed, chosen.strengths) for seed in chosen.seeds]
-        clean, tagged, share, *banned = np.mean(runs, axis=0)
+        clean, covered, tagged, share, *banned = np.mean(runs, axis=0)
         cells = "".join(f" {each:.1%} | {(each - tagged) / (clean - tagged):.0%} |" for each in banned)
-        print(f"| `{name}` | {clean:.1%} | {tagged:.1%} | {share:.0%} |{cells}", flush=True)
+        print(f"| `{name}` | {clean:.1%} | {covered:.1%} | {tagged:.1%} | {share:.0%} |{cells}", flush=True)
 
 
 if __name__ == "__main__":

@@ -7,9 +7,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from conceptlight.io.images import open_image
+from conceptlight.io.images import has_image_name, open_image
 
 _COLOURS = ("#ff00ff", "#00e5ff", "#ffe600", "#ff2a00", "#00ff40", "#2040ff")
+
+
+def first_classes(folder: Path, n_classes: int, most: int) -> dict[str, list[Path]]:
+    """With at most so many images of each."""
+    classes = sorted(folder.iterdir())[:n_classes]
+    return {each.name: sorted(file for file in each.iterdir() if has_image_name(file.name))[:most] for each in classes}
 
 
 @dataclass(frozen=True)

@@ -42,3 +42,13 @@ class ClassScatter:
         means = self.means @ whitening
         weight = means @ whitening.T
         return weight, -means.square().sum(dim=1) / 2 - weight @ self.centre
+
+
+def share_of_the_class(vectors: Tensor, labels: Tensor) -> Tensor:
+    """[G]: the share of the variance of each of the G vectors [N, G, D] that is due to the class."""
+    _, classes, counts = labels.unique(return_inverse=True, return_counts=True)
+    if len(labels) == len(counts):
+        return torch.ones(vectors.shape[1])
+    means = vectors.new_zeros(len(counts), *vectors.shape[1:]).index_add_(0, classes, vectors) / counts[:, None, None]
+    within = (vectors - means[classes]).square().sum(dim=(0, 2)) / (len(labels) - len(counts))
+    return (1 - (within + 1e-12) / (vectors.var(dim=0).sum(dim=1) + 1e-12)).clamp_min(0)

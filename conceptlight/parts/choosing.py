@@ -11,12 +11,13 @@ from torch.nn.functional import linear
 
 from conceptlight.encoders.base import Tokens
 from conceptlight.folds import even_sample, scored
-from conceptlight.models.discriminant import ClassScatter
+from conceptlight.models.discriminant import ClassScatter, share_of_the_class
 from conceptlight.parts.bans import Blindness
 from conceptlight.parts.features import PartFeatures
 from conceptlight.parts.finder import PartFinder, coherence, mask_of_patches, no_mask, object_mask
 from conceptlight.parts.refitting import Fold, refitted, whitening
 from conceptlight.parts.settings import PartsSettings
+from conceptlight.parts.stickers import Spots
 from conceptlight.parts.teacher import class_means, cosines
 
 log = logging.getLogger("conceptlight")
@@ -29,6 +30,7 @@ _SHRINKAGES = (0.8, 0.5, 0.2, 0.05, 0.01)
 _ON_THE_OBJECT, _SAYS_ANYTHING = 0.45, 0.2  # Of what the best part says of the class.
 _COHERENT = 0.4
 _USUAL_COUNT = 8
+_PARTS_A_STICKER = 4
 _CLEARLY = 0.85  # Times the other's mistakes.
 _NOISE, _FEW_CLASSES, _NOISES_APART = 3.0, 6, 5
 _WITH_A_TEACHER = 2 / 3  # Of the noise, since the mixes vary the images too.
@@ -70,6 +72,7 @@ class _Trial(NamedTuple):
     mistakes: float
     shrinkage: float
     finder: PartFinder
+    n_stickers: int
     vectors: Tensor
 
 
@@ -91,26 +94,36 @@ def choose_parts(
     rows = even_sample(labels, _PATCHES_SEARCHED // (grid[0] * grid[1]))
     sample, count = tokens_of(rows), settings.count or 1
     masks = {True: object_mask(sample.patches, sample.attention), False: no_mask(sample.patches.shape[2])}
-    finders = {
-        has_mask: _discovered(sample.patches, labels[rows], masks[has_mask], count, grid, seed, refines=has_mask)
+    finders = [
+        discovered_parts(sample.patches, labels[rows], masks[has_mask], count, grid, seed, refines=has_mask)
         for has_mask in ([True, False] if settings.mask is None else [settings.mask])
-    }
-    cls, vectors = _pooled(tokens_of, len(labels), [*finders.values()])
+    ]
+    apart = [_with_stickers_apart(each, sample.patches, labels[rows], seed) for each in finders]
+    cls, vectors = _pooled(tokens_of, len(labels), [finder for finder, _ in apart])
     folds, shrinkages = folds_by(cls), _SHRINKAGES if settings.shrinkage is None else [settings.shrinkage]
 
-    def trial(finder: PartFinder, own: Tensor) -> _Trial:
-        return _Trial(*_by_folds(own, labels, n_classes, folds, shrinkages), finder, own)
+    def trial(found: tuple[PartFinder, int], own: Tensor) -> _Trial:
+        finder, n_stickers = found
+        return _Trial(*_by_folds(own[:, n_stickers:], labels, n_classes, folds, shrinkages), finder, n_stickers, own)
 
-    best, *others = map(trial, finders.values(), vectors)
+    best, *others = map(trial, apart, vectors)
     for unmasked in others:
         # The background's tokens know the class too, but explain nothing. A speckled mask, though, is no object's.
         is_object = coherence(sample.patches, best.finder.mask, grid) >= _COHERENT
+        if is_object and unmasked.n_stickers > best.n_stickers:  # The folds would reward it for a shortcut.
+            continue
         if unmasked.mistakes < _CLEARLY * best.mistakes if is_object else best.mistakes >= _CLEARLY * unmasked.mistakes:
             best = unmasked
 
     finder = best.finder
     where = "on the object" if finder.mask[:-1].any() else "in the whole image"
     log.info("  %d parts %s, whitened at shrinkage %g", finder.n_parts, where, best.shrinkage)
+    for part in range(best.n_stickers):
+        log.warning(
+            "Part %d looks the same in all images of some classes, as a sticker or a watermark does. Look at it with "
+            "inspect, and ban it if it is a shortcut.",
+            part,
+        )
     if n_dropped := len(finder.centres) - finder.n_parts:
         log.info("  dropped %d more, which say next to nothing of the class", n_dropped)
     return whitened_parts(finder, best.vectors, labels, n_classes, folds, best.shrinkage)
@@ -137,11 +150,11 @@ def whitened_parts(
 def object_of(sample: Tokens, labels: Tensor, grid: tuple[int, int], seed: int) -> Tensor:
     """The object's mask alone, from some training images. Where they have no object, every patch counts."""
     attended = object_mask(sample.patches, sample.attention)
-    mask = _discovered(sample.patches, labels, attended, _USUAL_COUNT, grid, seed, refines=True).mask
+    mask = discovered_parts(sample.patches, labels, attended, _USUAL_COUNT, grid, seed, refines=True).mask
     return mask if coherence(sample.patches, mask, grid) >= _COHERENT else no_mask(sample.patches.shape[2])
 
 
-def _discovered(
+def discovered_parts(
     patches: Tensor, labels: Tensor, mask: Tensor, count: int, grid: tuple[int, int], seed: int, refines: bool
 ) -> PartFinder:
     """Attention also marks what lies around the object, such as a bird's branch or the red cells around a white one.
@@ -149,24 +162,30 @@ def _discovered(
     The parts that go there say little of the class. With `refines`, the others are the object, and are divided anew.
     """
     finder = PartFinder.discovered(patches, mask, count, grid, seed)
-    say = _say(finder.pooled(patches)[0], labels)
+    say = share_of_the_class(finder.pooled(patches)[0], labels)
     if refines and not (is_object := say >= _ON_THE_OBJECT * say.max()).all():
         mask = mask_of_patches(patches, finder(patches)[:, is_object].sum(dim=1) > 0.5)
         finder = PartFinder.discovered(patches, mask, count, grid, seed)
         finder.avoids_rim = True
-        say = _say(finder.pooled(patches)[0], labels)
-    best_first = say.argsort(descending=True, stable=True).tolist()
-    return finder.keeping([part for part in best_first if say[part] >= _SAYS_ANYTHING * say.max()])
+        say = share_of_the_class(finder.pooled(patches)[0], labels)
+    return finder.keeping(_best_first(say))
 
 
-def _say(vectors: Tensor, labels: Tensor) -> Tensor:
-    """[G]: the share of the variance of each part's vectors [N, G, D] that is due to the class."""
-    _, classes, counts = labels.unique(return_inverse=True, return_counts=True)
-    if len(labels) == len(counts):
-        return torch.ones(vectors.shape[1])
-    means = vectors.new_zeros(len(counts), *vectors.shape[1:]).index_add_(0, classes, vectors) / counts[:, None, None]
-    within = (vectors - means[classes]).square().sum(dim=(0, 2)) / (len(labels) - len(counts))
-    return (1 - (within + 1e-12) / (vectors.var(dim=0).sum(dim=1) + 1e-12)).clamp_min(0)
+def _with_stickers_apart(finder: PartFinder, patches: Tensor, labels: Tensor, seed: int) -> tuple[PartFinder, int]:
+    """With the number of stickers, which are its first parts. Without any, it is the same finder."""
+    count = len(finder.centres)
+    if not len(stickers := Spots.of(patches, labels, finder, seed).stickers()[: count // _PARTS_A_STICKER]):
+        return finder, 0
+    apart = PartFinder.discovered(patches, finder.mask, count, finder.grid, seed, stickers)
+    apart.avoids_rim = finder.avoids_rim
+    others = _best_first(share_of_the_class(apart.pooled(patches)[0][:, :count], labels))
+    return apart.keeping([*range(count, apart.n_parts), *others]), len(stickers)
+
+
+def _best_first(say: Tensor) -> list[int]:
+    """The parts that say anything."""
+    parts = say.argsort(descending=True, stable=True).tolist()
+    return [part for part in parts if say[part] >= _SAYS_ANYTHING * say.max()]
 
 
 def _pooled(

@@ -13,6 +13,7 @@ _LEAST_AREA = 0.01  # In patches.
 _RIM_POWER = 4
 _PATCHES_CLUSTERED = 8000
 _CLUSTERINGS, _CLUSTERING_STEPS = 5, 15
+_TAKEN = 0.5  # The cosine with a given centre.
 
 
 class PartFinder(nn.Module):
@@ -42,16 +43,21 @@ class PartFinder(nn.Module):
         self.register_buffer("blur", torch.where(blur > 1e-4, blur, 0) / blur.sum(dim=0).max(), persistent=False)
 
     @classmethod
-    def discovered(cls, patches: Tensor, mask: Tensor, count: int, grid: tuple[int, int], seed: int) -> Self:
+    def discovered(
+        cls, patches: Tensor, mask: Tensor, count: int, grid: tuple[int, int], seed: int, given: Tensor | None = None
+    ) -> Self:
         """By k-means on the object's patches in some training images [N, P, D].
 
         Of several clusterings it takes the one whose parts lie closest together in the images, as real parts do.
+
+        Args:
+            given: [n, D], the centres of further parts, which come last. The `count` are found in the patches left.
         """
-        generator, found = torch.Generator().manual_seed(seed), on_object(patches, mask)
-        directions = functional.normalize(patches - _object_means(patches, found), dim=2)
-        chances = found.flatten().clamp_min(1e-12)
-        points = directions.flatten(0, 1)[chances.multinomial(_PATCHES_CLUSTERED, True, generator=generator)]
-        finders = [cls(mask, _spherical_k_means(points, count, generator), count, grid) for _ in range(_CLUSTERINGS)]
+        generator, (directions, found) = torch.Generator().manual_seed(seed), directions_on(patches, mask)
+        given = directions[0, :0] if given is None else given
+        points = drawn(directions, found * (directions @ given.T < _TAKEN).all(dim=2), generator)
+        clusterings = (torch.cat([spherical_k_means(points, count, generator), given]) for _ in range(_CLUSTERINGS))
+        finders = [cls(mask, centres, len(centres), grid) for centres in clusterings]
         return min(finders, key=lambda each: each._scatter(each._gates(directions @ each.centres.T, found)))
 
     def keeping(self, parts: list[int]) -> Self:
@@ -131,12 +137,24 @@ def on_object(patches: Tensor, mask: Tensor) -> Tensor:
     return torch.sigmoid(_MASK_SHARPNESS * (patches @ mask[:-1] + mask[-1]))
 
 
+def directions_on(patches: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """Each token less its image's mean over the object, at length 1 [B, P, D], and `on_object`."""
+    found = on_object(patches, mask)
+    return functional.normalize(patches - _object_means(patches, found), dim=2), found
+
+
+def drawn(directions: Tensor, weights: Tensor, generator: torch.Generator) -> Tensor:
+    """[n, D]: enough of the patches to cluster, each with a chance by its weight [B, P]."""
+    chances = weights.flatten().clamp_min(1e-12)
+    return directions.flatten(0, 1)[chances.multinomial(_PATCHES_CLUSTERED, True, generator=generator)]
+
+
 def _object_means(patches: Tensor, found: Tensor) -> Tensor:
     """[B, 1, D]"""
     return (found / found.sum(dim=1, keepdim=True).clamp_min(1e-6))[:, None] @ patches
 
 
-def _spherical_k_means(points: Tensor, count: int, generator: torch.Generator) -> Tensor:
+def spherical_k_means(points: Tensor, count: int, generator: torch.Generator) -> Tensor:
     """It starts as k-means++ does. A centre that loses all its points stays where it is."""
     centres = points[:1]
     for _ in range(count - 1):

@@ -13,8 +13,8 @@ class PartsSettings:
     """Parts that are discovered in a frozen vision transformer's tokens. Each feature then reads one of them.
 
     Args:
-        count: How many to look for. Those that say nothing of the class are dropped. By default there are no parts, and
-            an adapter makes the features.
+        count: How many to look for. Those that say nothing of the class are dropped, and a sticker gets one more. By
+            default there are no parts, and an adapter makes the features.
         features: How many the dense model has, over all parts.
         hidden: The width of the hidden layer that each part has. With 0 there is none.
         noise: The deviation of the noise on the whitened part vectors in training. By default 3, or more where a few
