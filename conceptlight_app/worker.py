@@ -1,5 +1,6 @@
 """The process of one refit: it imports the engine, waits for its job on standard input, and tells how it goes."""
 
+import gc
 import json
 import logging
 import sys
@@ -28,6 +29,7 @@ def main() -> int:
     from conceptlight_pipelines.config.sources import from_file
     from conceptlight_pipelines.fitting import Fit
 
+    gc.freeze()  # Looking for garbage among the imports' objects would slow the refit.
     # Lightning starts any further ranks with these same arguments.
     sys.argv[1:] = sys.argv[1:] or [sys.stdin.readline()]
     if not sys.argv[1].strip():  # The page has gone.

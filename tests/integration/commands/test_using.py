@@ -356,9 +356,11 @@ def test_onnxruntime_gives_torchs_outputs_and_the_example_the_same_sets(case, ca
 
     alone = "import runpy, sys; sys.modules.update(torch=None, conceptlight=None)\n"
     alone += "runpy.run_path('out/predict.py', run_name='__main__')"
+    # A calibration image may lie exactly on the threshold, where rounding decides.
+    fresh = sorted(write_images(Path("fresh").absolute(), range(24, 30)).glob("*/*.png"))
     for score in ("aps", "thr", "raps"):
-        done = run_program([sys.executable, "-c", alone, *case.files[::2], "--alpha=0.3", f"--score={score}"])
-        expected = case.model.predict(case.files[::2], 0.3, score=score)
+        done = run_program([sys.executable, "-c", alone, *fresh, "--alpha=0.3", f"--score={score}"])
+        expected = case.model.predict(fresh, 0.3, score=score)
         assert [(row["label"], row["prediction_set"]) for row in json_lines(done.stdout)] == [
             (each.label, each.prediction_set) for each in expected
         ]

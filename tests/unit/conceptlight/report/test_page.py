@@ -88,7 +88,7 @@ def test_the_pictures_are_inside_and_the_page_fits_a_phone(page, kind):
 
 @BOTH
 def test_search_finds_classes_by_name(page, findings):
-    expected = {"CAB chevrolet": [findings.class_names[10]], "evoluee": [HOSTILE[8]], ".+": []}
+    expected = {"CAB chevrolet": [findings.class_names[10]], "evoluee": [HOSTILE[8]], "^.+$": []}
     expected |= dict.fromkeys(["red-winged", "Clark's", "clark’s redwinged"], findings.class_names[-1:])  # noqa: RUF001
     for query, names in {**expected, "海": [HOSTILE[9]], "": findings.class_names}.items():
         page.fill("#classes .search", query)

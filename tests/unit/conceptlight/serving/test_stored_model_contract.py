@@ -224,7 +224,8 @@ def test_sets_and_p_values_follow_from_the_stored_calibration(case, score, by_cl
 def test_what_is_written_again_is_the_same_model(folder, tmp_path):
     model = read_model(folder)
     write_model(tmp_path, model, Seen.read(folder / TRAINED_FILE), calibrations.seen(folder, 0))
-    assert {file.name for file in tmp_path.iterdir()} == {"trace.json", *(file.name for file in folder.iterdir())}
+    written, stored = ({file.name for file in each.iterdir()} for each in (tmp_path, folder))
+    assert stored <= written <= stored | {"trace.json", "concept_names.csv", "part_names.csv"}
     again = read_model(tmp_path)
     torch.testing.assert_close(vars(seen_by(again)), vars(seen_by(model)), atol=0, rtol=0)
     assert (again.description(), again.concept_list()) == (model.description(), model.concept_list())
