@@ -65,7 +65,8 @@ _OF_THE_DENSE_MODEL = re.compile(
 class QPMPipeline(Pipeline):
     """dense -> assign -> finetune, which also splits and calibrates -> split, for other splitters -> report.
 
-    On a frozen encoder, encode -> probe come first, and then the stage that discovers any parts.
+    On a frozen encoder, encode -> probe come first, and then the stage that discovers any parts. A refit leaves the
+    probe until its model is stored.
     """
 
     settings_class = QPMSettings
@@ -88,6 +89,8 @@ class QPMPipeline(Pipeline):
         ]
         if self.others or self.settings.split.similarity.encoder:
             self.stages.insert(-1, Stage("split", "Comparing splitters", self._try_others))
+        if self.plan.earlier:  # Someone is waiting for the new model, which needs nothing of the probe.
+            self.stages[:-1] = sorted(self.stages[:-1], key=lambda stage: stage.name == "probe")
 
     def check(self) -> None:
         self.kind.check()
