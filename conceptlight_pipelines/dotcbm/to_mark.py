@@ -40,10 +40,8 @@ class ToMark(NamedTuple):
 def to_mark(settings: Settings, run: Path | None) -> ToMark:
     """`settings.data` serves its split. A run that has asked for images already is taken at its word."""
     pipeline = pipeline_of(settings)
-    if isinstance(pipeline, DOTCBMPipeline):
-        parts = named_parts(pipeline.learner.inputs.concepts.parts)
-    else:
-        parts = _parts_in(settings.data.catalog)
+    own = named_parts(pipeline.learner.inputs.concepts.parts) if isinstance(pipeline, DOTCBMPipeline) else []
+    parts = own or _parts_in(settings.data.catalog)  # Without grounding, a concept has no part until one is marked.
     if run and (run / TO_MARK).is_file():
         table = Table.read(run / TO_MARK, "that file", {"image": ()})
         return ToMark([*dict.fromkeys(as_meant(cells[table.columns[0]]) for _, cells in table.rows())], parts)
