@@ -17,6 +17,7 @@ from conceptlight.conformal.tuning import Unseen
 from conceptlight.encoders.base import ImageEncoder, Tokens
 from conceptlight.errors import InputError
 from conceptlight.folds import even_sample
+from conceptlight.models.backbone import in_eval_mode
 from conceptlight.models.codes import PATCH_CODE_CHANNELS
 from conceptlight.parts.choosing import POOLED_AT_ONCE, ChosenParts, choose_parts, whitened_parts
 from conceptlight.parts.features import PartFeatures
@@ -140,10 +141,10 @@ class Parts(Frozen):
             return super().assign(context, dense)
         assert isinstance(dense.backbone, PartFeatures)
         warm, pooled = self._warm(context), self._pool(context, dense.backbone.finder)
-        backbone, n_classes = (warm or dense.backbone).eval(), len(self.data.catalog.class_names)
+        backbone, n_classes = warm or dense.backbone, len(self.data.catalog.class_names)
 
         def measure() -> tuple[Array, Array, Array]:
-            with torch.no_grad():
+            with in_eval_mode(backbone), torch.no_grad():
                 statistics = qp.FeatureStatistics(backbone.n_features, n_classes)
                 statistics.update(backbone(backbone.whitened(pooled.vectors)), pooled.labels)
             return statistics.affinity(), statistics.mean(), statistics.std()
@@ -172,7 +173,7 @@ class Parts(Frozen):
         if self.kept.is_mostly_kept(head):
             grounding = settings.grounding_epochs and math.ceil(settings.grounding_epochs / _WARM_SHARE)
             settings = replace(settings, epochs=math.ceil(settings.epochs / _WARM_SHARE), grounding_epochs=grounding)
-        return QPMModule(warm.train(), head, settings)
+        return QPMModule(warm, head, settings)
 
     def _warm(self, context: Context) -> PartFeatures | None:
         """The earlier run's trained features, on this run's whitening."""

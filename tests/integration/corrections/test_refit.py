@@ -214,6 +214,7 @@ def test_a_dotcbm_is_marked_renamed_and_banned(run, kind, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("error:Found .* in eval mode at the start of training")
 @pytest.mark.parametrize("kind", ["resnet", "adapter", "named", "chiqpm"])
 def test_every_other_kind_of_qpm_is_refitted(kind):
     run = fitted(kind, write_creatures(Path("images").absolute()), "run")
