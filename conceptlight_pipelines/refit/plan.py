@@ -36,6 +36,8 @@ class Plan:
         plan = cls(read_rounds(file) if file else [], str(source), trusts_code)
         if file and run_dir and not refit and file.resolve() == (run_dir.expanduser() / CORRECTIONS).resolve():
             return plan
+        if file and not plan.rounds:
+            raise InputError(f"{file} is empty. Write your corrections in it, or leave --corrections out.")
         if refit and not (plan.rounds and is_same(plan.rounds[-1].run, refit.expanduser())):
             plan = replace(plan, rounds=[*plan.rounds, Round(refit.expanduser(), test_images_seen=False)])
         return plan.completed()

@@ -157,6 +157,8 @@ def test_bad_corrections_are_named_before_any_run_is_made(run, first, capsys):
         assert words in capsys.readouterr().err.splitlines()[-1]
     refit({"run": "other", "model": "12345678", "banned_concepts": [0]}, {"run": "run"}, status=2)
     assert "other, which is not a run that led" in capsys.readouterr().err
+    refit(status=2)
+    assert "c.yaml is empty" in capsys.readouterr().err
     Path("images", training).rename(Path("images", training.replace("train/", "test/").replace(".png", "x.png")))
     refit({"run": "run"}, status=2)
     assert "learnt from images that are now in another split" in capsys.readouterr().err
