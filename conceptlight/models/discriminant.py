@@ -27,10 +27,12 @@ class ClassScatter:
         counts = labels.bincount(minlength=n_classes)[:, None]
         means = vectors.new_zeros(n_classes, vectors.shape[1]).index_add_(0, labels, vectors) / counts.clamp_min(1)
         centre, residuals = means[counts[:, 0] > 0].mean(dim=0), vectors - means[labels]
-        variances, axes = torch.linalg.eigh(residuals.T @ residuals / len(vectors))
         # With one image a class, or identical ones, nothing scatters.
         least = 1e-4 * (vectors - centre).square().mean() + 1e-12
-        return cls(centre, (means - centre) * (counts > 0), variances.clamp_min(least), axes)
+        scatter = residuals.T @ residuals / len(vectors)
+        scatter.diagonal().add_(least)  # With few images and dead channels, the solver would underflow and give up.
+        variances, axes = torch.linalg.eigh(scatter)
+        return cls(centre, (means - centre) * (counts > 0), (variances - least).clamp_min(least), axes)
 
     def whitening(self, shrinkage: float) -> Tensor:
         """[D, D]: it makes the scatter round, once that has been moved this share of the way to being round anyway."""

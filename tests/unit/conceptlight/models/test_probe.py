@@ -28,6 +28,16 @@ def test_the_lda_is_scikit_learns(shrinkage):
     np.testing.assert_allclose(logits.softmax(dim=1), theirs.predict_proba(tokens.double()), atol=0.02)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_images_of_mostly_dead_channels_have_their_scatter(seed):
+    draws = torch.rand(3, 18, 512, generator=torch.Generator().manual_seed(seed))
+    vectors, labels = draws[0] * (draws[1] > 0.97) * (draws[2, 0] > 0.33), torch.arange(18) % 3
+    residuals = vectors - vectors.view(6, 3, -1).mean(dim=0)[labels]
+    scatter = ClassScatter.of(vectors, labels, 3)
+    rebuilt = scatter.axes * scatter.variances @ scatter.axes.T
+    np.testing.assert_allclose(rebuilt, np.cov(residuals.T, bias=True), atol=1e-5)
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("n_each", [8, 60])
 def test_on_new_images_it_is_as_good_as_the_better_of_scikit_learns_two(n_each):
