@@ -77,7 +77,8 @@ def test_a_feature_that_was_left_whole_says_why(findings):
 @pytest.mark.slow
 def test_a_thousand_classes_stay_within_the_budget(tmp_path, monkeypatch):
     findings, asked = qpm_findings(1000, 50, 5, n_test=6), []
-    training = replace(findings.training, maps=lambda rows: asked.extend(rows) or findings.training.maps(rows))
+    maps = findings.training.maps
+    training = replace(findings.training, maps=lambda rows: asked.extend(rows) or maps(rows))
     drawn = drawing.draw_report(findings := replace(findings, training=training), tmp_path)
     assert len(set(asked)) == len(asked) < 1000
     assert (len(drawn.features), len(findings.gallery.cards)) == (50, 200)
