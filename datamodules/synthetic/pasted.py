@@ -47,7 +47,7 @@ class Lottery:
     def donors(self, weights: Array, count: int) -> list[int]:
         """Rows, each with a chance by its weight. If fewer have any, they come again."""
         rows = np.flatnonzero(weights > 0)
-        waits = -np.log((self._tickets[rows] + 1.0) / 2**64) / weights[rows]
+        waits = -np.log((self._tickets[rows] + 1.0) / 2.0**64) / weights[rows]
         return np.resize(rows[waits.argsort(kind="stable")[:count]], count).tolist() if len(rows) else []
 
     def hosts(self, donors: Sequence[int], owners: Sequence[int]) -> list[int]:

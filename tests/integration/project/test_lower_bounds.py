@@ -9,7 +9,7 @@ from tests.support.helpers import CHECKOUT, TINY_FROZEN, read_metrics, run_progr
 from tests.support.lowest_versions import PROJECT, install_lowest, lowest_pins
 from tests.support.tiny_encoders import write_hugging_face_vit, write_open_clip
 
-# What the demos do not reach: each library's encoders, language models, POT's solver and the schedule-free optimiser.
+# What the demos do not reach, such as each library's encoders, language models, POT's solver and the page's server.
 BEYOND_THE_DEMOS = [
     "tests/unit/conceptlight/encoders/test_image_encoders.py",
     "tests/unit/conceptlight/encoders/test_text_encoders.py",
@@ -22,6 +22,8 @@ BEYOND_THE_DEMOS = [
     "tests/unit/callbacks/test_wandb_internals.py",
     "tests/unit/conceptlight_pipelines",
     "tests/integration/commands/test_compare.py",
+    "tests/integration/corrections/test_server.py",
+    "tests/unit/conceptlight/serving/test_hub.py",
     "tests/integration/files/test_stored_formats.py",
     "tests/integration/devices/test_pretend_faults.py",
     "tests/integration/devices/test_pretend_fits.py",
