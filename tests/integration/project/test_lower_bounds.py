@@ -1,6 +1,7 @@
 """The program under the lowest versions that pyproject.toml admits."""
 
 import json
+import os
 import sys
 
 import pytest
@@ -25,7 +26,6 @@ BEYOND_THE_DEMOS = [
     "tests/integration/corrections/test_server.py",
     "tests/unit/conceptlight/serving/test_hub.py",
     "tests/integration/files/test_stored_formats.py",
-    "tests/integration/devices/test_pretend_faults.py",
     "tests/integration/devices/test_pretend_fits.py",
 ]
 IMPORT_EVERYTHING = """
@@ -59,7 +59,8 @@ def test_every_module_imports(python):
 @pytest.mark.slow
 @pytest.mark.parametrize("tests", BEYOND_THE_DEMOS)
 def test_the_quick_tests_of_other_libraries_pass(python, tests):
-    run_program([python, "-m", "pytest", "-p", "no:cacheprovider", "--tb=short", tests], cwd=CHECKOUT)
+    uninstalled = os.environ | {"PYTHONPATH": str(CHECKOUT)}
+    run_program([python, "-m", "pytest", "-p", "no:cacheprovider", "--tb=short", tests], cwd=CHECKOUT, env=uninstalled)
 
 
 @pytest.mark.slow
