@@ -23,9 +23,7 @@ class _Messages(logging.Handler):
 
 
 def main() -> int:
-    import transformers.modeling_utils  # noqa: F401 (the usual encoder's library, which takes seconds)
-
-    import conceptlight.encoders.hugging_face  # noqa: F401
+    import conceptlight.encoders.hugging_face  # noqa: F401 (the usual encoder's library, which takes seconds)
     from conceptlight_pipelines.config.reading import read_config
     from conceptlight_pipelines.config.sources import from_file
     from conceptlight_pipelines.fitting import Fit
