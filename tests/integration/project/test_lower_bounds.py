@@ -26,6 +26,7 @@ BEYOND_THE_DEMOS = [
     "tests/integration/corrections/test_server.py",
     "tests/unit/conceptlight/serving/test_hub.py",
     "tests/integration/files/test_stored_formats.py",
+    "tests/integration/devices/test_pretend_faults.py -m slow",
     "tests/integration/devices/test_pretend_fits.py",
 ]
 IMPORT_EVERYTHING = """
@@ -60,7 +61,8 @@ def test_every_module_imports(python):
 @pytest.mark.parametrize("tests", BEYOND_THE_DEMOS)
 def test_the_quick_tests_of_other_libraries_pass(python, tests):
     uninstalled = os.environ | {"PYTHONPATH": str(CHECKOUT)}
-    run_program([python, "-m", "pytest", "-p", "no:cacheprovider", "--tb=short", tests], cwd=CHECKOUT, env=uninstalled)
+    pytest_there = [python, "-m", "pytest", "-p", "no:cacheprovider", "--tb=short"]
+    run_program([*pytest_there, *tests.split()], cwd=CHECKOUT, env=uninstalled)
 
 
 @pytest.mark.slow
